@@ -1,0 +1,99 @@
+//! The x86-64 registers under their DWARF numbers (System V psABI, section 3.6.2).
+
+use std::fmt;
+
+/// A DWARF register number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(pub u16);
+
+/// Where a register lives in the processor, with its index there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bank {
+    /// The sixteen general registers and `rip`, in DWARF's order.
+    General(usize),
+    Vector(usize),
+    X87(usize),
+    Mmx(usize),
+    Mask(usize),
+    Flags,
+    FsBase,
+    GsBase,
+    Mxcsr,
+    /// Segment and control registers, in which no variable lives.
+    Other,
+}
+
+const GENERAL: [&str; 17] = [
+    "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rip",
+];
+
+/// The size of the widest register, `zmm`.
+pub const MAX_REGISTER_SIZE: usize = 64;
+
+impl Reg {
+    pub const RAX: Self = Self(0);
+    pub const RDX: Self = Self(1);
+    pub const RCX: Self = Self(2);
+    pub const RBX: Self = Self(3);
+    pub const RSI: Self = Self(4);
+    pub const RDI: Self = Self(5);
+    pub const RBP: Self = Self(6);
+    pub const RSP: Self = Self(7);
+    pub const RIP: Self = Self(16);
+    pub const XMM0: Self = Self(17);
+    pub const FS_BASE: Self = Self(58);
+
+    /// `None` for a number that the ABI does not assign.
+    pub fn bank(self) -> Option<Bank> {
+        let number = usize::from(self.0);
+        Some(match number {
+            0..=16 => Bank::General(number),
+            17..=32 => Bank::Vector(number - 17),
+            33..=40 => Bank::X87(number - 33),
+            41..=48 => Bank::Mmx(number - 41),
+            49 => Bank::Flags,
+            58 => Bank::FsBase,
+            59 => Bank::GsBase,
+            64 => Bank::Mxcsr,
+            67..=82 => Bank::Vector(number - 67 + 16),
+            118..=125 => Bank::Mask(number - 118),
+            50..=55 | 62 | 63 | 65 | 66 | 130..=145 => Bank::Other,
+            _ => return None,
+        })
+    }
+
+    /// The most bytes that an object in this register can have.
+    pub fn size(self) -> Option<usize> {
+        self.bank().map(|bank| match bank {
+            Bank::Vector(_) => MAX_REGISTER_SIZE,
+            Bank::X87(_) => 16,
+            _ => 8,
+        })
+    }
+
+    pub fn is_callee_saved(self) -> bool {
+        matches!(self.0, 3 | 6 | 7 | 12..=15)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        (0..=125).map(Self).find(|reg| reg.to_string() == name)
+    }
+}
+
+impl fmt::Display for Reg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.bank() {
+            Some(Bank::General(index)) => f.write_str(GENERAL[index]),
+            Some(Bank::Vector(index)) => write!(f, "xmm{index}"),
+            Some(Bank::X87(index)) => write!(f, "st{index}"),
+            Some(Bank::Mmx(index)) => write!(f, "mm{index}"),
+            Some(Bank::Mask(index)) => write!(f, "k{index}"),
+            Some(Bank::Flags) => f.write_str("rflags"),
+            Some(Bank::FsBase) => f.write_str("fs.base"),
+            Some(Bank::GsBase) => f.write_str("gs.base"),
+            Some(Bank::Mxcsr) => f.write_str("mxcsr"),
+            Some(Bank::Other) | None => write!(f, "reg{}", self.0),
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! One step of the program: on the processor through ptrace, or inside our own process by the fast engine. Both leave
+//! the same state and report the same writes. Nothing here knows about debug info.
+
+mod effects;
+pub mod fast;
+mod pages;
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+
+use crate::arch::{Bank, Reg};
+use crate::machine::{Machine, RegisterBytes, register_bytes};
+use crate::tracee::memory::PAGE_SIZE;
+use crate::tracee::registers::{Core, Extended, TRAP_FLAG};
+use crate::tracee::{Error, Launch, Pid, Stepped, Tracee};
+use fast::{Emulator, Features};
+use pages::Pages;
+
+const MAX_INSTRUCTION_SIZE: usize = 15;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum EngineKind {
+    /// Runs watched instructions inside dwcheck; what it cannot prove safe takes a real step
+    #[default]
+    Fast,
+    /// Single-steps the processor: the reference, and hundreds of times slower
+    Ptrace,
+}
+
+/// The memory that a step wrote.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Written {
+    /// Empty if there was no write. A masked or conditional store counts in full.
+    Range(Range<u64>),
+    /// A system call, a signal frame, or an instruction whose reach is not known.
+    Anything,
+}
+
+impl Written {
+    pub const NOTHING: Self = Self::Range(0..0);
+
+    #[inline]
+    pub fn may_touch(&self, range: &Range<u64>) -> bool {
+        !matches!(self, Self::Range(own) if own.end <= range.start || range.end <= own.start)
+    }
+}
+
+/// The current thread's state, which is ahead of the real thread's while the fast engine works on it.
+#[derive(Default)]
+struct Cpu {
+    core: Core,
+    /// Fetched on first use.
+    extended: OnceCell<Option<Box<Extended>>>,
+    core_is_ahead: bool,
+    extended_is_ahead: bool,
+}
+
+/// The costs of things in emulated steps, by which the stepping loop decides when to run natively instead.
+mod cost {
+    pub const DECODING: u64 = 100;
+    pub const REAL_STEP: u64 = 2_500;
+    /// Stopping again at a breakpoint and filling the caches anew.
+    pub const NATIVE_RUN: u64 = 10_000;
+    /// A turn ends with a real step, since only then are signals delivered.
+    pub const TURN: u64 = 400_000;
+}
+
+pub struct Engine {
+    pub tracee: Tracee,
+    tid: Pid,
+    cpu: Cpu,
+    /// Only the fast engine caches memory.
+    pages: Option<RefCell<Pages>>,
+    emulator: Option<Emulator>,
+    written: Written,
+    /// The work done so far, in emulated steps.
+    clock: u64,
+    turn_ends_at: u64,
+    real_steps: u64,
+}
+
+impl Engine {
+    pub fn start(launch: Launch, kind: EngineKind) -> Result<Self, Error> {
+        Self::with_features(launch, (kind == EngineKind::Fast).then(Features::detect))
+    }
+
+    /// Emulates only instructions with these features; with none given, nothing.
+    pub fn with_features(launch: Launch, features: Option<Features>) -> Result<Self, Error> {
+        let tracee = Tracee::start(launch)?;
+        let emulator = features.and_then(Emulator::new);
+        Ok(Self {
+            tid: tracee.pid(),
+            tracee,
+            cpu: Cpu::default(),
+            pages: emulator.as_ref().map(|_| RefCell::default()),
+            emulator,
+            written: Written::Anything,
+            clock: 0,
+            turn_ends_at: 0,
+            real_steps: 0,
+        })
+    }
+
+    /// Moves on to the next thread that is to be stepped, and gives its number if it is to be observed. The outer
+    /// `None` is the end of the program.
+    pub fn next_turn(&mut self) -> Result<Option<Option<u32>>, Error> {
+        self.write_back()?;
+        while let Some((tid, number)) = self.tracee.next_turn()? {
+            (self.tid, self.written, self.turn_ends_at) = (tid, Written::Anything, self.clock + cost::TURN);
+            if self.reload(true)? {
+                return Ok(Some(number));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Lets the current thread run natively. It must not be on a breakpoint.
+    pub fn release(&mut self) {
+        self.tracee.release(self.tid);
+    }
+
+    #[inline]
+    pub fn pc(&self) -> u64 {
+        self.cpu.core[Reg::RIP]
+    }
+
+    pub fn core(&self) -> &Core {
+        &self.cpu.core
+    }
+
+    pub fn extended(&self) -> Option<&Extended> {
+        self.cpu.extended.get_or_init(|| Extended::fetch(self.tid)).as_deref()
+    }
+
+    /// What the last step wrote.
+    pub fn written(&self) -> &Written {
+        &self.written
+    }
+
+    #[inline]
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    /// How much stepping through unwatched code costs no more than running it natively.
+    pub fn patience(&self) -> u64 {
+        if self.emulator.is_some() { cost::NATIVE_RUN } else { 0 }
+    }
+
+    #[inline]
+    pub fn turn_is_over(&self) -> bool {
+        self.clock > self.turn_ends_at + cost::DECODING
+    }
+
+    pub fn real_steps(&self) -> u64 {
+        self.real_steps
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Result<Stepped, Error> {
+        if let (Some(emulator), Some(pages), true) =
+            (&mut self.emulator, &mut self.pages, self.clock < self.turn_ends_at)
+            && let Some(written) = emulator.step(&mut self.cpu, pages.get_mut(), &self.tracee.memory, &mut self.clock)
+        {
+            self.written = Written::Range(written);
+            return Ok(Stepped::Done);
+        }
+        self.real_step()
+    }
+
+    #[cold]
+    fn real_step(&mut self) -> Result<Stepped, Error> {
+        self.write_back()?;
+        let pc = self.pc();
+        let instruction = decode(pc, |address, bytes| self.tracee.memory.read(address, bytes)).0;
+        let is_syscall = effects::enters_kernel(&instruction);
+        let (written, traps) =
+            (effects::written_by(&instruction, &self.cpu.core), self.cpu.core.other_flags & TRAP_FLAG != 0);
+        (self.clock, self.real_steps) = (self.clock + cost::REAL_STEP, self.real_steps + 1);
+        let stepped = self.tracee.step(self.tid, pc, is_syscall)?;
+        self.written = if stepped == Stepped::Done { written } else { Written::Anything };
+        if stepped == Stepped::Away
+            || self.tracee.news.has_new_image
+            || !self.reload(self.written == Written::Anything)?
+        {
+            return Ok(Stepped::Away);
+        }
+        if matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq) && stepped == Stepped::Done && !traps {
+            self.hide_pushed_trap_flag();
+        }
+        Ok(stepped)
+    }
+
+    fn hide_pushed_trap_flag(&self) {
+        let (address, mut byte) = (self.cpu.core[Reg::RSP] + 1, [0]);
+        if self.tracee.memory.read(address, &mut byte).is_some() {
+            self.tracee.memory.write(&[(address, &[byte[0] & !(TRAP_FLAG >> 8) as u8])]);
+        }
+    }
+
+    /// Brings the real thread and its memory up to date.
+    fn write_back(&mut self) -> Result<(), Error> {
+        if std::mem::take(&mut self.cpu.core_is_ahead) {
+            self.cpu.core.store(self.tid)?;
+        }
+        if let (true, Some(Some(extended))) =
+            (std::mem::take(&mut self.cpu.extended_is_ahead), self.cpu.extended.get_mut())
+        {
+            extended.store(self.tid)?;
+        }
+        if let Some(pages) = &mut self.pages {
+            pages.get_mut().write_back(&self.tracee.memory, !self.tracee.has_other_threads());
+        }
+        Ok(())
+    }
+
+    /// Forgets what may have changed while the real thread ran. False if it has been killed.
+    fn reload(&mut self, after_anything: bool) -> Result<bool, Error> {
+        if let Some(pages) = &mut self.pages {
+            pages.get_mut().invalidate(after_anything, std::mem::take(&mut self.tracee.news.mappings_may_differ));
+        }
+        let Some(core) = Core::fetch(self.tid)? else { return Ok(false) };
+        self.cpu = Cpu { core, ..Cpu::default() };
+        Ok(true)
+    }
+
+    /// Changes the current thread's state, so that tests can start both engines from any.
+    pub fn set_state(
+        &mut self,
+        core: &Core,
+        change: impl FnOnce(&mut Extended),
+        memory: &[(u64, &[u8])],
+    ) -> Result<(), Error> {
+        self.extended();
+        if let Some(Some(extended)) = self.cpu.extended.get_mut() {
+            change(extended);
+        }
+        (self.cpu.core, self.cpu.core_is_ahead, self.cpu.extended_is_ahead) = (core.clone(), true, true);
+        self.write_back()?;
+        self.tracee.memory.write(memory);
+        self.turn_ends_at = self.clock + cost::TURN;
+        self.reload(true).map(drop)
+    }
+}
+
+/// The instruction at `pc` and its bytes. The next page is read only if it reaches there.
+fn decode(pc: u64, mut read: impl FnMut(u64, &mut [u8]) -> Option<()>) -> (Instruction, [u8; MAX_INSTRUCTION_SIZE]) {
+    let mut bytes = [0; MAX_INSTRUCTION_SIZE];
+    let in_page = MAX_INSTRUCTION_SIZE.min((PAGE_SIZE - pc % PAGE_SIZE) as usize);
+    let size = [MAX_INSTRUCTION_SIZE, in_page].into_iter().find(|&size| read(pc, &mut bytes[..size]).is_some());
+    (Decoder::with_ip(64, &bytes[..size.unwrap_or(0)], pc, DecoderOptions::NONE).decode(), bytes)
+}
+
+impl Machine for Engine {
+    #[inline]
+    fn word(&self, reg: Reg) -> Option<u64> {
+        if reg.0 <= Reg::RIP.0 {
+            Some(self.cpu.core[reg])
+        } else {
+            self.register(reg)?.first_chunk().map(|low| u64::from_le_bytes(*low))
+        }
+    }
+
+    fn register(&self, reg: Reg) -> Option<RegisterBytes> {
+        let core = &self.cpu.core;
+        let word = |value: u64| register_bytes(&value.to_le_bytes());
+        Some(match reg.bank()? {
+            Bank::General(index) => word(core.general[index]),
+            Bank::Flags => word(core.flags()),
+            Bank::FsBase => word(core.fs_base),
+            Bank::GsBase => word(core.gs_base),
+            Bank::Vector(index) => self.extended()?.vectors[index],
+            Bank::X87(index) => register_bytes(self.extended()?.x87_register(index)),
+            Bank::Mmx(index) => register_bytes(self.extended()?.mmx_register(index)),
+            Bank::Mask(index) => register_bytes(&self.extended()?.masks[index]),
+            Bank::Mxcsr => word(self.extended()?.mxcsr.into()),
+            Bank::Other => return None,
+        })
+    }
+
+    #[inline]
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let memory = &self.tracee.memory;
+        match &self.pages {
+            Some(pages) => pages.borrow_mut().inspect(memory, address, buffer),
+            None => memory.read(address, buffer),
+        }
+    }
+
+    #[inline]
+    fn load(&self, address: u64, size: usize) -> Option<u128> {
+        if let Some(value) = self.pages.as_ref().and_then(|pages| pages.borrow().peek(address, size)) {
+            return Some(value);
+        }
+        let mut bytes = [0; 16];
+        self.read(address, bytes.get_mut(..size)?).map(|()| u128::from_le_bytes(bytes))
+    }
+}

@@ -1,0 +1,100 @@
+//! The one evaluator: from a location description and a [`Machine`](crate::machine::Machine) to a value. It does not
+//! know whether the machine is live, and it never judges a value.
+
+mod entry;
+pub mod format;
+pub mod frame;
+pub mod interpreter;
+pub mod modules;
+pub mod narrate;
+pub mod object;
+pub mod readable;
+pub mod storage;
+mod unwind;
+
+use crate::arch::Reg;
+use crate::number::ArithmeticError;
+use crate::program::ops::Fault;
+
+/// Why the debug info gives no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Absence {
+    #[error("the debug info gives it no location")]
+    NoLocation,
+    #[error("no entry of its location list covers this address")]
+    Gap,
+    #[error("its location is empty")]
+    Empty,
+    #[error("no piece of its location covers it")]
+    Hole,
+    #[error("it is not in scope at this address")]
+    OutOfScope,
+    #[error("it needs a value from the function's entry that nothing describes")]
+    NoEntryValue,
+    #[error("it is a pointer to a value that has no address")]
+    ImplicitPointer,
+    #[error("{0} is not known")]
+    Register(Reg),
+}
+
+/// Why there is no value. Only the first three say anything about the debug info.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Unavailable(#[from] Absence),
+    #[error(transparent)]
+    Malformed(#[from] Fault),
+    /// The location itself leads there.
+    #[error("memory at {0:#x} cannot be read")]
+    Unreadable(u64),
+    /// One of the program's own pointers leads there.
+    #[error("memory at {0:#x} cannot be read")]
+    BadPointer(u64),
+    /// The source language gives the operation no result.
+    #[error("{0}")]
+    Undefined(&'static str),
+    #[error("dwcheck cannot evaluate {0}")]
+    Unsupported(&'static str),
+}
+
+impl From<ArithmeticError> for Failure {
+    fn from(error: ArithmeticError) -> Self {
+        Self::Malformed(error.into())
+    }
+}
+
+bitflags::bitflags! {
+    /// What a result rests on, beyond the plain rules of the standard.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Marks: u16 {
+        /// Operands of different types met, and one took the other's type.
+        const MIXED_TYPES = 1;
+        /// `DW_OP_deref_size` read more than an address holds.
+        const WIDE_DEREF = 1 << 1;
+        /// The pieces describe more bits than the variable has.
+        const EXCESS_PIECES = 1 << 2;
+        /// No call site describes an entry value, so the register was taken as it really was.
+        const RECOVERED = 1 << 3;
+        /// An entry value came from the caller's call site.
+        const FROM_CALL_SITE = 1 << 4;
+        /// The standard is silent, and the result rests on a choice of ours.
+        const CONVENTION = 1 << 5;
+        /// `DW_OP_GNU_uninit` says that the variable has no value yet.
+        const UNINITIALIZED = 1 << 6;
+    }
+}
+
+impl Marks {
+    pub fn descriptions(self) -> impl Iterator<Item = &'static str> {
+        const WORDS: [&str; 7] = [
+            "operands of different types meet; the untyped or second one was converted",
+            "DW_OP_deref_size reads more than 8 bytes",
+            "the pieces are larger than the variable",
+            "no call site describes the entry value; the register was recorded on entry, and a debugger shows nothing",
+            "the entry value comes from the caller's call site",
+            "the standard is silent here, and the result rests on a convention",
+            "the variable is marked as not yet initialized",
+        ];
+        self.iter().map(|mark| WORDS[mark.bits().trailing_zeros() as usize])
+    }
+}

@@ -1,0 +1,227 @@
+//! A typed object in its storage: reaching its members, elements and targets, and reading its value.
+
+use super::frame::{Code, Frame, Position};
+use super::storage::{Bits, Place, Storage};
+use super::{Absence, Failure, Marks};
+use crate::number::{Kind, Number, low_bits};
+use crate::program::location::Location;
+use crate::program::ops::{Expression, Fault, Op, OpKind};
+use crate::program::types::{Bound, Extent, Member, Record, Shape, Type};
+use crate::program::variable::Variable;
+
+#[derive(Clone)]
+pub struct Object<'a> {
+    pub ty: &'a Type<'a>,
+    pub storage: Storage<'a>,
+    /// Of the object within its storage.
+    pub bit_offset: u64,
+    /// For a bitfield.
+    bit_size: Option<u32>,
+    /// Whether the program's own pointers or indexes led here, so that a bad address is not the debug info's.
+    is_indirect: bool,
+}
+
+impl<'a> Object<'a> {
+    #[inline]
+    pub fn new(ty: &'a Type<'a>, storage: Storage<'a>) -> Self {
+        Self { ty, storage, bit_offset: 0, bit_size: None, is_indirect: false }
+    }
+
+    pub fn of_number(ty: &'a Type<'a>, value: Number) -> Self {
+        Self::new(ty, Storage::Whole(Place::Value(value)))
+    }
+
+    /// What a pointer with this value points to.
+    pub fn at(ty: &'a Type<'a>, address: u64) -> Self {
+        Self { is_indirect: true, ..Self::new(ty, Storage::Whole(Place::Memory(address))) }
+    }
+
+    pub fn of_variable(
+        frame: &Frame<'_, 'a>,
+        variable: &'a Variable<'a>,
+        location: &'a Location<'a>,
+    ) -> Result<Self, Failure> {
+        let expression = frame.select(location)?;
+        let storage = match frame.code() {
+            Some(code) if variable.is_external => locate_external(frame, code, variable, expression)?,
+            _ => frame.locate(expression)?,
+        };
+        Self::filling(frame, variable.ty(), storage)
+    }
+
+    /// An object that takes up the whole of a location.
+    pub fn filling(frame: &Frame<'_, 'a>, ty: &'a Type<'a>, storage: Storage<'a>) -> Result<Self, Failure> {
+        let size = ty.size.map(|bytes| bytes.saturating_mul(8));
+        match &storage {
+            Storage::Whole(Place::Missing(failure)) => return Err(*failure),
+            Storage::Whole(place) => place.require(ty.scalar.map(|kind| kind.bits().into()).or(size).unwrap_or(0))?,
+            Storage::Pieces(pieces) => {
+                let described = pieces.iter().fold(0u64, |sum, piece| sum.saturating_add(piece.bits));
+                frame.mark(if size.is_some_and(|size| described > size) {
+                    Marks::EXCESS_PIECES
+                } else {
+                    Marks::empty()
+                });
+            }
+        }
+        Ok(Self::new(ty, storage))
+    }
+
+    /// The object of type `ty` that starts `bit_offset` into this one.
+    pub fn part(&self, ty: &'a Type<'a>, bit_offset: u64) -> Self {
+        let (storage, bit_offset) = match self.storage {
+            // Keeping memory offsets in the address lets them be negative.
+            Storage::Whole(Place::Memory(base)) => {
+                let bits = self.bit_offset.wrapping_add(bit_offset) as i64;
+                (Storage::Whole(Place::Memory(base.wrapping_add_signed(bits >> 3))), bits as u64 & 7)
+            }
+            ref other => (other.clone(), self.bit_offset.wrapping_add(bit_offset)),
+        };
+        Self { ty, storage, bit_offset, bit_size: None, is_indirect: self.is_indirect }
+    }
+
+    pub fn member(&self, frame: &Frame<'_, 'a>, member: &'a Member<'a>) -> Result<Self, Failure> {
+        let Some(locator) = &member.locator else {
+            return Ok(Self { bit_size: member.bit_size, ..self.part(member.ty.get(), member.bit_offset) });
+        };
+        // A virtual base is found through the object's own table, which may not be set up yet.
+        let address = frame.compute(locator, Some(self.address()?)).map_err(blame_program)?;
+        Ok(Self::at(member.ty.get(), address.bits() as u64))
+    }
+
+    /// The object `index` elements on from one of type `element` at this object's start.
+    pub fn element(&self, frame: &Frame<'_, 'a>, element: &'a Type<'a>, index: i64) -> Result<Self, Failure> {
+        let distance = if index == 0 { 0 } else { size_of(frame, element)?.wrapping_mul(index as u64) };
+        Ok(self.part(element, distance.wrapping_mul(8)))
+    }
+
+    /// The same object, reached by a user's index and not by the debug info alone.
+    pub fn indirect(self) -> Self {
+        Self { is_indirect: true, ..self }
+    }
+
+    /// What this pointer points to.
+    pub fn target(&self, frame: &Frame<'_, 'a>, ty: &'a Type<'a>) -> Result<Self, Failure> {
+        let Some((Place::Pointer { target, offset }, 0, 0, 64)) = self.storage.parts(self.bit_offset, 64).next() else {
+            return Ok(Self::at(ty, self.number(frame)?.bits() as u64));
+        };
+        let variable = target.variable().ok_or(Fault::BadReference)?;
+        let whole = frame.deeper(|| Self::of_variable(frame, variable, variable.location()))?;
+        Ok(whole.part(ty, (offset as u64).wrapping_mul(8)))
+    }
+
+    /// The address of the first byte, if that is in memory.
+    pub fn address(&self) -> Result<u64, Failure> {
+        match self.storage.parts(self.bit_offset, 8).next() {
+            Some((Place::Memory(base), offset, 0, 8)) if self.bit_size.is_none() => Ok(base.wrapping_add(offset / 8)),
+            Some((Place::Missing(failure), ..)) => Err(failure),
+            _ => Err(Failure::Undefined("it has no address")),
+        }
+    }
+
+    /// How many bits of its storage the object takes.
+    pub fn width(&self) -> u64 {
+        let bits = self.bit_size.or(self.ty.scalar.map(Kind::bits));
+        bits.map_or(self.ty.size.unwrap_or(1).saturating_mul(8), u64::from)
+    }
+
+    /// The places that hold some of the object.
+    pub fn places(&self) -> impl Iterator<Item = Place<'a>> {
+        self.storage.parts(self.bit_offset, self.width()).map(|(place, ..)| place)
+    }
+
+    /// The bits of an object whose type is scalar.
+    #[inline]
+    pub fn bits(&self, frame: &Frame<'_, 'a>) -> Bits {
+        let width = self.width().clamp(1, 128) as u32;
+        let mut bits = match &self.storage {
+            Storage::Whole(place) => match place.require(self.bit_offset.saturating_add(width.into())) {
+                Ok(()) => match place.bits(frame, self.bit_offset, width) {
+                    Ok(value) => return Bits { value, known: low_bits(width), failure: None },
+                    Err(failure) => Bits { value: 0, known: 0, failure: Some(failure) },
+                },
+                Err(_) => {
+                    Bits { value: 0, known: 0, failure: Some(Failure::Undefined("it lies outside the variable")) }
+                }
+            },
+            pieces => pieces.bits(frame, self.bit_offset, width),
+        };
+        if self.is_indirect {
+            bits.failure = bits.failure.map(blame_program);
+        }
+        bits
+    }
+
+    #[inline]
+    pub fn number(&self, frame: &Frame<'_, 'a>) -> Result<Number, Failure> {
+        self.number_from(self.bits(frame))
+    }
+
+    #[inline]
+    pub fn number_from(&self, bits: Bits) -> Result<Number, Failure> {
+        let kind = self.ty.scalar.ok_or(Failure::Unsupported("a value of this type as a number"))?;
+        match (bits.failure, self.bit_size) {
+            (Some(failure), _) => Err(failure),
+            (None, Some(width)) if kind.is_signed() => {
+                Ok(Number::new(Kind::signed(width as u8), bits.value).convert(kind))
+            }
+            (None, _) => Ok(Number::new(kind, bits.value)),
+        }
+    }
+
+    /// The variant that a Rust enum holds; `None` if its discriminant matches none.
+    pub fn variant(&self, frame: &Frame<'_, 'a>, record: &'a Record<'a>) -> Result<Option<&'a Member<'a>>, Failure> {
+        let tag = record.discriminant.as_ref().map(|member| self.member(frame, member)?.number(frame)).transpose()?;
+        let matches = |value: u128| tag.is_some_and(|tag| Number::new(tag.kind(), value) == tag);
+        let exact = record.variants.iter().find(|(value, _)| value.is_some_and(matches));
+        Ok(exact.or(record.variants.iter().find(|(value, _)| value.is_none())).map(|(_, member)| member))
+    }
+}
+
+fn blame_program(failure: Failure) -> Failure {
+    if let Failure::Unreadable(address) = failure { Failure::BadPointer(address) } else { failure }
+}
+
+/// An external variable may be in another module than the code, and the executable may have made its own copy.
+fn locate_external<'a>(
+    frame: &Frame<'_, 'a>,
+    code: &Code<'a>,
+    variable: &Variable<'a>,
+    expression: &'a Expression<'a>,
+) -> Result<Storage<'a>, Failure> {
+    let module = frame.modules.of(variable.die.unit.program).ok_or(Failure::Undefined("its library is not loaded"))?;
+    if let [Op { kind: OpKind::Address(address), .. }] = expression.ops[..]
+        && let Some(slot) = module.program.elf.slot_of_object(address)
+        && let Some(real) = module.slot(frame.machine, slot).filter(|real| *real != 0)
+    {
+        return Ok(Storage::Whole(Place::Memory(real)));
+    }
+    Frame { position: Position::In(&Code { module, ..*code }), ..*frame }.locate(expression)
+}
+
+/// An array's number of elements; `None` if its type states none.
+pub fn length_of<'a>(frame: &Frame<'_, 'a>, extent: &'a Extent<'a>) -> Result<Option<u64>, Failure> {
+    let bound = match &extent.bound {
+        Bound::Unknown => return Ok(None),
+        Bound::Constant(bound) => *bound,
+        Bound::Expression(expression) => frame.compute(expression, None)?.extended() as u64,
+        Bound::Variable(die) => {
+            let variable = die.variable().ok_or(Fault::BadReference)?;
+            Object::of_variable(frame, variable, variable.location())?.number(frame)?.extended() as u64
+        }
+    };
+    Ok(Some(bound.wrapping_add_signed(extent.adjustment)))
+}
+
+/// A type's size in bytes, which for a variable-length array depends on the frame.
+pub fn size_of<'a>(frame: &Frame<'_, 'a>, ty: &'a Type<'a>) -> Result<u64, Failure> {
+    match (ty.size, ty.shape()) {
+        (Some(size), _) => Ok(size),
+        (None, Shape::Array { element, extent }) => {
+            Ok(length_of(frame, extent)?.ok_or(Absence::NoLocation)?.wrapping_mul(size_of(frame, element)?))
+        }
+        // As in GNU C.
+        (None, Shape::Void | Shape::Function) => Ok(1),
+        (None, _) => Err(Failure::Unsupported("the size of an incomplete type")),
+    }
+}

@@ -1,0 +1,69 @@
+//! Unwinding one frame through the call frame information.
+
+use super::frame::{Frame, Position};
+use super::{Absence, Failure};
+use crate::arch::Reg;
+use crate::machine::{Machine, RegisterBytes, register_bytes};
+use crate::program::cfi::{CfaRule, RegisterRule, UnwindRow};
+
+impl<'a> Frame<'_, 'a> {
+    fn unwind_row(&self) -> Result<&'a UnwindRow<'a>, Failure> {
+        self.code().and_then(|code| code.unwind).ok_or(Failure::Unsupported("a frame without call frame information"))
+    }
+
+    /// The canonical frame address: the stack pointer as it was before the call.
+    #[inline]
+    pub fn cfa(&self) -> Result<u64, Failure> {
+        if let Position::Detached { frame_base } = self.position {
+            return frame_base.ok_or(Failure::Undefined("the frame base is not given"));
+        }
+        match &self.unwind_row()?.cfa {
+            CfaRule::Register { reg, offset } => Ok(self.word(*reg)?.wrapping_add_signed(*offset)),
+            CfaRule::Expression(expression) => Ok(self.compute(expression, None)?.bits() as u64),
+        }
+    }
+
+    /// The machine as the caller will find it on return.
+    pub fn unwound(&self) -> Result<Unwound<'_, 'a>, Failure> {
+        Ok(Unwound { callee: *self, row: self.unwind_row()?, cfa: self.cfa()? })
+    }
+}
+
+/// A caller's machine. Registers that the call may have overwritten are unknown.
+pub struct Unwound<'f, 'a> {
+    callee: Frame<'f, 'a>,
+    row: &'a UnwindRow<'a>,
+    cfa: u64,
+}
+
+impl Unwound<'_, '_> {
+    pub fn return_address(&self) -> Result<u64, Failure> {
+        Ok(self.word(Reg::RIP).ok_or(Absence::Register(Reg::RIP))?)
+    }
+}
+
+impl Machine for Unwound<'_, '_> {
+    fn word(&self, reg: Reg) -> Option<u64> {
+        let load = |address| self.load(address, 8).map(|value| value as u64);
+        let compute =
+            |expression| self.callee.compute(expression, Some(self.cfa)).ok().map(|value| value.bits() as u64);
+        match self.row.registers.iter().find(|(saved, _)| *saved == reg).map(|(_, rule)| rule) {
+            None if reg == Reg::RSP => Some(self.cfa),
+            None if reg.is_callee_saved() || reg == Reg::FS_BASE => self.callee.machine.word(reg),
+            None | Some(RegisterRule::Undefined) => None,
+            Some(RegisterRule::At(offset)) => load(self.cfa.wrapping_add_signed(*offset)),
+            Some(RegisterRule::Is(offset)) => Some(self.cfa.wrapping_add_signed(*offset)),
+            Some(RegisterRule::In(other)) => self.callee.machine.word(*other),
+            Some(RegisterRule::AtExpression(expression)) => load(compute(expression)?),
+            Some(RegisterRule::IsExpression(expression)) => compute(expression),
+        }
+    }
+
+    fn register(&self, reg: Reg) -> Option<RegisterBytes> {
+        self.word(reg).filter(|_| reg.size() == Some(8)).map(|value| register_bytes(&value.to_le_bytes()))
+    }
+
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        self.callee.machine.read(address, buffer)
+    }
+}

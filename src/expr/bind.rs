@@ -1,0 +1,261 @@
+//! Giving an expression its variables and types at one place in the program.
+
+use super::Expr;
+use super::ast::{Ast, Literal, TypeName, Unary};
+use crate::eval::modules::Modules;
+use crate::number::{Arithmetic, Comparison, Kind, Number};
+use crate::program::location::Location;
+use crate::program::stops::Point;
+use crate::program::types::{Builtin, Flavor, Member, Shape, Type};
+use crate::program::unit::Language;
+use crate::program::variable::Variable;
+use crate::syntax::did_you_mean;
+
+/// Anonymous members and base classes are not searched deeper than this, in case they are cyclic.
+const MAX_MEMBER_DEPTH: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BindError {
+    #[error("no variable named `{0}` is in scope")]
+    UnknownName(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// An expression whose every part has a type, with all conversions written out.
+#[derive(Clone)]
+pub struct Bound<'a> {
+    pub ty: &'a Type<'a>,
+    pub node: Node<'a>,
+}
+
+#[derive(Clone)]
+pub enum Node<'a> {
+    Variable(&'a Variable<'a>, &'a Location<'a>),
+    Constant(Number),
+    Member(Box<Bound<'a>>, &'a Member<'a>),
+    /// The fields of a Rust enum, if it holds this variant.
+    Variant(Box<Bound<'a>>, &'a Member<'a>),
+    /// An element of an array, or of what a pointer points into.
+    Index(Box<[Bound<'a>; 2]>),
+    Deref(Box<Bound<'a>>),
+    AddressOf(Box<Bound<'a>>),
+    SizeOf(&'a Type<'a>),
+    /// Out of range, a float gives no integer in C, and the nearest in Rust.
+    Convert {
+        operand: Box<Bound<'a>>,
+        saturates: bool,
+    },
+    Negate(Box<Bound<'a>>),
+    Complement(Box<Bound<'a>>),
+    Arithmetic(Arithmetic, Box<[Bound<'a>; 2]>),
+    Compare(Comparison, Box<[Bound<'a>; 2]>),
+    Conditional(Box<[Bound<'a>; 3]>),
+}
+
+impl<'a> Bound<'a> {
+    pub fn variable(variable: &'a Variable<'a>) -> Self {
+        Self { ty: variable.ty(), node: Node::Variable(variable, variable.location()) }
+    }
+
+    pub fn children(&self) -> &[Self] {
+        match &self.node {
+            Node::Variable(..) | Node::Constant(_) | Node::SizeOf(_) => &[],
+            Node::Member(inner, _) | Node::Variant(inner, _) | Node::Convert { operand: inner, .. } => {
+                std::slice::from_ref(inner)
+            }
+            Node::Deref(inner) | Node::AddressOf(inner) | Node::Negate(inner) | Node::Complement(inner) => {
+                std::slice::from_ref(inner)
+            }
+            Node::Index(pair) | Node::Arithmetic(_, pair) | Node::Compare(_, pair) => &pair[..],
+            Node::Conditional(parts) => &parts[..],
+        }
+    }
+
+    /// The variables that it reads, in order, each once and with the location that is used for it.
+    pub fn variables(&self) -> Vec<(&'a Variable<'a>, &'a Location<'a>)> {
+        let mut found =
+            if let Node::Variable(variable, location) = self.node { vec![(variable, location)] } else { Vec::new() };
+        for inner in self.children().iter().flat_map(Self::variables) {
+            if !found.iter().any(|known| std::ptr::eq(known.0, inner.0)) {
+                found.push(inner);
+            }
+        }
+        found
+    }
+
+    pub(super) fn kind(&self) -> Result<Kind, BindError> {
+        self.ty.scalar.ok_or_else(|| BindError::Invalid(format!("a value of type `{}` is not a number", self.ty)))
+    }
+
+    pub(super) fn pointee(&self) -> Option<&'a Type<'a>> {
+        if let Shape::Pointer { target, .. } = self.ty.shape() { Some(target.get()) } else { None }
+    }
+
+    pub(super) fn member(self, member: &'a Member<'a>) -> Self {
+        Self { ty: member.ty.get(), node: Node::Member(Box::new(self), member) }
+    }
+
+    /// A C++ reference stands for what it refers to.
+    pub fn without_reference(self) -> Self {
+        match self.ty.shape() {
+            Shape::Pointer { target, is_reference: true } => {
+                Self { ty: target.get(), node: Node::Deref(Box::new(self)) }
+            }
+            _ => self,
+        }
+    }
+}
+
+/// The place whose names an expression uses.
+#[derive(Clone, Copy)]
+pub struct Binder<'b, 'a> {
+    pub point: Point<'a>,
+    pub modules: &'b Modules<'a>,
+    /// A variable whose own location is not to be used, and the one to use.
+    pub replacement: Option<(&'a Variable<'a>, &'a Location<'a>)>,
+}
+
+pub(super) type Bind<'a> = Result<Bound<'a>, BindError>;
+
+impl<'b, 'a> Binder<'b, 'a> {
+    pub fn new(point: Point<'a>, modules: &'b Modules<'a>) -> Self {
+        Self { point, modules, replacement: None }
+    }
+
+    pub fn language(&self) -> Language {
+        self.point.scope.routine().language
+    }
+
+    pub fn expr(&self, expr: &Expr) -> Bind<'a> {
+        self.bind(expr.in_language(self.language()), None)
+    }
+
+    pub fn builtin(&self, kind: Kind, flavor: Flavor) -> &'a Type<'a> {
+        self.point.function().unit().program.loader.builtin(Builtin::Number(kind, flavor))
+    }
+
+    pub(super) fn constant(&self, value: Number) -> Bound<'a> {
+        Bound { ty: self.builtin(value.kind(), Flavor::Plain), node: Node::Constant(value) }
+    }
+
+    /// `hint` is the type that Rust would give an unsuffixed literal here.
+    pub fn bind(&self, ast: &Ast, hint: Option<Kind>) -> Bind<'a> {
+        match ast {
+            Ast::Name(name) => self.name(name).map(Bound::without_reference),
+            Ast::Literal(literal) => self.literal(literal, hint),
+            Ast::Unary(Unary::SizeOf, inner) => self.size_of_operand(inner),
+            Ast::Unary(operator, inner) => self.unary(*operator, self.bind(inner, hint)?),
+            Ast::Binary(operator, operands) => self.binary(*operator, operands, hint),
+            Ast::Conditional(parts) => self.conditional(parts, hint),
+            Ast::Member(inner, name) => self.member(self.bind(inner, None)?, name).map(Bound::without_reference),
+            Ast::Index(pair) => self.index(self.bind(&pair[0], None)?, self.bind(&pair[1], Some(Kind::I64))?),
+            Ast::Cast(name, inner) => {
+                let ty = self.type_named(name)?;
+                // Rust lets a cast type a literal, and nothing deeper.
+                let is_literal =
+                    |node: &Ast| matches!(node, Ast::Literal(_) | Ast::Unary(Unary::Negate | Unary::Not, _));
+                self.convert(self.bind(inner, ty.scalar.filter(|_| inner.nodes().all(is_literal)))?, ty)
+            }
+            Ast::SizeOfType(name) => Ok(self.size_of(self.type_named(name)?)),
+        }
+    }
+
+    fn literal(&self, literal: &Literal, hint: Option<Kind>) -> Bind<'a> {
+        let hint = |is_float: bool, has_suffix: bool| {
+            hint.filter(|kind| self.language() == Language::Rust && !has_suffix && kind.is_float() == is_float)
+        };
+        let (value, flavor) = match *literal {
+            Literal::Integer { value, kind, has_suffix } => {
+                (Number::new(hint(false, has_suffix).unwrap_or(kind), value), Flavor::Plain)
+            }
+            Literal::Float { ref digits, kind, has_suffix } => {
+                let value = Number::parse(hint(true, has_suffix).unwrap_or(kind), digits);
+                (value.ok_or_else(|| BindError::Invalid(format!("`{digits}` is not a number")))?, Flavor::Plain)
+            }
+            Literal::Char(code) if self.language() == Language::Rust || code > 0xff => {
+                (Number::new(Kind::unsigned(32), code.into()), Flavor::Char)
+            }
+            Literal::Char(code) => (Number::new(Kind::signed(8), code.into()), Flavor::Char),
+            Literal::Bool(value) => (Number::new(Kind::U8, value.into()), Flavor::Bool),
+        };
+        Ok(Bound { ty: self.builtin(value.kind(), flavor), node: Node::Constant(value) })
+    }
+
+    pub(super) fn size_of(&self, ty: &'a Type<'a>) -> Bound<'a> {
+        Bound { ty: self.builtin(Kind::U64, Flavor::Plain), node: Node::SizeOf(ty) }
+    }
+
+    /// In `sizeof (name)`, the name may be a variable's or a type's.
+    fn size_of_operand(&self, operand: &Ast) -> Bind<'a> {
+        let ty = match (self.bind(operand, None), operand) {
+            (Err(unknown), Ast::Name(name)) => {
+                self.type_named(&TypeName { name: name.clone(), pointers: 0 }).or(Err(unknown))?
+            }
+            (bound, _) => bound?.ty,
+        };
+        Ok(self.size_of(ty))
+    }
+
+    pub(super) fn member(&self, mut operand: Bound<'a>, name: &str) -> Bind<'a> {
+        for _ in 0..MAX_MEMBER_DEPTH {
+            let Some(ty) = operand.pointee() else { break };
+            operand = Bound { ty, node: Node::Deref(Box::new(operand)) };
+        }
+        let ty = operand.ty;
+        let record = match ty.shape() {
+            Shape::Record(record) => record,
+            Shape::Array { extent, .. }
+                if name == "length"
+                    && let Some(count) = extent.constant() =>
+            {
+                return Ok(self.constant(Number::new(Kind::U64, count.into())));
+            }
+            _ => return Err(BindError::Invalid(format!("`{ty}` has no members, so none named `{name}`"))),
+        };
+        if let Some((_, variant)) = record.variants.iter().find(|(_, variant)| variant.name == name) {
+            return Ok(Bound { ty: variant.ty.get(), node: Node::Variant(Box::new(operand), variant) });
+        }
+        let name = if name == "len" && ty.slice_parts().is_some() { "length" } else { name };
+        let path = member_path(ty, name, 0).ok_or_else(|| {
+            let names = record
+                .members
+                .iter()
+                .chain(record.variants.iter().map(|(_, variant)| variant))
+                .map(|member| &member.name);
+            BindError::Invalid(format!("`{ty}` has no member named `{name}`{}", did_you_mean(name, names)))
+        })?;
+        Ok(path.into_iter().rev().fold(operand, Bound::member))
+    }
+
+    pub(super) fn index(&self, mut base: Bound<'a>, index: Bound<'a>) -> Bind<'a> {
+        if let Some(ty) =
+            base.pointee().filter(|ty| self.language() == Language::Rust && matches!(ty.shape(), Shape::Array { .. }))
+        {
+            base = Bound { ty, node: Node::Deref(Box::new(base)) };
+        }
+        if let Some((pointer, _)) = base.ty.slice_parts() {
+            base = base.member(pointer);
+        }
+        let ty = match base.ty.shape() {
+            Shape::Array { element, .. } => element,
+            _ => base
+                .pointee()
+                .ok_or_else(|| BindError::Invalid(format!("`{}` is not an array or a pointer", base.ty)))?,
+        };
+        Ok(Bound { ty, node: Node::Index(Box::new([base, self.integer(index, Kind::I64)?])) })
+    }
+}
+
+/// The members that lead to `name`, last first.
+fn member_path<'a>(ty: &'a Type<'a>, name: &str, depth: usize) -> Option<Vec<&'a Member<'a>>> {
+    let Shape::Record(record) = ty.shape() else { return None };
+    if let Some(member) = record.members.iter().find(|member| member.name == name) {
+        return Some(vec![member]);
+    }
+    record.members.iter().filter(|member| member.name.is_empty() && depth < MAX_MEMBER_DEPTH).find_map(|member| {
+        let mut path = member_path(member.ty.get(), name, depth + 1)?;
+        path.push(member);
+        Some(path)
+    })
+}

@@ -1,0 +1,67 @@
+//! Evaluating a bound expression in a frame. Integers wrap; what the source languages leave undefined otherwise has
+//! no value, so that nothing is judged by it.
+
+use super::bind::{Bound, Node};
+use crate::eval::Failure;
+use crate::eval::frame::Frame;
+use crate::eval::object::{Object, size_of};
+use crate::number::{Arithmetic, Kind, Number};
+use crate::program::types::Shape;
+
+impl<'a> Bound<'a> {
+    pub fn object(&self, frame: &Frame<'_, 'a>) -> Result<Object<'a>, Failure> {
+        match &self.node {
+            Node::Variable(variable, location) => Object::of_variable(frame, variable, location),
+            Node::Member(inner, member) => inner.object(frame)?.member(frame, member),
+            Node::Variant(inner, variant) => {
+                let whole = inner.object(frame)?;
+                match whole.ty.shape() {
+                    Shape::Record(record)
+                        if whole.variant(frame, record)?.is_some_and(|held| std::ptr::eq(held, *variant)) =>
+                    {
+                        whole.member(frame, variant)
+                    }
+                    _ => Err(Failure::Undefined("the enum holds another variant")),
+                }
+            }
+            Node::Deref(pointer) => pointer.object(frame)?.target(frame, self.ty),
+            Node::Index(operands) => {
+                let (base, index) = (operands[0].object(frame)?, operands[1].number(frame)?.as_signed() as i64);
+                let first = if base.ty.scalar.is_some() { base.target(frame, self.ty)? } else { base };
+                Ok(first.indirect().element(frame, self.ty, index)?)
+            }
+            _ => Ok(Object::of_number(self.ty, self.number(frame)?)),
+        }
+    }
+
+    /// The value of an expression whose type is scalar.
+    pub fn number(&self, frame: &Frame<'_, 'a>) -> Result<Number, Failure> {
+        let kind = self.ty.scalar.unwrap_or(Kind::U64);
+        Ok(match &self.node {
+            Node::Constant(value) => *value,
+            Node::AddressOf(inner) => Number::new(kind, inner.object(frame)?.address()?.into()),
+            Node::SizeOf(ty) => Number::new(kind, size_of(frame, ty)?.into()),
+            Node::Convert { operand, saturates } => match operand.number(frame)? {
+                value if *saturates || value.converts_to(kind) => value.convert(kind),
+                _ => return Err(Failure::Undefined("the float is out of the integer's range")),
+            },
+            Node::Negate(inner) => inner.number(frame)?.negated(),
+            Node::Complement(inner) => inner.number(frame)?.complement()?,
+            Node::Arithmetic(operation, operands) => {
+                let (left, right) = (operands[0].number(frame)?, operands[1].number(frame)?);
+                let is_shift = matches!(operation, Arithmetic::Shl | Arithmetic::Shr | Arithmetic::Sar);
+                if is_shift && right.extended() >= kind.bits().into() {
+                    return Err(Failure::Undefined("the shift count is out of range"));
+                }
+                left.apply(*operation, right).map_err(|_| Failure::Undefined("division by zero"))?
+            }
+            Node::Compare(comparison, operands) => {
+                Number::new(kind, operands[0].number(frame)?.compare(*comparison, operands[1].number(frame)?).into())
+            }
+            Node::Conditional(parts) => parts[if parts[0].number(frame)?.is_zero() { 2 } else { 1 }].number(frame)?,
+            Node::Variable(..) | Node::Member(..) | Node::Variant(..) | Node::Deref(_) | Node::Index(_) => {
+                self.object(frame)?.number(frame)?
+            }
+        })
+    }
+}

@@ -1,0 +1,12 @@
+pub mod addr;
+pub mod arch;
+pub mod engine;
+pub mod error;
+pub mod eval;
+pub mod expr;
+pub mod machine;
+pub mod number;
+pub mod program;
+pub mod run;
+pub mod syntax;
+pub mod tracee;

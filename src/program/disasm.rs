@@ -1,0 +1,87 @@
+//! A function's machine code: decoded by iced for its effects, and by Capstone for people.
+
+use std::collections::BTreeMap;
+
+use capstone::arch::BuildsCapstone;
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
+
+use super::Program;
+use super::function::Function;
+use crate::addr::{AddrRange, FileAddr};
+
+pub const MAX_INSTRUCTION_SIZE: usize = 15;
+
+/// Where a direct jump or call goes.
+pub fn branch_target(instruction: &Instruction) -> Option<FileAddr> {
+    (instruction.op0_kind() == OpKind::NearBranch64).then(|| FileAddr(instruction.near_branch64()))
+}
+
+impl<'a> Function<'a> {
+    /// The instructions that can be reached, in order. Following control flow, and not sweeping, leaves out padding
+    /// and any data that inline assembly has put among the code.
+    pub fn instructions(&'a self) -> Vec<Instruction> {
+        let program = self.unit().program;
+        let code: Vec<_> = self.ranges.iter().map(|&range| (range, program.elf.bytes_in(range))).collect();
+        let pads = self.ranges.iter().flat_map(|range| program.call_frames().landing_pads(range.start));
+        let starts = self.ranges.iter().map(|range| range.start).chain([self.entry]);
+        let mut pending: Vec<FileAddr> = starts.chain(self.row_addresses()).chain(pads).collect();
+        let mut found = BTreeMap::new();
+        while let Some(address) = pending.pop() {
+            let Some((range, bytes)) = code.iter().find(|(range, _)| range.contains(address)) else { continue };
+            let bytes = bytes.get((address.0 - range.start.0) as usize..).unwrap_or_default();
+            for instruction in Decoder::with_ip(64, bytes, address.0, DecoderOptions::NONE) {
+                if instruction.is_invalid() || found.insert(instruction.ip(), instruction).is_some() {
+                    break;
+                }
+                let inner =
+                    branch_target(&instruction).filter(|target| self.contains(*target) && *target != self.entry);
+                pending.extend(inner);
+                match instruction.flow_control() {
+                    FlowControl::UnconditionalBranch
+                    | FlowControl::IndirectBranch
+                    | FlowControl::Return
+                    | FlowControl::Exception => break,
+                    // A call into the function itself is a way to get the address of what follows it.
+                    FlowControl::Call if inner.is_some() && !program.elf.is_object_file() => break,
+                    _ => {}
+                }
+            }
+        }
+        let mut end = 0;
+        // A damaged line table can point into an instruction, where a breakpoint would change the program.
+        found
+            .into_values()
+            .filter(|next| next.ip() >= end && std::mem::replace(&mut end, next.next_ip()) <= next.ip())
+            .collect()
+    }
+}
+
+impl<'a> Program<'a> {
+    fn instruction_bytes(&self, address: FileAddr) -> &'a [u8] {
+        self.elf.bytes_in(AddrRange::sized(address.0, MAX_INSTRUCTION_SIZE as u64))
+    }
+
+    pub fn instruction_at(&self, address: FileAddr) -> Instruction {
+        Decoder::with_ip(64, self.instruction_bytes(address), address.0, DecoderOptions::NONE).decode()
+    }
+
+    /// The instruction at an address in Intel syntax, with the name of what it calls.
+    pub fn disassemble(&'a self, address: FileAddr) -> String {
+        thread_local! {
+            static CAPSTONE: Option<capstone::Capstone> =
+                capstone::Capstone::new().x86().mode(capstone::arch::x86::ArchMode::Mode64).build().ok();
+        }
+        let text = CAPSTONE.with(|capstone| {
+            let decoded = capstone.as_ref()?.disasm_count(self.instruction_bytes(address), address.0, 1).ok()?;
+            let first = decoded.first()?;
+            Some(format!("{} {}", first.mnemonic()?, first.op_str()?).trim_end().replace(" ptr ", " "))
+        });
+        let text = text.unwrap_or_else(|| "(unknown instruction)".into());
+        // In an object file the target is not filled in yet.
+        let target = branch_target(&self.instruction_at(address)).filter(|_| !self.elf.is_object_file());
+        match target.and_then(|target| self.symbol_at(target)) {
+            Some(name) => format!("{text} <{name}>"),
+            None => text,
+        }
+    }
+}

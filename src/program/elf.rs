@@ -1,0 +1,291 @@
+//! The ELF container: sections, segments, symbols and relocations. It knows nothing of DWARF.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, SectionHeader};
+use object::{
+    LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
+    RelocationTarget, SymbolKind, elf,
+};
+use rustc_hash::FxHashMap;
+
+use super::{Error, Loader};
+use crate::addr::{AddrRange, FileAddr};
+
+/// No real section inflates to more; a compression bomb does.
+const MAX_SECTION_SIZE: u64 = 8 << 30;
+
+pub(super) enum Bytes {
+    Mapped(memmap2::Mmap),
+    Owned(Vec<u8>),
+}
+
+impl Bytes {
+    pub(super) fn as_slice(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
+/// How to find a module's block of thread-local storage in a running thread.
+#[derive(Clone, Copy, Debug)]
+pub enum TlsBlock {
+    /// An executable's block starts this far below the thread pointer.
+    Below(u64),
+    /// The slot holds the module's index in the thread's vector of blocks.
+    ModuleSlot(FileAddr),
+    /// The slot holds the distance from the thread pointer to `offset` in the block.
+    OffsetSlot { slot: FileAddr, offset: u64 },
+    /// The slot is a TLS descriptor for `offset` in the block.
+    Descriptor { slot: FileAddr, offset: u64 },
+}
+
+#[derive(Default)]
+struct DynamicSlots {
+    tls: Option<TlsBlock>,
+    /// For each exported object, the slot through which the module's own code reaches it.
+    objects: FxHashMap<FileAddr, FileAddr>,
+}
+
+pub struct Elf<'a> {
+    loader: &'a Loader<'a>,
+    pub(super) file: ElfFile64<'a, LE>,
+    /// Each section's address. An object file has none, so its sections are laid out here.
+    addresses: Vec<u64>,
+    code: Vec<AddrRange>,
+    symbols: OnceLock<FxHashMap<FileAddr, &'a str>>,
+    slots: OnceLock<DynamicSlots>,
+}
+
+#[allow(unsafe_code)]
+fn map(path: &Path) -> Result<Bytes, Error> {
+    let unreadable = |source| Error::Read { path: path.into(), source };
+    let metadata = path.metadata().map_err(unreadable)?;
+    if !metadata.is_file() {
+        return Err(Error::NotAFile(path.into()));
+    }
+    if metadata.len() == 0 {
+        return Err(Error::Empty(path.into()));
+    }
+    let file = File::open(path).map_err(unreadable)?;
+    // SAFETY: the mapping is only read, and linkers replace their output rather than write into it.
+    unsafe { memmap2::Mmap::map(&file) }.map(Bytes::Mapped).map_err(unreadable)
+}
+
+impl<'a> Elf<'a> {
+    pub(super) fn open(loader: &'a Loader<'a>, path: &Path) -> Result<Self, Error> {
+        let data = loader.keep(map(path)?);
+        if !data.starts_with(b"\x7fELF") {
+            return Err(Error::NotElf(path.into()));
+        }
+        let damaged = |error: object::Error| Error::Damaged { path: path.into(), reason: error.to_string() };
+        let file = match object::File::parse(data).map_err(damaged)?.architecture() {
+            object::Architecture::X86_64 => ElfFile64::<LE>::parse(data).map_err(damaged)?,
+            other => return Err(Error::Architecture { path: path.into(), found: format!("{other:?}") }),
+        };
+        let addresses = lay_out(&file);
+        let code = (file.sections().filter(is_code))
+            .map(|section| AddrRange::sized(addresses[section.index().0], section.size()))
+            .collect();
+        Ok(Self { loader, file, addresses, code, symbols: OnceLock::new(), slots: OnceLock::new() })
+    }
+
+    pub fn is_object_file(&self) -> bool {
+        self.file.kind() == ObjectKind::Relocatable
+    }
+
+    /// Whether the kernel can start this file as a program.
+    pub fn is_runnable(&self) -> bool {
+        let is_library = self.file.kind() == ObjectKind::Dynamic && self.segment(elf::PT_INTERP).is_none();
+        let is_static_pie = || self.symbol("_start").is_some() || self.file.section_by_name(".rela.plt").is_some();
+        !self.is_object_file() && self.file.entry() != 0 && (!is_library || is_static_pie())
+    }
+
+    pub fn entry(&self) -> FileAddr {
+        FileAddr(self.file.entry())
+    }
+
+    fn segment(&self, kind: elf::ProgramType) -> Option<&'a elf::ProgramHeader64<LE>> {
+        self.file.elf_program_headers().iter().find(|header| header.p_type(LE) == kind)
+    }
+
+    /// The address at which the executable segment that covers a page of the file maps that page.
+    pub fn address_of_code_page(&self, offset: u64) -> Option<FileAddr> {
+        self.file.elf_program_headers().iter().find_map(|header| {
+            let (start, size) = header.file_range(LE);
+            let is_code = header.p_type(LE) == elf::PT_LOAD && header.p_flags(LE).contains(elf::PF_X);
+            let covers = (start & !0xfff..start.saturating_add(size)).contains(&offset);
+            (is_code && covers).then(|| FileAddr(header.p_vaddr(LE).wrapping_sub(start).wrapping_add(offset)))
+        })
+    }
+
+    /// False for the addresses that linkers give to functions they discarded.
+    pub fn is_code(&self, address: FileAddr) -> bool {
+        crate::addr::any_contains(&self.code, address)
+    }
+
+    /// The file's bytes from an address to the end of its section.
+    pub fn bytes_at(&self, address: FileAddr) -> Option<&'a [u8]> {
+        self.file.sections().filter(is_loaded).find_map(|section| {
+            let offset = address.0.checked_sub(self.addresses[section.index().0])?;
+            section.data().ok()?.get(usize::try_from(offset).ok()?..).filter(|rest| !rest.is_empty())
+        })
+    }
+
+    pub fn bytes_in(&self, range: AddrRange) -> &'a [u8] {
+        let rest = self.bytes_at(range.start).unwrap_or_default();
+        &rest[..rest.len().min(range.size() as usize)]
+    }
+
+    pub(super) fn section_address(&self, name: &str) -> u64 {
+        self.file.section_by_name(name).map_or(0, |section| section.address())
+    }
+
+    pub(super) fn has_section(&self, name: &str) -> bool {
+        self.sections_named(name).any(|section| section.file_range().is_some())
+    }
+
+    fn sections_named<'s>(&'s self, name: &'s str) -> impl Iterator<Item = ElfSection64<'a, 's, LE>> {
+        self.file.sections().filter(move |section| {
+            let found = section.name().unwrap_or_default();
+            found == name || found.strip_prefix(".z").is_some_and(|rest| rest == &name[1..])
+        })
+    }
+
+    /// The contents of all sections of this name: uncompressed, joined, and in an object file relocated.
+    pub(super) fn section(&self, name: &str) -> Result<&'a [u8], String> {
+        let mut joined = Cow::Borrowed(&[][..]);
+        for section in self.sections_named(name) {
+            let damaged = |error: object::Error| format!("section {name} cannot be read: {error}");
+            let stored = section.compressed_data().map_err(damaged)?;
+            if stored.uncompressed_size > MAX_SECTION_SIZE {
+                return Err(format!("section {name} is over the limit of {} GiB", MAX_SECTION_SIZE >> 30));
+            }
+            let mut data = stored.decompress().map_err(damaged)?;
+            if self.is_object_file() && section.relocations().next().is_some() {
+                self.relocate(&section, data.to_mut()).ok_or(format!("section {name} has a bad relocation"))?;
+            }
+            if joined.is_empty() { joined = data } else { joined.to_mut().extend_from_slice(&data) }
+        }
+        Ok(match joined {
+            Cow::Borrowed(bytes) => bytes,
+            Cow::Owned(bytes) => self.loader.keep(Bytes::Owned(bytes)),
+        })
+    }
+
+    fn relocate(&self, section: &ElfSection64<'a, '_, LE>, data: &mut [u8]) -> Option<()> {
+        for (offset, relocation) in section.relocations() {
+            let RelocationTarget::Symbol(index) = relocation.target() else { continue };
+            let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
+            let symbol = self.file.symbol_by_index(index).ok()?;
+            let (size, value) = match r_type {
+                elf::R_X86_64_64 => (8, self.address_of(&symbol)),
+                elf::R_X86_64_32 | elf::R_X86_64_32S => (4, self.address_of(&symbol)),
+                elf::R_X86_64_DTPOFF64 => (8, symbol.address()),
+                elf::R_X86_64_DTPOFF32 => (4, symbol.address()),
+                _ => continue,
+            };
+            let value = value.wrapping_add_signed(relocation.addend()).to_le_bytes();
+            data.get_mut(offset as usize..)?.get_mut(..size)?.copy_from_slice(&value[..size]);
+        }
+        Some(())
+    }
+
+    fn address_of(&self, symbol: &impl ObjectSymbol<'a>) -> u64 {
+        let section = symbol.section_index().filter(|_| self.is_object_file());
+        symbol.address().wrapping_add(section.and_then(|index| self.addresses.get(index.0).copied()).unwrap_or(0))
+    }
+
+    /// The address of a symbol that this file defines.
+    pub fn symbol(&self, name: &str) -> Option<FileAddr> {
+        let mut symbols = self.file.dynamic_symbols().chain(self.file.symbols());
+        let found = symbols.find(|symbol| symbol.is_definition() && symbol.name_bytes() == Ok(name.as_bytes()))?;
+        Some(FileAddr(self.address_of(&found)))
+    }
+
+    /// Whether the file defines or imports a symbol.
+    pub fn mentions_symbol(&self, name: &str) -> bool {
+        let mut symbols = self.file.dynamic_symbols().chain(self.file.symbols());
+        symbols.any(|symbol| symbol.name_bytes() == Ok(name.as_bytes()))
+    }
+
+    pub(super) fn symbol_at(&self, address: FileAddr) -> Option<&'a str> {
+        let symbols = self.symbols.get_or_init(|| {
+            (self.file.dynamic_symbols().chain(self.file.symbols()))
+                .filter(|symbol| symbol.is_definition() && matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Data))
+                .filter_map(|symbol| Some((FileAddr(self.address_of(&symbol)), symbol.name().ok()?)))
+                .collect()
+        });
+        symbols.get(&address).copied()
+    }
+
+    pub fn tls_block(&self) -> Option<TlsBlock> {
+        let segment = self.segment(elf::PT_TLS)?;
+        if !self.is_runnable() {
+            return self.slots().tls;
+        }
+        let (start, alignment) = (segment.p_vaddr(LE), segment.p_align(LE).max(1));
+        let end = start.checked_add(segment.p_memsz(LE))?.checked_next_multiple_of(alignment)?;
+        Some(TlsBlock::Below(end - start))
+    }
+
+    /// The slot that holds the real address of a library's exported object, which the executable may have copied.
+    pub fn slot_of_object(&self, address: FileAddr) -> Option<FileAddr> {
+        self.slots().objects.get(&address).copied()
+    }
+
+    fn slots(&self) -> &DynamicSlots {
+        self.slots.get_or_init(|| {
+            let mut slots = DynamicSlots::default();
+            let table = self.file.dynamic_symbol_table();
+            for (slot, relocation) in self.file.dynamic_relocations().into_iter().flatten() {
+                let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
+                let value = match (relocation.target(), &table) {
+                    (RelocationTarget::Symbol(index), Some(table)) => match table.symbol_by_index(index) {
+                        Ok(symbol) if !symbol.is_undefined() => symbol.address(),
+                        _ => continue,
+                    },
+                    _ => 0,
+                };
+                let (slot, offset) = (FileAddr(slot), value.wrapping_add_signed(relocation.addend()));
+                match r_type {
+                    elf::R_X86_64_GLOB_DAT => drop(slots.objects.insert(FileAddr(value), slot)),
+                    elf::R_X86_64_TPOFF64 => slots.tls = Some(TlsBlock::OffsetSlot { slot, offset }),
+                    elf::R_X86_64_DTPMOD64 => drop(slots.tls.get_or_insert(TlsBlock::ModuleSlot(slot))),
+                    elf::R_X86_64_TLSDESC => drop(slots.tls.get_or_insert(TlsBlock::Descriptor { slot, offset })),
+                    _ => {}
+                }
+            }
+            slots
+        })
+    }
+}
+
+fn is_loaded(section: &ElfSection64<'_, '_, LE>) -> bool {
+    section.elf_section_header().sh_flags(LE).contains(elf::SHF_ALLOC)
+}
+
+fn is_code(section: &ElfSection64<'_, '_, LE>) -> bool {
+    section.elf_section_header().sh_flags(LE).contains(elf::SHF_EXECINSTR)
+}
+
+/// In an object file, loaded sections follow each other from 0, and debug sections follow those of their own name.
+fn lay_out(file: &ElfFile64<'_, LE>) -> Vec<u64> {
+    let mut addresses = vec![0; file.elf_section_table().len()];
+    let mut ends: FxHashMap<&str, u64> = FxHashMap::default();
+    for section in file.sections() {
+        addresses[section.index().0] = if file.elf_header().e_type(LE) == elf::ET_REL {
+            let end = ends.entry(if is_loaded(&section) { "" } else { section.name().unwrap_or("?") }).or_default();
+            let size = section.compressed_data().map_or(0, |data| data.uncompressed_size);
+            std::mem::replace(end, end.saturating_add(size))
+        } else {
+            section.address()
+        };
+    }
+    addresses
+}

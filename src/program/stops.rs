@@ -1,0 +1,203 @@
+//! From addresses to source lines and back: the statements at an address, and where a breakpoint on a line goes.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use super::Program;
+use super::function::{Function, Scope};
+use super::lines::{Row, SourceLine, View};
+use super::unit::Unit;
+use crate::addr::{AddrRange, FileAddr};
+
+/// A place in the program as a debugger would present it.
+#[derive(Clone, Copy)]
+pub struct Point<'a> {
+    pub address: FileAddr,
+    pub view: View,
+    pub scope: Scope<'a>,
+    pub line: Option<SourceLine<'a>>,
+}
+
+impl<'a> Point<'a> {
+    pub fn function(self) -> &'a Function<'a> {
+        self.scope.function
+    }
+
+    /// This point, then the same moment as seen from each routine that it is inlined into.
+    pub fn frames(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |inner| {
+            let call = inner.scope.routine_scope();
+            Some(Self { scope: call.parent()?, line: call.routine().called_at, ..*inner })
+        })
+    }
+}
+
+impl<'a> Function<'a> {
+    fn rows(&'a self) -> impl Iterator<Item = &'a Row> {
+        self.ranges.iter().flat_map(|&range| self.unit().rows_in(range))
+    }
+
+    /// The instruction at an address, after all the statements that start there.
+    pub fn point_at(&'a self, address: FileAddr) -> Point<'a> {
+        let start = self.ranges.iter().find(|range| range.contains(address)).map_or(address, |range| range.start);
+        let row = self.unit().rows_in(AddrRange { start, end: address.plus(1) }).last();
+        let line = row.and_then(|row| self.unit().lines().source_line(row));
+        Point { address, view: View::LAST, scope: self.scope_at(address), line }
+    }
+
+    /// The statements that start at an address, in order.
+    pub fn stops_at(&'a self, address: FileAddr) -> Vec<Point<'a>> {
+        let rows = self.unit().rows_in(AddrRange::sized(address.0, 1));
+        rows.iter().filter(|row| row.is_stmt && row.line != 0).map(|row| self.stop(row)).collect()
+    }
+
+    pub(super) fn row_addresses(&'a self) -> impl Iterator<Item = FileAddr> {
+        self.rows().map(|row| row.address)
+    }
+
+    pub fn stop_addresses(&'a self) -> impl Iterator<Item = FileAddr> {
+        self.rows().filter(|row| row.is_stmt).map(|row| row.address)
+    }
+
+    fn stop(&'a self, row: &Row) -> Point<'a> {
+        let line = self.unit().lines().source_line(row);
+        let is_last =
+            self.unit().rows_in(AddrRange::sized(row.address.0, 1)).last().is_some_and(|last| last.view == row.view);
+        let scope = line.filter(|_| !is_last).and_then(|line| self.scope_of_statement(row, line));
+        Point { address: row.address, view: row.view, scope: scope.unwrap_or_else(|| self.scope_at(row.address)), line }
+    }
+
+    /// Only the last row at an address describes the instruction there. An earlier one is a statement that left no
+    /// code, and may belong to a routine around the instruction's or to an inlined call that has just ended.
+    fn scope_of_statement(&'a self, row: &Row, line: SourceLine<'a>) -> Option<Scope<'a>> {
+        let innermost = self.scope_at(row.address);
+        let around = |scope: Scope<'a>| innermost.outwards().any(|outer| outer == scope);
+        let fits = |scope: &Scope<'a>| {
+            let routine = scope.routine();
+            let entered_here = routine.entered_at.filter(|(address, _)| *address == row.address);
+            let is_near =
+                around(*scope) || entered_here.is_some() || scope.ranges().iter().any(|range| range.end == row.address);
+            let is_the_call = routine.called_at == Some(line) && routine.declared_at != Some(line);
+            let has_begun = entered_here.is_none_or(|(_, view)| view <= row.view);
+            is_near && has_begun && !is_the_call && routine.declared_at.is_some_and(|start| line.is_from(start))
+        };
+        let routine = self.scopes().filter(|scope| scope.is_routine()).filter(fits).max_by_key(|&scope| {
+            let routine = scope.routine();
+            let entered = routine.entered_at.filter(|(address, _)| *address == row.address).map(|(_, view)| view);
+            (routine.declared_at.map(|start| start.line), entered, Reverse(around(scope)))
+        })?;
+        routine.innermost(row.address).outwards().find(|scope| scope.routine_scope() == routine)
+    }
+
+    /// Where the frame is set up and the parameters are in the places that the debug info gives.
+    pub fn prologue_end(&'a self) -> FileAddr {
+        let own = || self.rows().filter(|row| row.address >= self.entry);
+        if let Some(row) = own().find(|row| row.prologue_end) {
+            return row.address;
+        }
+        // GCC marks no end. Its location lists are right from the first instruction; its plain locations are right
+        // from the second line-table row.
+        let code = self.unit().program.elf.bytes_at(self.entry).unwrap_or_default();
+        let pushes_frame = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code).starts_with(b"\x55\x48\x89\xe5");
+        let has_lists = self.unit().index().has_location_lists;
+        let second = own().find(|row| row.address > self.entry).filter(|_| pushes_frame && !has_lists);
+        second.map_or(self.entry, |row| row.address)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LineError {
+    #[error("no source file of the program is named {file}{hint}")]
+    UnknownFile { file: String, hint: String },
+    #[error("{file} has no code at or after line {line}")]
+    NoCode { file: String, line: u32 },
+}
+
+impl<'a> Unit<'a> {
+    /// The statement rows of a file that gdb keeps: it merges those that differ only in their discriminator.
+    fn breakable_rows(&'a self, file: &Path) -> Vec<&'a Row> {
+        let lines = self.lines();
+        let named: Vec<_> = lines.files().filter(|known| known.is_named(file)).collect();
+        if named.is_empty() {
+            return Vec::new();
+        }
+        let (mut previous, mut discriminated) = (None, false);
+        let mut kept = Vec::new();
+        for row in self.rows() {
+            let Some(line) = lines.source_line(row) else { continue };
+            let repeats = previous.replace(line) == Some(line);
+            discriminated = row.has_discriminator || (repeats && discriminated);
+            if row.is_stmt && !(repeats && discriminated) && named.iter().any(|known| std::ptr::eq(*known, line.file)) {
+                kept.push(row);
+            }
+        }
+        kept
+    }
+}
+
+/// The statements of one source file, for placing many breakpoints in it.
+pub struct FileStatements<'a> {
+    /// In order of line.
+    rows: Vec<(&'a Unit<'a>, &'a Row)>,
+}
+
+impl<'a> Program<'a> {
+    pub fn statements_of(&'a self, file: &Path) -> FileStatements<'a> {
+        let mut rows =
+            self.gather(self.units(), |&unit| unit.breakable_rows(file).into_iter().map(move |row| (unit, row)));
+        rows.sort_by_key(|(_, row)| row.line);
+        FileStatements { rows }
+    }
+
+    /// Where gdb's `break FILE:LINE` stops. As there, a line without code stands for the next one that has some.
+    pub fn breakpoints(&'a self, file: &Path, line: u32) -> Result<Vec<Point<'a>>, LineError> {
+        let statements = self.statements_of(file);
+        let points = statements.first_line_from(line).map(|line| statements.breakpoints(line)).unwrap_or_default();
+        if !points.is_empty() {
+            return Ok(points);
+        }
+        let files = || self.units().iter().flat_map(|unit| unit.lines().files());
+        if files().any(|known| known.is_named(file)) {
+            return Err(LineError::NoCode { file: file.display().to_string(), line });
+        }
+        let names = files().filter_map(|known| known.path.file_name()?.to_str());
+        let hint = crate::syntax::did_you_mean(&file.file_name().unwrap_or_default().to_string_lossy(), names);
+        Err(LineError::UnknownFile { file: file.display().to_string(), hint })
+    }
+}
+
+impl<'a> FileStatements<'a> {
+    fn rows_from(&self, line: u32) -> &[(&'a Unit<'a>, &'a Row)] {
+        &self.rows[self.rows.partition_point(|(_, row)| row.line < line)..]
+    }
+
+    pub fn first_line_from(&self, line: u32) -> Option<u32> {
+        self.rows_from(line).first().map(|(_, row)| row.line)
+    }
+
+    /// The first statement of exactly this line in each block, moved past the prologue.
+    pub fn breakpoints(&self, line: u32) -> Vec<Point<'a>> {
+        let (mut blocks, mut points) = (Vec::new(), Vec::<Point<'a>>::new());
+        for (unit, row) in self.rows_from(line).iter().take_while(|(_, row)| row.line == line) {
+            let Some(function) = unit.function_at(row.address) else { continue };
+            // To gdb, a block that declares nothing is no block.
+            let block = function
+                .scope_at(row.address)
+                .outwards()
+                .find(|scope| scope.is_routine() || !scope.variables().is_empty());
+            if blocks.contains(&block) {
+                continue;
+            }
+            blocks.push(block);
+            let body = function.prologue_end();
+            let point = match (function.entry..body).contains(&row.address) {
+                true => function.stops_at(body).first().copied().unwrap_or_else(|| function.point_at(body)),
+                false => function.stop(row),
+            };
+            if points.iter().all(|known| known.address != point.address) {
+                points.push(point);
+            }
+        }
+        points
+    }
+}

@@ -1,0 +1,212 @@
+//! Units, and the sets of sections that hold them. A unit's root DIE is read when the unit is first asked for.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use elsa::sync::FrozenMap;
+use gimli::{DebugInfoOffset, DebugTypeSignature, Section, UnitOffset, UnitType, constants as dw};
+use rustc_hash::FxHashMap;
+
+use super::debug_files::{find_packed_type, find_split, path_of};
+use super::die::{Die, Entry};
+use super::function::Function;
+use super::index::Index;
+use super::lines::LineTable;
+use super::types::Type;
+use super::variable::Variable;
+use super::{Program, Slice};
+use crate::addr::{AddrRange, FileAddr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    C,
+    Cpp,
+    Rust,
+}
+
+/// The debug sections of one file: the program's, a dwz file's or a split unit's.
+pub struct DebugFile<'a> {
+    pub(super) dwarf: gimli::Dwarf<Slice<'a>>,
+    /// The units of `.debug_info` in order, then those of `.debug_types`.
+    slots: Vec<(gimli::UnitHeader<Slice<'a>>, OnceLock<Option<Box<Unit<'a>>>>)>,
+    signatures: FxHashMap<DebugTypeSignature, (usize, UnitOffset)>,
+    abbreviations: FrozenMap<usize, Box<Arc<gimli::Abbreviations>>>,
+    packed_types: FrozenMap<DebugTypeSignature, &'a DebugFile<'a>>,
+    pub(super) supplementary: Option<&'a DebugFile<'a>>,
+    skeleton: Option<&'a Unit<'a>>,
+}
+
+impl<'a> DebugFile<'a> {
+    pub(super) fn keep(
+        program: &'a Program<'a>,
+        dwarf: gimli::Dwarf<Slice<'a>>,
+        supplementary: Option<&'a Self>,
+        skeleton: Option<&'a Unit<'a>>,
+    ) -> &'a Self {
+        let (mut info, mut types) = (dwarf.units(), dwarf.type_units());
+        let headers =
+            std::iter::from_fn(|| info.next().transpose()).chain(std::iter::from_fn(|| types.next().transpose()));
+        let damaged = |error| program.note_damage(format!("a unit header is damaged, which hides the rest: {error}"));
+        let slots: Vec<_> =
+            headers.filter_map(|header| Some((header.map_err(damaged).ok()?, OnceLock::new()))).collect();
+        let signatures = (slots.iter().enumerate())
+            .filter_map(|(number, (header, _))| match header.type_() {
+                UnitType::Type { type_signature, type_offset }
+                | UnitType::SplitType { type_signature, type_offset } => Some((type_signature, (number, type_offset))),
+                _ => None,
+            })
+            .collect();
+        let (abbreviations, packed_types) = (FrozenMap::new(), FrozenMap::new());
+        let file = Self { dwarf, slots, signatures, abbreviations, packed_types, supplementary, skeleton };
+        program.loader.debug_files.push_get(Box::new(file))
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.dwarf.debug_info.reader().len()
+    }
+
+    /// The numbers of the units that are not type units.
+    pub(super) fn code_units(&self) -> impl Iterator<Item = usize> {
+        let is_type =
+            |number: usize| matches!(self.slots[number].0.type_(), UnitType::Type { .. } | UnitType::SplitType { .. });
+        (0..self.slots.len()).filter(move |&number| !is_type(number))
+    }
+
+    pub(super) fn type_dies(&'a self, program: &'a Program<'a>) -> impl Iterator<Item = Die<'a>> {
+        self.signatures.keys().filter_map(move |&signature| self.type_die(program, signature))
+    }
+
+    pub(super) fn unit(&'a self, program: &'a Program<'a>, number: usize) -> Option<&'a Unit<'a>> {
+        let (header, unit) = &self.slots[number];
+        let damaged = |error| program.note_damage(format!("the unit at {:#x} is damaged: {error}", header.offset().0));
+        unit.get_or_init(|| self.read_unit(program, *header).map(Box::new).map_err(damaged).ok()).as_deref()
+    }
+
+    fn read_unit(&'a self, program: &'a Program<'a>, header: gimli::UnitHeader<Slice<'a>>) -> gimli::Result<Unit<'a>> {
+        if header.address_size() != 8 {
+            return Err(gimli::Error::UnsupportedAddressSize(header.address_size()));
+        }
+        let key = header.debug_abbrev_offset().0;
+        let abbreviations = match self.abbreviations.get(&key) {
+            Some(known) => known,
+            None => self.abbreviations.insert(key, Box::new(self.dwarf.abbreviations(&header)?)),
+        };
+        let mut raw = gimli::Unit::new_with_abbreviations(&self.dwarf, header, abbreviations.clone())?;
+        if let Some(skeleton) = self.skeleton {
+            raw.copy_relocated_attributes(&skeleton.raw);
+        }
+        let root = raw.entry(header.root_offset())?;
+        let producer = root.attr_value(dw::DW_AT_producer).and_then(|name| self.dwarf.attr_string(&raw, name).ok());
+        let language = match root.attr_value(dw::DW_AT_language) {
+            Some(gimli::AttributeValue::Language(dw::DW_LANG_Rust)) => Language::Rust,
+            Some(gimli::AttributeValue::Language(code))
+                if code.static_string().is_some_and(|name| name.contains("plus")) =>
+            {
+                Language::Cpp
+            }
+            _ => Language::C,
+        };
+        Ok(Unit {
+            program,
+            file: self,
+            raw,
+            language,
+            producer: String::from_utf8_lossy(producer.map_or(&[], |name| name.slice())),
+            split: OnceLock::new(),
+            lines: OnceLock::new(),
+            index: OnceLock::new(),
+            types: FrozenMap::new(),
+            referenced_variables: FrozenMap::new(),
+        })
+    }
+
+    pub(super) fn die_at(&'a self, program: &'a Program<'a>, offset: DebugInfoOffset) -> Option<Die<'a>> {
+        let after = self.slots.partition_point(|(header, _)| header.debug_info_offset().is_some_and(|at| at <= offset));
+        let unit = self.unit(program, after.checked_sub(1)?)?;
+        Some(Die { unit, offset: offset.to_unit_offset(&unit.raw.header)? })
+    }
+
+    pub(super) fn type_die(&'a self, program: &'a Program<'a>, signature: DebugTypeSignature) -> Option<Die<'a>> {
+        let file = match self.packed_types.map_get(&signature, |file| *file) {
+            Some(file) => file,
+            None if self.signatures.contains_key(&signature) => self,
+            None => {
+                let file = find_packed_type(self.skeleton?, signature)?;
+                self.packed_types.insert(signature, file);
+                file
+            }
+        };
+        let &(number, offset) = file.signatures.get(&signature)?;
+        Some(Die { unit: file.unit(program, number)?, offset })
+    }
+}
+
+pub struct Unit<'a> {
+    pub program: &'a Program<'a>,
+    pub(super) file: &'a DebugFile<'a>,
+    pub(super) raw: gimli::Unit<Slice<'a>>,
+    pub language: Language,
+    pub producer: Cow<'a, str>,
+    split: OnceLock<Option<&'a Unit<'a>>>,
+    lines: OnceLock<LineTable>,
+    index: OnceLock<Index<'a>>,
+    pub(super) types: FrozenMap<usize, Box<Type<'a>>>,
+    pub(super) referenced_variables: FrozenMap<usize, Box<Variable<'a>>>,
+}
+
+impl<'a> Unit<'a> {
+    /// The unit that holds the DIEs: this one, unless it is a skeleton.
+    pub(super) fn full(&'a self) -> &'a Self {
+        let Some(id) = self.raw.dwo_id.filter(|_| self.file.skeleton.is_none()) else { return self };
+        let split = || find_split(self, id).map_err(|reason| self.program.note_damage(reason)).ok();
+        self.split.get_or_init(split).unwrap_or(self)
+    }
+
+    pub(super) fn index(&'a self) -> &'a Index<'a> {
+        let unit = self.full();
+        unit.index.get_or_init(|| Index::build(unit))
+    }
+
+    /// The unit that holds the line table: this one, unless it is split.
+    pub(super) fn skeleton(&'a self) -> &'a Self {
+        self.file.skeleton.unwrap_or(self)
+    }
+
+    pub fn lines(&'a self) -> &'a LineTable {
+        let unit = self.skeleton();
+        unit.lines.get_or_init(|| LineTable::read(unit))
+    }
+
+    /// The folder that the compiler ran in.
+    pub(super) fn folder(&self) -> &'a Path {
+        path_of(self.raw.comp_dir.map_or(&[], |folder| folder.slice()))
+    }
+
+    pub fn functions(&'a self) -> &'a [Function<'a>] {
+        &self.index().functions
+    }
+
+    pub fn function_at(&'a self, address: FileAddr) -> Option<&'a Function<'a>> {
+        let index = self.index();
+        index.functions_by_address.find(address).map(|&number| &index.functions[number])
+    }
+
+    pub(super) fn root(&'a self) -> Option<Entry<'a>> {
+        Die { unit: self, offset: self.raw.header.root_offset() }.read()
+    }
+
+    pub(super) fn ranges(&'a self) -> Vec<AddrRange> {
+        let stated = self.root().map(|root| root.ranges()).unwrap_or_default();
+        // DWARF 2 cannot state the ranges of a unit whose code is in several sections.
+        if stated.is_empty() { self.functions().iter().flat_map(|f| f.ranges.clone()).collect() } else { stated }
+    }
+
+    /// Passes a success on, and records a failure as damage to the program.
+    pub(super) fn checked<T>(&self, what: &str, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+        let offset = self.raw.header.offset().0;
+        let damaged =
+            |error| self.program.note_damage(format!("{what} in the unit at {offset:#x} is damaged: {error}"));
+        result.map_err(damaged).ok()
+    }
+}

@@ -1,0 +1,83 @@
+//! Variables and parameters, with what they inherit from their abstract origins.
+
+use std::borrow::Cow;
+use std::sync::OnceLock;
+
+use gimli::constants as dw;
+
+use super::die::{Die, Entry};
+use super::lines::SourceLine;
+use super::location::Location;
+use super::ops::{Expression, OpKind};
+use super::types::{Type, TypeRef};
+
+pub struct Variable<'a> {
+    pub die: Die<'a>,
+    /// The DIE of the declaration, which all copies of an inlined function share.
+    pub origin: Die<'a>,
+    /// Empty for a variable that has none.
+    pub name: Cow<'a, str>,
+    pub declared_at: Option<SourceLine<'a>>,
+    pub is_parameter: bool,
+    pub is_artificial: bool,
+    pub is_external: bool,
+    ty: TypeRef<'a>,
+    location: OnceLock<Location<'a>>,
+}
+
+impl<'a> Variable<'a> {
+    pub(super) fn new(entry: Entry<'a>) -> Self {
+        let lineage = entry.lineage();
+        Self {
+            die: lineage.own().die(),
+            origin: lineage.root().die(),
+            name: lineage.name().unwrap_or_default(),
+            declared_at: lineage.declared_at(),
+            is_parameter: lineage.own().tag() == dw::DW_TAG_formal_parameter,
+            is_artificial: lineage.flag(dw::DW_AT_artificial),
+            is_external: lineage.flag(dw::DW_AT_external),
+            ty: TypeRef::of(lineage.with(dw::DW_AT_type).unwrap_or(lineage.own())),
+            location: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    pub fn ty(&self) -> &'a Type<'a> {
+        self.ty.get()
+    }
+
+    pub fn location(&self) -> &Location<'a> {
+        self.location.get_or_init(|| {
+            let Some(lineage) = self.die.read().map(Entry::lineage) else { return Location::default() };
+            match lineage
+                .entries()
+                .iter()
+                .find(|entry| entry.has(dw::DW_AT_location) || entry.has(dw::DW_AT_const_value))
+            {
+                Some(entry) if entry.has(dw::DW_AT_location) => Location::read(entry, dw::DW_AT_location),
+                Some(entry) => Location::constant(entry),
+                None => Location::default(),
+            }
+        })
+    }
+
+    pub fn qualified_name(&self) -> String {
+        self.origin.unit.index().qualifier(self.origin) + &self.name
+    }
+
+    /// Whether the variable outlives calls: it has one fixed or thread-local address.
+    pub fn is_static(&self) -> bool {
+        let is_fixed = |expression: &Expression<'a>| {
+            matches!(expression.ops.last().map(|op| &op.kind), Some(OpKind::Address(_) | OpKind::ThreadLocal))
+        };
+        !self.location().is_list && self.location().entries.iter().any(|entry| is_fixed(&entry.expression))
+    }
+}
+
+impl<'a> Die<'a> {
+    /// This DIE as a variable, for the operations and array bounds that refer to one.
+    pub fn variable(self) -> Option<&'a Variable<'a>> {
+        let known = &self.unit.referenced_variables;
+        known.get(&self.offset.0).or_else(|| Some(known.insert(self.offset.0, Box::new(Variable::new(self.read()?)))))
+    }
+}

@@ -1,0 +1,131 @@
+//! Following the modules that a process maps, and deciding which are in scope.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::Observer;
+use super::sites::{Hook, Interest, Sites};
+use crate::addr::Bias;
+use crate::error::Error;
+use crate::eval::modules::{Module, Modules};
+use crate::program::Program;
+use crate::tracee::Tracee;
+use crate::tracee::procfs::{self, Mapping};
+
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+/// The dynamic loader calls this empty function around every change to its list of libraries.
+const LOADER_HOOK: &str = "_dl_debug_state";
+
+pub(super) struct Libraries<'o, 'a> {
+    target: &'a Program<'a>,
+    asked_for: &'o [String],
+    pub modules: Modules<'a>,
+    /// Every module that has been in scope.
+    seen: Vec<&'a Program<'a>>,
+    is_settled: bool,
+}
+
+impl<'o, 'a> Libraries<'o, 'a> {
+    pub fn new(target: &'a Program<'a>, asked_for: &'o [String]) -> Self {
+        Self { target, asked_for, modules: Modules::default(), seen: Vec::new(), is_settled: false }
+    }
+
+    fn is_in_scope(&self, path: &Path, executable: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_users = path != executable && !SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        path == self.target.real_path || is_users || self.asked_for.iter().any(|start| name.starts_with(start))
+    }
+
+    /// `None` for a mapping that is not an ELF file's code.
+    fn module_of(&self, mapping: &Mapping) -> Option<Module<'a>> {
+        (mapping.is_executable && mapping.inode != 0).then_some(())?;
+        let program = self.target.loader.open(&mapping.path).ok()?;
+        Some(Module {
+            program,
+            bias: Bias(mapping.range.start.wrapping_sub(program.elf.address_of_code_page(mapping.offset)?.0)),
+        })
+    }
+
+    pub fn on_new_image(
+        &mut self,
+        tracee: &mut Tracee,
+        sites: &mut Sites<'a>,
+        observer: &mut impl Observer<'a>,
+    ) -> Result<(), Error> {
+        self.modules = Modules::default();
+        // Only the executable and its loader are mapped. A static executable has the hook in itself.
+        for module in procfs::mappings(tracee.pid()).iter().filter_map(|mapping| self.module_of(mapping)) {
+            if let Some(hook) = module.program.elf.symbol(LOADER_HOOK) {
+                sites.add_hook(module.bias.live(hook), Hook::Loader, &mut tracee.memory);
+            }
+        }
+        if let Some(entry) = procfs::auxiliary_value(tracee.pid(), libc::AT_ENTRY) {
+            sites.add_hook(entry, Hook::ProgramEntry, &mut tracee.memory);
+        }
+        self.refresh(tracee, sites, observer)
+    }
+
+    pub fn refresh(
+        &mut self,
+        tracee: &mut Tracee,
+        sites: &mut Sites<'a>,
+        observer: &mut impl Observer<'a>,
+    ) -> Result<(), Error> {
+        let tid = tracee.memory.tid();
+        let executable = procfs::executable(tid);
+        let mappings = procfs::mappings(tid);
+        let in_scope = mappings.iter().filter(|mapping| self.is_in_scope(&mapping.path, &executable));
+        let mut now: Vec<(Range<u64>, Module<'a>)> = Vec::new();
+        for (range, module) in in_scope.filter_map(|mapping| Some((mapping.range.clone(), self.module_of(mapping)?))) {
+            match now.last_mut().filter(|(_, last)| *last == module) {
+                Some((whole, _)) => whole.end = range.end,
+                None => now.push((range, module)),
+            }
+        }
+        let before = self.modules.loaded().to_vec();
+        let is_among =
+            |module: &Module<'a>, list: &[(Range<u64>, Module<'a>)]| list.iter().any(|(_, known)| known == module);
+        for (range, module) in before.iter().filter(|(_, module)| !is_among(module, &now)) {
+            tracee.memory.forget_breakpoints(range.clone());
+            sites.remove(*module);
+        }
+        self.modules.replace(now.clone());
+        for (range, module) in now.into_iter().filter(|(_, module)| !is_among(module, &before)) {
+            if !self.seen.iter().any(|known| std::ptr::eq(*known, module.program)) {
+                self.seen.push(module.program);
+            }
+            let mut interest = Interest::default();
+            observer.watch(module.program, &self.modules, &mut interest)?;
+            sites.add(module, range, interest, &mut tracee.memory);
+        }
+        Ok(())
+    }
+
+    /// A mistyped name should not have to wait for the program's end, unless a later library could still have it.
+    pub fn on_program_entry(&mut self, observer: &mut impl Observer<'a>) -> Result<(), Error> {
+        let may_load_more =
+            self.seen.iter().any(|program| ["dlopen", "dlmopen"].iter().any(|name| program.elf.mentions_symbol(name)));
+        if may_load_more { Ok(()) } else { self.settle(observer) }
+    }
+
+    pub fn settle(&mut self, observer: &mut impl Observer<'a>) -> Result<(), Error> {
+        if std::mem::replace(&mut self.is_settled, true) {
+            return Ok(());
+        }
+        if self.seen.iter().all(|program| program.require_debug_info().is_err()) {
+            self.target.require_debug_info()?;
+        }
+        // What was asked for may well be in the part that cannot be read.
+        observer.all_loaded().map_err(|error| match self.damage().into_iter().next() {
+            Some(damage) => Error::Because(Box::new(error), damage),
+            None => match self.target.require_debug_info() {
+                Err(missing) => Error::Because(Box::new(error), missing.to_string()),
+                Ok(()) => error,
+            },
+        })
+    }
+
+    pub fn damage(&self) -> Vec<String> {
+        self.seen.iter().flat_map(|program| program.damage()).collect()
+    }
+}

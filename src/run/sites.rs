@@ -1,0 +1,290 @@
+//! The watched addresses: what is known about each, and the breakpoints that stop native code there.
+//!
+//! A function costs one breakpoint until it is first entered. Then each of its watched instructions gets one, so that
+//! no way back into it is missed, whether a return, a `longjmp`, an exception or the end of a signal handler.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::addr::{AddrRange, FileAddr, RangeMap, any_contains};
+use crate::arch::Reg;
+use crate::eval::frame::Code;
+use crate::eval::modules::Module;
+use crate::program::disasm::branch_target;
+use crate::program::function::{Function, Scope};
+use crate::program::stops::Point;
+use crate::tracee::memory::Memory;
+
+/// A function that is entered this often without reaching a watched instruction is no longer stopped at its entry,
+/// if only its calls were being counted there.
+const MAX_IDLE_CALLS: u32 = 10_000;
+const RECENT: usize = 4096;
+const UNMARKED: u32 = u32::MAX;
+
+/// The instructions that an observer wants to see.
+#[derive(Default)]
+pub struct Interest<'a> {
+    /// `None` for the whole function.
+    ranges: Vec<(&'a Function<'a>, Option<AddrRange>)>,
+    entry_registers: Vec<Reg>,
+}
+
+impl<'a> Interest<'a> {
+    pub fn function(&mut self, function: &'a Function<'a>) {
+        self.ranges.push((function, None));
+    }
+
+    pub fn scope(&mut self, scope: Scope<'a>) {
+        self.ranges.extend(scope.inwards().flat_map(Scope::ranges).map(|range| (scope.function, Some(*range))));
+    }
+
+    pub fn instruction(&mut self, function: &'a Function<'a>, address: FileAddr) {
+        self.ranges.push((function, Some(AddrRange::sized(address.0, 1))));
+    }
+
+    /// Registers to record on entry, beyond those that the debug info's own entry values name.
+    pub fn on_entry(&mut self, registers: impl IntoIterator<Item = Reg>) {
+        self.entry_registers.extend(registers);
+    }
+}
+
+/// A watched instruction.
+pub struct Site<'a> {
+    /// Sites are numbered from 0, so that observers can keep what they work out for each in a vector.
+    pub id: usize,
+    pub code: Code<'a>,
+    pub point: Point<'a>,
+    /// The statements that start here.
+    pub stops: Vec<Point<'a>>,
+    /// Whether parameters may not be in their places yet.
+    pub is_in_prologue: bool,
+}
+
+/// A place where the loop itself has work to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hook {
+    Loader,
+    ProgramEntry,
+    SignalReturn,
+}
+
+pub(super) struct Mark<'a> {
+    pub hook: Option<Hook>,
+    /// The number of the tracked function that it is in.
+    pub function: Option<usize>,
+    pub is_entry: bool,
+    pub repeats: bool,
+    site: Option<Site<'a>>,
+}
+
+struct Tracked<'a> {
+    module: Module<'a>,
+    function: &'a Function<'a>,
+    watched: Vec<AddrRange>,
+    entry_registers: Vec<Reg>,
+    /// Jumps to the first instruction that go round a loop and start no new call. Known once it has been entered.
+    back_edges: Option<Vec<u64>>,
+    calls: u64,
+    idle_calls: u32,
+}
+
+/// A new call of a tracked function.
+pub(super) struct Entered<'e> {
+    /// `None` once calls are no longer counted.
+    pub number: Option<u64>,
+    pub registers: &'e [Reg],
+}
+
+pub(super) struct Sites<'a> {
+    modules: Vec<(Range<u64>, Module<'a>, RangeMap<usize>)>,
+    tracked: Vec<Tracked<'a>>,
+    hooks: FxHashMap<u64, Hook>,
+    marks: Vec<Mark<'a>>,
+    by_pc: FxHashMap<u64, u32>,
+    /// In front of `by_pc`, and also for addresses without a mark.
+    recent: Box<[(u64, u32); RECENT]>,
+    sites_made: usize,
+}
+
+impl Default for Sites<'_> {
+    fn default() -> Self {
+        let (modules, tracked, hooks, marks, by_pc) = Default::default();
+        Self { modules, tracked, hooks, marks, by_pc, recent: Box::new([(0, UNMARKED); RECENT]), sites_made: 0 }
+    }
+}
+
+impl<'a> Sites<'a> {
+    /// Forgets the addresses of an image that `exec` has replaced. Numbers are never used twice.
+    pub fn clear(&mut self) {
+        self.modules.clear();
+        self.hooks.clear();
+        self.forget(|_| true);
+    }
+
+    fn forget(&mut self, is_affected: impl Fn(u64) -> bool) {
+        self.by_pc.retain(|pc, _| !is_affected(*pc));
+        self.recent.fill((0, UNMARKED));
+    }
+
+    pub fn add_hook(&mut self, pc: u64, hook: Hook, memory: &mut Memory) {
+        if self.hooks.insert(pc, hook).is_none() {
+            memory.insert_breakpoints(vec![pc]);
+            self.forget(|known| known == pc);
+        }
+    }
+
+    pub fn add(&mut self, module: Module<'a>, code: Range<u64>, interest: Interest<'a>, memory: &mut Memory) {
+        let first = self.tracked.len();
+        let mut numbers: FxHashMap<FileAddr, usize> = FxHashMap::default();
+        for (function, range) in interest.ranges {
+            let number = *numbers.entry(function.entry).or_insert_with(|| {
+                let entry_registers = interest.entry_registers.clone();
+                self.tracked.push(Tracked {
+                    module,
+                    function,
+                    watched: Vec::new(),
+                    entry_registers,
+                    back_edges: None,
+                    calls: 0,
+                    idle_calls: 0,
+                });
+                self.tracked.len() - 1
+            });
+            self.tracked[number].watched.extend(range.map_or(function.ranges.clone(), |range| vec![range]));
+        }
+        let added = || self.tracked.iter().enumerate().skip(first);
+        memory.insert_breakpoints(added().map(|(_, tracked)| module.bias.live(tracked.function.entry)).collect());
+        let by_address = added()
+            .flat_map(|(number, tracked)| tracked.function.ranges.iter().map(move |range| (*range, number)))
+            .collect();
+        self.modules.push((code.clone(), module, by_address));
+        self.forget(|pc| code.contains(&pc));
+    }
+
+    pub fn remove(&mut self, module: Module<'a>) {
+        for (code, ..) in self.modules.extract_if(.., |(_, known, _)| *known == module).collect::<Vec<_>>() {
+            self.forget(|pc| code.contains(&pc));
+        }
+    }
+
+    #[inline]
+    pub fn mark_at(&mut self, pc: u64) -> Option<usize> {
+        let slot = pc as usize % RECENT;
+        if self.recent[slot].0 != pc {
+            self.recent[slot] = (pc, self.find_mark(pc).unwrap_or(UNMARKED));
+        }
+        Some(self.recent[slot].1).filter(|mark| *mark != UNMARKED).map(|mark| mark as usize)
+    }
+
+    #[inline]
+    pub fn mark(&self, mark: usize) -> &Mark<'a> {
+        &self.marks[mark]
+    }
+
+    /// The site to show the observer, if the mark is one.
+    #[inline]
+    pub fn observe(&mut self, mark: usize) -> Option<&Site<'a>> {
+        let Mark { site: Some(site), function: Some(number), .. } = &self.marks[mark] else { return None };
+        let tracked = &mut self.tracked[*number];
+        if tracked.idle_calls < MAX_IDLE_CALLS {
+            tracked.idle_calls = 0;
+        }
+        Some(site)
+    }
+
+    #[inline(never)]
+    fn find_mark(&mut self, pc: u64) -> Option<u32> {
+        if let Some(&known) = self.by_pc.get(&pc) {
+            return Some(known);
+        }
+        let hook = self.hooks.get(&pc).copied();
+        let mut mark = Mark { hook, function: None, is_entry: false, repeats: false, site: None };
+        let module = self.modules.iter().find(|(code, ..)| code.contains(&pc));
+        if let Some((&number, address)) =
+            module.and_then(|(_, module, tracked)| Some((tracked.find(module.bias.file(pc))?, module.bias.file(pc))))
+        {
+            let Tracked { module, function, ref watched, ref back_edges, idle_calls, .. } = self.tracked[number];
+            mark.is_entry = address == function.entry && idle_calls < MAX_IDLE_CALLS;
+            if any_contains(watched, address) {
+                let instruction = module.program.instruction_at(address);
+                mark.repeats = instruction.is_string_instruction();
+                mark.site = Some(Site {
+                    id: self.sites_made,
+                    code: Code::new(module, function, address),
+                    point: function.point_at(address),
+                    stops: function.stops_at(address),
+                    is_in_prologue: (function.entry..function.prologue_end()).contains(&address),
+                });
+                self.sites_made += 1;
+            }
+            let is_back_edge = back_edges.iter().flatten().any(|edge| *edge == pc);
+            mark.function = (mark.is_entry || mark.site.is_some() || is_back_edge).then_some(number);
+        }
+        (mark.hook.is_some() || mark.function.is_some()).then_some(())?;
+        self.marks.push(mark);
+        self.by_pc.insert(pc, self.marks.len() as u32 - 1);
+        Some(self.marks.len() as u32 - 1)
+    }
+
+    /// Notes that a tracked function's first instruction is next. `None` if that starts no call.
+    #[inline]
+    pub fn enter(&mut self, number: usize, last_pc: u64, memory: &mut Memory) -> Option<Entered<'_>> {
+        match &self.tracked[number].back_edges {
+            Some(edges) if edges.contains(&last_pc) => return None,
+            Some(_) => {}
+            None => self.arm(number, memory),
+        }
+        let tracked = &mut self.tracked[number];
+        tracked.calls += 1;
+        tracked.idle_calls += u32::from(tracked.entry_registers.is_empty());
+        let is_counted = tracked.idle_calls < MAX_IDLE_CALLS;
+        if !is_counted {
+            let entry = tracked.module.bias.live(tracked.function.entry);
+            memory.remove_breakpoint(entry);
+            self.forget(|pc| pc == entry);
+        }
+        let tracked = &self.tracked[number];
+        Some(Entered { number: is_counted.then_some(tracked.calls), registers: &tracked.entry_registers })
+    }
+
+    /// Whether the calls of a function are still followed from their entry.
+    #[inline]
+    pub fn is_followed(&self, number: usize) -> bool {
+        self.tracked[number].idle_calls < MAX_IDLE_CALLS
+    }
+
+    #[cold]
+    fn arm(&mut self, number: usize, memory: &mut Memory) {
+        let tracked = &mut self.tracked[number];
+        let (function, bias) = (tracked.function, tracked.module.bias);
+        let (mut breakpoints, mut back_edges) = (Vec::new(), Vec::new());
+        for instruction in function.instructions() {
+            let (address, after) = (FileAddr(instruction.ip()), FileAddr(instruction.next_ip()));
+            let is_tail_call = || {
+                function
+                    .tail_calls()
+                    .any(|call| call.call_address == Some(address) || call.return_address == Some(after))
+            };
+            if branch_target(&instruction) == Some(function.entry) && !instruction.is_call_near() && !is_tail_call() {
+                back_edges.push(bias.live(address));
+            }
+            breakpoints.extend(any_contains(&tracked.watched, address).then(|| bias.live(address)));
+        }
+        memory.insert_breakpoints(breakpoints.into_iter().chain(back_edges.iter().copied()).collect());
+
+        let entries = function.scopes().flat_map(Scope::variables).flat_map(|variable| &variable.location().entries);
+        let is_watched = |range: AddrRange| {
+            tracked.watched.iter().any(|watched| watched.start <= range.end && range.start < watched.end)
+        };
+        let named: Vec<Reg> = entries
+            .filter(|entry| is_watched(entry.range))
+            .flat_map(|entry| entry.expression.entry_registers())
+            .collect();
+        tracked.entry_registers.extend(named);
+        tracked.entry_registers.sort_by_key(|reg| reg.0);
+        tracked.entry_registers.dedup();
+        tracked.back_edges = Some(back_edges);
+        self.recent.fill((0, UNMARKED));
+    }
+}

@@ -1,0 +1,57 @@
+//! The thread that ends a run at its deadline or on Ctrl-C. It kills the program, which also wakes a blocked `wait`.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use super::{Ending, Options};
+use crate::tracee::{Pid, kill_process};
+
+const TICK: Duration = Duration::from_millis(50);
+
+pub(super) struct Watchdog<'o> {
+    options: &'o Options<'o>,
+    pid: Pid,
+    steps: AtomicU64,
+    verdict: OnceLock<Ending>,
+}
+
+impl<'o> Watchdog<'o> {
+    pub fn new(options: &'o Options<'o>, pid: Pid) -> Self {
+        Self { options, pid, steps: AtomicU64::new(0), verdict: OnceLock::new() }
+    }
+
+    pub fn note_steps(&self, steps: u64) {
+        self.steps.store(steps, Ordering::Relaxed);
+    }
+
+    /// Why the watchdog ended the run, if it did.
+    pub fn verdict(&self) -> Option<Ending> {
+        self.verdict.get().copied()
+    }
+
+    pub fn guard<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (done, ticks) = channel::<()>();
+        let start = Instant::now();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while self.verdict().is_none() && ticks.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                    self.look(start.elapsed());
+                }
+            });
+            let _done = done;
+            work()
+        })
+    }
+
+    fn look(&self, elapsed: Duration) {
+        let is_interrupted = self.options.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed));
+        if is_interrupted || self.options.timeout.is_some_and(|limit| elapsed >= limit) {
+            self.verdict.get_or_init(|| if is_interrupted { Ending::Interrupted } else { Ending::Timeout });
+            kill_process(self.pid);
+        } else if let Some(progress) = self.options.progress {
+            progress(elapsed, self.steps.load(Ordering::Relaxed));
+        }
+    }
+}

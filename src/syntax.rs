@@ -1,0 +1,161 @@
+//! What every parser of users' text shares: a scanner, errors that know their place, and spelling hints.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::number::{Kind, Number};
+
+/// Far deeper than people or compilers nest, and shallow enough for the stack.
+const MAX_DEPTH: usize = 200;
+
+/// A mistake in some text, shown with a caret under it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SyntaxError {
+    pub message: String,
+    pub text: String,
+    pub span: Range<usize>,
+}
+
+impl fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = |range: Range<usize>| self.text[range].chars().count();
+        let (indent, carets) = (" ".repeat(width(0..self.span.start)), "^".repeat(width(self.span.clone()).max(1)));
+        write!(f, "{}\n  {}\n  {indent}{carets}", self.message, self.text.replace(char::is_whitespace, " "))
+    }
+}
+
+impl std::error::Error for SyntaxError {}
+
+/// A position in some text. White space between tokens is skipped.
+#[derive(Clone)]
+pub struct Scanner<'t> {
+    text: &'t str,
+    /// Where the last token ended.
+    position: usize,
+    depth: usize,
+}
+
+pub fn is_word_char(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == '$'
+}
+
+impl<'t> Scanner<'t> {
+    pub fn new(text: &'t str) -> Self {
+        Self { text, position: 0, depth: 0 }
+    }
+
+    /// The text from the next token on.
+    pub fn rest(&self) -> &'t str {
+        self.text[self.position..].trim_start()
+    }
+
+    /// Where the next token starts.
+    pub fn offset(&self) -> usize {
+        self.text.len() - self.rest().len()
+    }
+
+    /// The text from `start` to the end of the last token.
+    pub fn since(&self, start: usize) -> &'t str {
+        &self.text[start.min(self.position)..self.position]
+    }
+
+    pub fn take(&mut self, bytes: usize) -> &'t str {
+        let token = &self.rest()[..bytes];
+        self.position = self.offset() + bytes;
+        token
+    }
+
+    pub fn take_while(&mut self, accepts: impl Fn(char) -> bool) -> &'t str {
+        self.take(self.rest().find(|c| !accepts(c)).unwrap_or(self.rest().len()))
+    }
+
+    pub fn eat(&mut self, token: &str) -> bool {
+        let Some(after) = self.rest().strip_prefix(token) else { return false };
+        let splits_a_word = token.ends_with(is_word_char) && after.starts_with(is_word_char);
+        if !splits_a_word {
+            self.take(token.len());
+        }
+        !splits_a_word
+    }
+
+    pub fn require(&mut self, token: &str) -> Result<(), SyntaxError> {
+        if self.eat(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
+    }
+
+    pub fn word(&mut self) -> Option<&'t str> {
+        self.rest().starts_with(|c: char| is_word_char(c) && !c.is_ascii_digit()).then(|| self.take_while(is_word_char))
+    }
+
+    /// The text between two quotes, with its escapes as written.
+    pub fn quoted(&mut self, quote: char) -> Option<&'t str> {
+        let inside = self.rest().strip_prefix(quote)?;
+        let mut escaped = false;
+        let size = inside.find(|c| {
+            let closes = c == quote && !escaped;
+            escaped = c == '\\' && !escaped;
+            closes
+        })?;
+        self.take(size + 2);
+        Some(&inside[..size])
+    }
+
+    /// An integer that fits in `bits`, as a signed or an unsigned number.
+    pub fn integer(&mut self, bits: u32) -> Result<i128, SyntaxError> {
+        let (missing, start) = (self.clone(), self.offset());
+        let _ = self.eat("-") || self.eat("+");
+        self.take_while(is_word_char);
+        let text = self.since(start);
+        let value = Number::parse(Kind::I128, text).ok_or_else(|| missing.expected("a number"))?.as_signed();
+        if (-(1 << (bits - 1))..1 << bits).contains(&value) {
+            return Ok(value);
+        }
+        Err(self.error_at(text, format!("{text} does not fit in {bits} bits")))
+    }
+
+    /// Runs a parser one level further in.
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T, SyntaxError>) -> Result<T, SyntaxError> {
+        let outer = self.depth;
+        self.deepen()?;
+        let result = parse(self);
+        self.depth = outer;
+        result
+    }
+
+    /// Counts one more level until the enclosing [`Scanner::nested`] ends, for chains that a loop builds.
+    pub fn deepen(&mut self) -> Result<(), SyntaxError> {
+        self.depth += 1;
+        if self.depth <= MAX_DEPTH {
+            return Ok(());
+        }
+        Err(self.error_at(&self.rest()[..0], format!("the expression is more than {MAX_DEPTH} levels deep")))
+    }
+
+    pub fn finish(&self, otherwise: &str) -> Result<(), SyntaxError> {
+        if self.rest().is_empty() { Ok(()) } else { Err(self.expected(&format!("{otherwise}, or the end"))) }
+    }
+
+    pub fn expected(&self, what: &str) -> SyntaxError {
+        let word = self.clone().take_while(is_word_char);
+        let first = self.rest().chars().next().map_or(0, char::len_utf8);
+        let found = &self.rest()[..word.len().max(first)];
+        let described = if found.is_empty() { "the end".into() } else { format!("`{found}`") };
+        self.error_at(found, format!("expected {what}, found {described}"))
+    }
+
+    /// An error under `part`, which must be a slice of the scanned text.
+    pub fn error_at(&self, part: &str, message: String) -> SyntaxError {
+        let start = part.as_ptr().addr() - self.text.as_ptr().addr();
+        SyntaxError { message, text: self.text.into(), span: start..start + part.len() }
+    }
+}
+
+/// Words to append to a message about an unknown name, or nothing if no known name is near it.
+pub fn did_you_mean<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
+    let limit = name.trim_start_matches("DW_OP_").chars().count().div_ceil(3);
+    let distance = |known: S| (strsim::osa_distance(&name.to_lowercase(), &known.as_ref().to_lowercase()), known);
+    let near = known.into_iter().map(distance).filter(|(distance, known)| *distance <= limit && known.as_ref() != name);
+    let near: std::collections::BTreeSet<_> =
+        near.map(|(distance, known)| (distance, format!("`{}`", known.as_ref()))).collect();
+    let names: Vec<String> = near.into_iter().take(3).map(|(_, name)| name).collect();
+    if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
+}

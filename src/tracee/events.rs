@@ -1,0 +1,152 @@
+//! The one decoder of wait statuses: what each stop means, and the state that it leaves its thread in.
+
+use nix::errno::Errno;
+use nix::sys::ptrace;
+
+use super::sys::{self, Resume};
+use super::{Error, Exit, Pid, State, Thread, Tracee, launch, procfs, unless_killed};
+
+const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+/// `ERESTARTSYS` to `ERESTART_RESTARTBLOCK`, which the kernel acts on before the program sees them.
+const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
+const SYSCALL_SIZE: u64 = 2;
+
+impl Tracee {
+    /// Waiting for one thread by name leaves other children of ours alone.
+    pub(super) fn only_thread(&self) -> Option<Pid> {
+        if let [only] = &self.threads[..] { Some(only.tid) } else { None }
+    }
+
+    /// Takes in one event. False if there was none and `blocks` is false.
+    pub(super) fn collect(&mut self, blocks: bool) -> Result<bool, Error> {
+        let Some((tid, status)) = sys::wait(self.only_thread(), blocks)? else { return Ok(false) };
+        if !libc::WIFSTOPPED(status) {
+            self.threads.retain(|thread| thread.tid != tid);
+            if tid == self.pid {
+                let signal = libc::WIFSIGNALED(status).then(|| Exit::Signal(libc::WTERMSIG(status)));
+                self.exit = Some(signal.unwrap_or(Exit::Code(libc::WEXITSTATUS(status))));
+            }
+            return Ok(true);
+        }
+        let Some(thread) = self.thread(tid) else {
+            self.early_stops.push(tid);
+            return Ok(true);
+        };
+        let was = std::mem::replace(&mut thread.state, State::Held);
+        match (libc::WSTOPSIG(status), status >> 16) {
+            (SYSCALL_STOP, _) => self.on_syscall(tid)?,
+            (_, libc::PTRACE_EVENT_EXEC) => self.on_exec(tid)?,
+            (_, libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE) => self.on_birth(tid)?,
+            (signal, _) => self.on_signal(tid, signal, was == State::Running(Resume::Step))?,
+        }
+        Ok(true)
+    }
+
+    fn on_syscall(&mut self, tid: Pid) -> Result<(), Error> {
+        let regs = unless_killed(ptrace::getregs(tid))?;
+        let (Some(mut regs), Some(thread)) = (regs, self.thread(tid)) else { return Ok(()) };
+        thread.is_in_kernel = !thread.is_in_kernel;
+        if thread.is_in_kernel {
+            if thread.is_stopping {
+                // Our pending SIGSTOP would make the call fail with EINTR, so it is put off until that is taken.
+                (regs.rax, regs.orig_rax, regs.rip) = (regs.orig_rax, u64::MAX, regs.rip - SYSCALL_SIZE);
+                unless_killed(ptrace::setregs(tid, regs))?;
+            }
+            return self.resume(tid, Resume::ToSyscall);
+        }
+        let will_restart = regs.orig_rax != u64::MAX && RESTART_CODES.contains(&(regs.rax as i64));
+        if thread.is_stepped && !will_restart {
+            thread.state = State::Ready;
+        }
+        self.news.mappings_may_differ |= changes_mappings(regs.orig_rax as i64);
+        Ok(())
+    }
+
+    fn on_signal(&mut self, tid: Pid, signal: i32, was_stepping: bool) -> Result<(), Error> {
+        let code = match ptrace::getsiginfo(tid) {
+            // A group stop. Nobody could continue the program while we wait for it, so it goes on.
+            Err(Errno::EINVAL) => return Ok(()),
+            info => unless_killed(info)?.map(|info| info.si_code),
+        };
+        let is_breakpoint =
+            signal == libc::SIGTRAP && code == Some(libc::SI_KERNEL) && !was_stepping && self.rewind_breakpoint(tid)?;
+        let is_step = signal == libc::SIGTRAP && was_stepping && matches!(code, Some(1..=libc::SIGTRAP));
+        let Some(thread) = self.thread(tid) else { return Ok(()) };
+        if is_breakpoint || is_step {
+            (thread.state, thread.is_stepped) = (State::Ready, true);
+        } else if signal == libc::SIGSTOP {
+            thread.is_stopping = false;
+        } else {
+            thread.signal = signal;
+        }
+        Ok(())
+    }
+
+    fn rewind_breakpoint(&mut self, tid: Pid) -> Result<bool, Error> {
+        let regs = unless_killed(ptrace::getregs(tid))?;
+        let Some(mut regs) = regs.filter(|regs| self.memory.has_breakpoint(regs.rip.wrapping_sub(1))) else {
+            return Ok(false);
+        };
+        regs.rip -= 1;
+        unless_killed(ptrace::setregs(tid, regs)).map(|_| true)
+    }
+
+    fn on_exec(&mut self, tid: Pid) -> Result<(), Error> {
+        if tid != self.pid {
+            self.threads.retain(|thread| thread.tid != tid);
+            return unless_killed(sys::resume(tid, Resume::Detached, 0)).map(drop);
+        }
+        self.threads = vec![Thread { is_in_kernel: true, ..Thread::new(tid, Some(1)) }];
+        self.memory = launch::adopt_image(tid)?;
+        self.news.has_new_image = true;
+        self.resume(tid, Resume::ToSyscall)
+    }
+
+    /// A child that shares our breakpoints must be traced; any other is cleaned of them and let go.
+    fn on_birth(&mut self, parent: Pid) -> Result<(), Error> {
+        let details = unless_killed(ptrace::getevent(parent).and_then(|child| Ok((child, ptrace::getregs(parent)?))))?;
+        let Some((child, regs)) = details else { return Ok(()) };
+        let child = Pid::from_raw(child as i32);
+        self.memory.tid = parent;
+        let flags = match regs.orig_rax as i64 {
+            libc::SYS_clone => regs.rdi as i32,
+            libc::SYS_clone3 => self.memory.word(regs.rdi).unwrap_or(0) as i32,
+            libc::SYS_vfork => libc::CLONE_VM,
+            _ => 0,
+        };
+        let is_stopped = self.early_stops.extract_if(.., |early| *early == child).count() > 0
+            || matches!(sys::wait(Some(child), true), Ok(Some((_, status))) if libc::WIFSTOPPED(status));
+        let is_thread = flags & libc::CLONE_THREAD != 0;
+        if !is_thread {
+            self.children.extend(procfs::identify(child).map(|(identity, _)| identity));
+        }
+        if is_stopped && flags & libc::CLONE_VM != 0 {
+            self.threads_started += u32::from(is_thread);
+            self.threads.push(Thread::new(child, is_thread.then_some(self.threads_started)));
+        } else if is_stopped {
+            self.memory.clean_copy(child).map_err(Error::Memory)?;
+            unless_killed(sys::resume(child, Resume::Detached, 0))?;
+        }
+        self.thread(parent).into_iter().for_each(|thread| thread.is_in_kernel = true);
+        self.resume(parent, Resume::ToSyscall)
+    }
+}
+
+fn changes_mappings(syscall: i64) -> bool {
+    use libc::{SYS_brk, SYS_execve, SYS_execveat, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap};
+    use libc::{SYS_pkey_mprotect, SYS_remap_file_pages, SYS_shmat, SYS_shmdt};
+    [
+        SYS_brk,
+        SYS_execve,
+        SYS_execveat,
+        SYS_mmap,
+        SYS_mprotect,
+        SYS_mremap,
+        SYS_munmap,
+        SYS_pkey_mprotect,
+        SYS_remap_file_pages,
+        SYS_shmat,
+        SYS_shmdt,
+    ]
+    .contains(&syscall)
+}

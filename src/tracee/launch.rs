@@ -1,0 +1,72 @@
+//! Starting a program under ptrace, the same way every time.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use nix::unistd::Pid;
+
+use super::memory::Memory;
+use super::{Error, procfs, sys};
+
+/// Where the program's standard output goes. Its standard error stays ours unless it is told otherwise.
+#[derive(Debug, Default)]
+pub enum Output {
+    #[default]
+    Inherited,
+    ToStderr,
+    /// Both streams go nowhere.
+    Discarded,
+    /// Standard output goes to the file, and standard error nowhere.
+    Captured(File),
+}
+
+#[derive(Debug, Default)]
+pub struct Launch {
+    pub program: PathBuf,
+    /// What the program is told that its name is, if not its path.
+    pub name: Option<OsString>,
+    pub arguments: Vec<OsString>,
+    /// Ours, if none is given.
+    pub input: Option<File>,
+    pub output: Output,
+}
+
+impl Launch {
+    pub(super) fn spawn(self) -> Result<Pid, Error> {
+        // A bare name would be looked for on the PATH.
+        let mut command = Command::new(PathBuf::from(".").join(&self.program));
+        command.arg0(self.name.unwrap_or_else(|| self.program.clone().into())).args(self.arguments);
+        command.stdin(self.input.map_or_else(Stdio::inherit, Stdio::from));
+        match self.output {
+            Output::Inherited => &mut command,
+            Output::ToStderr => command.stdout(std::io::stderr()),
+            Output::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
+            Output::Captured(file) => command.stdout(file).stderr(Stdio::null()),
+        };
+        sys::trace_child(&mut command);
+        match command.spawn() {
+            Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
+            Err(error) if error.raw_os_error() == Some(sys::TRACING_REFUSED as i32) => Err(Error::Forbidden),
+            Err(source) => {
+                let hint = match source.kind() {
+                    std::io::ErrorKind::PermissionDenied => "; make it executable with chmod +x",
+                    std::io::ErrorKind::NotFound => "; the dynamic loader that it names is not installed",
+                    _ => "",
+                };
+                Err(Error::Start { path: self.program, source, hint })
+            }
+        }
+    }
+}
+
+/// Opens the memory of a new image, and fixes the random bytes that seed its stack protector.
+pub(super) fn adopt_image(pid: Pid) -> Result<Memory, Error> {
+    let memory = Memory::open(pid).map_err(Error::Memory)?;
+    let random = procfs::auxiliary_value(pid, libc::AT_RANDOM).ok_or(Error::Forbidden)?;
+    memory.word(random).ok_or(Error::Forbidden)?;
+    memory.write(&[(random, b"dwcheck's canary")]);
+    Ok(memory)
+}

@@ -1,0 +1,102 @@
+//! What `/proc` tells about a process.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use nix::unistd::Pid;
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub is_readable: bool,
+    pub is_writable: bool,
+    pub is_executable: bool,
+    pub is_shared: bool,
+    pub offset: u64,
+    /// 0 for memory that no file backs.
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+fn read(pid: Pid, name: &str) -> Vec<u8> {
+    // A process that has gone has nothing to tell, and its end is reported by `wait`.
+    std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()
+}
+
+/// In order of address.
+pub fn mappings(tid: Pid) -> Vec<Mapping> {
+    let parse = |line: &[u8]| {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut text = || std::str::from_utf8(fields.next()?).ok();
+        let hex = |digits| u64::from_str_radix(digits, 16).ok();
+        let ((start, end), flags, offset, _device, inode) =
+            (text()?.split_once('-')?, text()?, text()?, text()?, text()?);
+        Some(Mapping {
+            range: hex(start)?..hex(end)?,
+            is_readable: flags.contains('r'),
+            is_writable: flags.contains('w'),
+            is_executable: flags.contains('x'),
+            is_shared: flags.contains('s'),
+            offset: hex(offset)?,
+            inode: inode.parse().ok()?,
+            path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+        })
+    };
+    read(tid, "maps").split(|byte| *byte == b'\n').filter_map(parse).collect()
+}
+
+pub fn auxiliary_value(pid: Pid, key: u64) -> Option<u64> {
+    let words: Vec<u64> = read(pid, "auxv").as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+    words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|[_, value]| *value)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disposition {
+    Caught,
+    /// Ignored, or without a lasting effect on a traced process.
+    Harmless,
+    Fatal,
+}
+
+pub fn disposition(tid: Pid, signal: i32) -> Disposition {
+    let status = read(tid, "status");
+    let status = String::from_utf8_lossy(&status);
+    let is_in = |field: &str| {
+        let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
+        mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    };
+    match signal {
+        _ if is_in("SigCgt:") => Disposition::Caught,
+        libc::SIGCHLD | libc::SIGCONT | libc::SIGURG | libc::SIGWINCH | libc::SIGSTOP..=libc::SIGTTOU => {
+            Disposition::Harmless
+        }
+        _ if is_in("SigIgn:") => Disposition::Harmless,
+        _ => Disposition::Fatal,
+    }
+}
+
+/// A process, told from a later one with its ID by the time at which it started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub pid: Pid,
+    started: u64,
+}
+
+/// A process and its parent.
+pub fn identify(pid: Pid) -> Option<(Identity, Pid)> {
+    let stat = read(pid, "stat");
+    let stat = String::from_utf8_lossy(&stat);
+    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    Some((Identity { pid, started: fields.get(19)?.parse().ok()? }, Pid::from_raw(fields.get(1)?.parse().ok()?)))
+}
+
+pub fn all_processes() -> Vec<(Identity, Pid)> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| identify(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))).collect()
+}
+
+pub fn executable(tid: Pid) -> PathBuf {
+    std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default()
+}

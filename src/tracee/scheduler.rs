@@ -1,0 +1,169 @@
+//! Whose turn it is. Ready threads are stepped one at a time, and between rounds all others run natively.
+
+use std::time::{Duration, Instant};
+
+use super::procfs::{self, Disposition};
+use super::sys::{self, Resume};
+use super::{Error, Pid, State, Thread, Tracee, unless_killed};
+
+/// How long native threads run while others wait to be stepped.
+const NATIVE_SLICE: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
+/// A `SIGCONT` throws a pending `SIGSTOP` away, so ours is sent again after this long.
+const STOP_PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stepped {
+    /// The thread is at its next instruction.
+    Done,
+    /// The thread is at the first instruction of a signal handler, and the step may not have been taken.
+    InHandler,
+    /// The thread is in the kernel or has ended; its turn is over.
+    Away,
+}
+
+fn runs_user_code(thread: &Thread) -> bool {
+    matches!(thread.state, State::Running(_)) && !thread.is_in_kernel
+}
+
+impl Tracee {
+    pub(super) fn resume(&mut self, tid: Pid, how: Resume) -> Result<(), Error> {
+        if how == Resume::Step {
+            self.pinning.before_step(tid)
+        } else {
+            self.pinning.release()
+        }
+        let Some(thread) = self.thread(tid) else { return Ok(()) };
+        thread.state = State::Running(how);
+        unless_killed(sys::resume(tid, how, std::mem::take(&mut thread.signal))).map(drop)
+    }
+
+    /// The next thread to step, with its number, and with all others kept out of user code. `None` at the end.
+    pub fn next_turn(&mut self) -> Result<Option<(Pid, Option<u32>)>, Error> {
+        self.pinning.release();
+        while self.exit.is_none() {
+            match self.round.pop_front() {
+                Some(tid) => {
+                    if let Some(&mut Thread { state: State::Ready, number, .. }) = self.thread(tid) {
+                        self.memory.tid = tid;
+                        return Ok(Some((tid, number)));
+                    }
+                }
+                None => {
+                    self.run_natively()?;
+                    self.stop_native_threads()?;
+                    self.round.extend(
+                        self.threads.iter().filter(|thread| thread.state == State::Ready).map(|thread| thread.tid),
+                    );
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Ends a thread's turn, and lets it run until it meets a breakpoint.
+    pub fn release(&mut self, tid: Pid) {
+        self.thread(tid).into_iter().for_each(|thread| (thread.state, thread.is_stepped) = (State::Held, false));
+    }
+
+    fn any_ready(&self) -> bool {
+        self.threads.iter().any(|thread| thread.state == State::Ready)
+    }
+
+    /// Runs until a thread is ready; if one is already, for a slice at most.
+    fn run_natively(&mut self) -> Result<(), Error> {
+        let deadline = self.any_ready().then(|| Instant::now() + NATIVE_SLICE);
+        while self.exit.is_none() && (deadline.is_some() || !self.any_ready()) {
+            while let Some(held) = self.threads.iter().position(|thread| thread.state == State::Held) {
+                self.resume_held(held)?;
+            }
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                break;
+            }
+            if self.exit.is_none() && !self.collect(!self.any_ready())? {
+                if !self.threads.iter().any(runs_user_code) {
+                    break;
+                }
+                std::thread::sleep(POLL_INTERVAL);
+            }
+        }
+        Ok(())
+    }
+
+    fn resume_held(&mut self, index: usize) -> Result<(), Error> {
+        let Thread { tid, is_stepped, signal, .. } = self.threads[index];
+        self.memory.restore_lifted();
+        self.news.mappings_may_differ |= !is_stepped;
+        if signal != 0
+            && (is_stepped || signal == libc::SIGTRAP)
+            && procfs::disposition(tid, signal) == Disposition::Caught
+        {
+            return self.enter_handler(tid).map(drop);
+        }
+        // With several threads we must know which are in the kernel, since stopping those would interrupt their calls.
+        self.resume(tid, if is_stepped || self.has_other_threads() { Resume::ToSyscall } else { Resume::Freely })
+    }
+
+    fn stop_native_threads(&mut self) -> Result<(), Error> {
+        let mut asked = Instant::now();
+        while self.exit.is_none() && self.threads.iter().any(runs_user_code) {
+            let asks_again = asked.elapsed() > STOP_PATIENCE;
+            for thread in
+                self.threads.iter_mut().filter(|thread| runs_user_code(thread) && (asks_again || !thread.is_stopping))
+            {
+                (thread.is_stopping, asked) = (true, Instant::now());
+                sys::stop_thread(thread.tid);
+            }
+            if !self.collect(false)? {
+                std::thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits while a thread is running and `is_busy`, and gives its state if it is still there.
+    fn wait_for(&mut self, tid: Pid, is_busy: impl Fn(&Self, &Thread) -> bool) -> Result<Option<State>, Error> {
+        loop {
+            match self.threads.iter().find(|thread| thread.tid == tid) {
+                Some(thread) if matches!(thread.state, State::Running(_)) && is_busy(self, thread) => {
+                    self.collect(true)?
+                }
+                thread => return Ok(thread.map(|thread| thread.state)),
+            };
+        }
+    }
+
+    fn enter_handler(&mut self, tid: Pid) -> Result<Stepped, Error> {
+        let is_trap = self.thread(tid).is_some_and(|thread| thread.signal == libc::SIGTRAP);
+        self.resume(tid, Resume::Step)?;
+        if self.wait_for(tid, |_, _| true)? != Some(State::Ready) {
+            return Ok(Stepped::Away);
+        }
+        // A trap of ours while SIGTRAP is blocked would make the kernel drop the program's handler for it.
+        if is_trap {
+            unless_killed(sys::unblock_signal(tid, libc::SIGTRAP))?;
+        }
+        Ok(Stepped::InHandler)
+    }
+
+    /// Runs the instruction at `pc` on the processor. A system call runs without the trap flag, which it could see.
+    pub fn step(&mut self, tid: Pid, pc: u64, is_syscall: bool) -> Result<Stepped, Error> {
+        self.memory.lift(pc);
+        loop {
+            self.resume(tid, if is_syscall { Resume::ToSyscall } else { Resume::Step })?;
+            // A call may block until another thread has run.
+            let state = self.wait_for(tid, |tracee, thread| !(thread.is_in_kernel && tracee.has_other_threads()))?;
+            let signal = self.thread(tid).map_or(0, |thread| thread.signal);
+            match state {
+                Some(State::Ready) => return Ok(Stepped::Done),
+                Some(State::Held) if signal == 0 => {}
+                Some(State::Held) => match procfs::disposition(tid, signal) {
+                    Disposition::Caught => return self.enter_handler(tid),
+                    Disposition::Harmless => self.thread(tid).into_iter().for_each(|thread| thread.signal = 0),
+                    Disposition::Fatal => return Ok(Stepped::Away),
+                },
+                _ => return Ok(Stepped::Away),
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The system calls that nix cannot make for us: it has no name for a real-time signal, and no XSAVE register set.
+#![allow(unsafe_code)]
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::sys::personality::{self, Persona};
+use nix::unistd::Pid;
+
+pub const NT_PRFPREG: usize = 2;
+pub const NT_X86_XSTATE: usize = 0x202;
+
+/// Stands for a refused `PTRACE_TRACEME` among the errors of `spawn`, where `exec` never gives it.
+pub const TRACING_REFUSED: Errno = Errno::ENOTRECOVERABLE;
+
+/// Makes the child stop under ptrace at its `exec`, with address randomisation off.
+pub fn trace_child(command: &mut Command) {
+    let prepare = || {
+        // Some containers forbid this, and the run is still right without it.
+        let _ = personality::get().and_then(|persona| personality::set(persona | Persona::ADDR_NO_RANDOMIZE));
+        nix::sys::ptrace::traceme().map_err(|_| TRACING_REFUSED.into())
+    };
+    // SAFETY: between fork and exec the closure makes only system calls, and does not allocate.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// The next status of `tid`, or of any tracee of the calling thread. `None` if there is none yet and `blocks` is false.
+pub fn wait(tid: Option<Pid>, blocks: bool) -> nix::Result<Option<(Pid, i32)>> {
+    let (mut status, flags) = (0, libc::__WALL | libc::__WNOTHREAD | if blocks { 0 } else { libc::WNOHANG });
+    loop {
+        // SAFETY: the kernel writes one `int` through the pointer.
+        match Errno::result(unsafe { libc::waitpid(tid.map_or(-1, Pid::as_raw), &mut status, flags) }) {
+            Err(Errno::EINTR) => {}
+            result => return result.map(|found| (found != 0).then_some((Pid::from_raw(found), status))),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resume {
+    Step,
+    /// To the next entry to or exit from a system call.
+    ToSyscall,
+    Freely,
+    Detached,
+}
+
+pub fn resume(tid: Pid, how: Resume, signal: i32) -> nix::Result<()> {
+    let request = match how {
+        Resume::Step => libc::PTRACE_SINGLESTEP,
+        Resume::ToSyscall => libc::PTRACE_SYSCALL,
+        Resume::Freely => libc::PTRACE_CONT,
+        Resume::Detached => libc::PTRACE_DETACH,
+    };
+    // SAFETY: these requests take no pointers.
+    Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) }).map(drop)
+}
+
+pub fn stop_thread(tid: Pid) {
+    // SAFETY: the call takes no pointers. The ID cannot have been reused, since we have not reaped the thread.
+    unsafe { libc::syscall(libc::SYS_tkill, tid.as_raw(), libc::SIGSTOP) };
+}
+
+/// Reads or writes a register set, and gives its size.
+pub fn register_set(tid: Pid, set: usize, buffer: &mut [u8], writes: bool) -> nix::Result<usize> {
+    let request = if writes { libc::PTRACE_SETREGSET } else { libc::PTRACE_GETREGSET };
+    let mut span = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: the kernel stays within the span, which is exactly `buffer`.
+    Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), set, &raw mut span) }).map(|_| span.iov_len)
+}
+
+pub fn unblock_signal(tid: Pid, signal: i32) -> nix::Result<()> {
+    let request = |request, mask: &mut u64| {
+        // SAFETY: the kernel reads or writes the 8 bytes of `mask`, whose size is passed with it.
+        Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), size_of::<u64>(), std::ptr::from_mut(mask)) })
+            .map(drop)
+    };
+    let mut mask = 0;
+    request(libc::PTRACE_GETSIGMASK, &mut mask)?;
+    request(libc::PTRACE_SETSIGMASK, &mut (mask & !(1 << (signal - 1))))
+}
