@@ -75,6 +75,23 @@ impl Reg {
         matches!(self.0, 3 | 6 | 7 | 12..=15)
     }
 
+    /// The register that a name such as `edi` is part of, and how many of its low bits that is.
+    pub fn named_part(name: &str) -> Option<(Self, u8)> {
+        let narrow = |full: &str, bits| Some((Self::named(full)?, bits));
+        let numbered = |suffix, bits| {
+            narrow(name.strip_suffix(suffix).filter(|full| full.ends_with(|c: char| c.is_ascii_digit()))?, bits)
+        };
+        let byte = || {
+            name.strip_suffix('l')
+                .and_then(|stem| narrow(&format!("r{stem}"), 8).or_else(|| narrow(&format!("r{stem}x"), 8)))
+        };
+        narrow(name, 64)
+            .or_else(|| numbered('d', 32).or(numbered('w', 16)).or(numbered('b', 8)))
+            .or_else(|| narrow(&format!("r{}", name.strip_prefix('e')?), 32))
+            .or_else(|| narrow(&format!("r{name}"), 16))
+            .or_else(byte)
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
         (0..=125).map(Self).find(|reg| reg.to_string() == name)

@@ -27,3 +27,9 @@ pub enum Error {
     #[error("cannot write the report: {0}")]
     Output(#[from] std::io::Error),
 }
+
+impl Error {
+    pub fn because(self, reason: Option<String>) -> Self {
+        reason.into_iter().fold(self, |error, reason| Self::Because(Box::new(error), reason))
+    }
+}

@@ -159,3 +159,31 @@ pub fn did_you_mean<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S
     let names: Vec<String> = near.into_iter().take(3).map(|(_, name)| name).collect();
     if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
+
+/// The characters of some text that are outside all brackets and quotes, with their offsets.
+pub fn top_level(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let (mut depth, mut quote, mut is_escaped, mut previous) = (0usize, None, false, ' ');
+    text.char_indices().filter(move |&(_, c)| {
+        let was_outside = depth == 0 && quote.is_none();
+        match (quote, c) {
+            (Some(_), _) if is_escaped => is_escaped = false,
+            (Some(_), '\\') => is_escaped = true,
+            (Some(open), _) => quote = (open != c).then_some(open),
+            // In `1'000` it is no quote.
+            (None, '\'') if previous.is_ascii_digit() => {}
+            (None, '"' | '\'') => quote = Some(c),
+            (None, '(' | '[' | '{') => depth += 1,
+            (None, ')' | ']' | '}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        previous = c;
+        was_outside
+    })
+}
+
+/// The trimmed parts of some text between the separators that are outside all brackets and quotes.
+pub fn split_top_level(text: &str, separator: char) -> Vec<&str> {
+    let mut start = 0;
+    let ends = top_level(text).filter(|(_, c)| *c == separator).map(|(at, _)| at).chain([text.len()]);
+    ends.map(|end| text[std::mem::replace(&mut start, end + separator.len_utf8())..end].trim()).collect()
+}

@@ -9,6 +9,7 @@ pub mod modules;
 pub mod narrate;
 pub mod object;
 pub mod readable;
+pub mod shortcut;
 pub mod storage;
 mod unwind;
 
@@ -84,17 +85,23 @@ bitflags::bitflags! {
     }
 }
 
+/// Each mark's name in JSON, and its meaning for people, in the order of the bits.
+const MARKS: [(&str, &str); 7] = [
+    ("mixed-types", "operands of different types meet; the untyped or second one was converted"),
+    ("wide-deref", "DW_OP_deref_size reads more than 8 bytes"),
+    ("excess-pieces", "the pieces are larger than the variable"),
+    ("recovered", "no call site describes the entry value, so the register was taken as it was on entry"),
+    ("from-call-site", "the entry value comes from the caller's call site"),
+    ("convention", "the standard leaves this case open, and the result rests on a convention"),
+    ("uninitialized", "the variable is marked as not yet initialized"),
+];
+
 impl Marks {
+    pub fn ids(self) -> impl Iterator<Item = &'static str> {
+        self.iter().map(|mark| MARKS[mark.bits().trailing_zeros() as usize].0)
+    }
+
     pub fn descriptions(self) -> impl Iterator<Item = &'static str> {
-        const WORDS: [&str; 7] = [
-            "operands of different types meet; the untyped or second one was converted",
-            "DW_OP_deref_size reads more than 8 bytes",
-            "the pieces are larger than the variable",
-            "no call site describes the entry value; the register was recorded on entry, and a debugger shows nothing",
-            "the entry value comes from the caller's call site",
-            "the standard is silent here, and the result rests on a convention",
-            "the variable is marked as not yet initialized",
-        ];
-        self.iter().map(|mark| WORDS[mark.bits().trailing_zeros() as usize])
+        self.iter().map(|mark| MARKS[mark.bits().trailing_zeros() as usize].1)
     }
 }

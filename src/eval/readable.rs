@@ -120,6 +120,7 @@ fn push(kind: &OpKind<'_>, stack: &mut Vec<Term>, budget: &mut usize) -> Option<
         OpKind::RegisterValue { reg, offset } => offset_from(reg, *offset),
         OpKind::TypedRegister(reg, ty) => tight(format!("{reg}.{}", ty.kind)),
         OpKind::FrameOffset(offset) => offset_from("frame", *offset),
+        OpKind::Argument(number) => tight(format!("arg{number}")),
         OpKind::CallFrameCfa => tight("cfa"),
         OpKind::ThreadLocal => call(&"tls", stack.pop()?),
         OpKind::Deref { size, ty, has_space: false } => match (ty, size) {

@@ -60,6 +60,11 @@ pub enum Ast {
     Index(Box<[Ast; 2]>),
     Cast(TypeName, Box<Ast>),
     SizeOfType(TypeName),
+    /// `{start,+,stride,+,...}`, over the loop at a line or else the innermost one.
+    Recurrence {
+        terms: Vec<Ast>,
+        line: Option<u32>,
+    },
 }
 
 impl Ast {
@@ -69,6 +74,7 @@ impl Ast {
             Self::Unary(_, inner) | Self::Member(inner, _) | Self::Cast(_, inner) => std::slice::from_ref(inner),
             Self::Binary(_, pair) | Self::Index(pair) => &pair[..],
             Self::Conditional(parts) => &parts[..],
+            Self::Recurrence { terms, .. } => terms,
         }
     }
 

@@ -1,5 +1,7 @@
 //! Giving an expression its variables and types at one place in the program.
 
+use std::cell::Cell;
+
 use super::Expr;
 use super::ast::{Ast, Literal, TypeName, Unary};
 use crate::eval::modules::Modules;
@@ -51,6 +53,17 @@ pub enum Node<'a> {
     Arithmetic(Arithmetic, Box<[Bound<'a>; 2]>),
     Compare(Comparison, Box<[Bound<'a>; 2]>),
     Conditional(Box<[Bound<'a>; 3]>),
+    /// The first operand if it compares so with the second, and else the second.
+    Extreme(Comparison, Box<[Bound<'a>; 2]>),
+    Recurrence(Box<Recurrence<'a>>),
+}
+
+/// Only whoever counts the loop's iterations can tell a recurrence's value, and sets it before each evaluation.
+#[derive(Clone)]
+pub struct Recurrence<'a> {
+    pub terms: Vec<Bound<'a>>,
+    pub line: Option<u32>,
+    pub value: Cell<Option<Number>>,
 }
 
 impl<'a> Bound<'a> {
@@ -67,7 +80,10 @@ impl<'a> Bound<'a> {
             Node::Deref(inner) | Node::AddressOf(inner) | Node::Negate(inner) | Node::Complement(inner) => {
                 std::slice::from_ref(inner)
             }
-            Node::Index(pair) | Node::Arithmetic(_, pair) | Node::Compare(_, pair) => &pair[..],
+            Node::Index(pair) | Node::Arithmetic(_, pair) | Node::Compare(_, pair) | Node::Extreme(_, pair) => {
+                &pair[..]
+            }
+            Node::Recurrence(recurrence) => &recurrence.terms,
             Node::Conditional(parts) => &parts[..],
         }
     }
@@ -82,6 +98,11 @@ impl<'a> Bound<'a> {
             }
         }
         found
+    }
+
+    /// This expression and all inside it, operands first.
+    pub fn nodes(&self) -> Vec<&Self> {
+        self.children().iter().flat_map(Self::nodes).chain([self]).collect()
     }
 
     pub(super) fn kind(&self) -> Result<Kind, BindError> {
@@ -114,13 +135,17 @@ pub struct Binder<'b, 'a> {
     pub modules: &'b Modules<'a>,
     /// A variable whose own location is not to be used, and the one to use.
     pub replacement: Option<(&'a Variable<'a>, &'a Location<'a>)>,
+    /// Variables that their names mean even where others hide them.
+    pub pinned: &'b [&'a Variable<'a>],
+    /// The kind in which recurrences wrap, where they are allowed.
+    pub recurrence_kind: Option<Kind>,
 }
 
 pub(super) type Bind<'a> = Result<Bound<'a>, BindError>;
 
 impl<'b, 'a> Binder<'b, 'a> {
     pub fn new(point: Point<'a>, modules: &'b Modules<'a>) -> Self {
-        Self { point, modules, replacement: None }
+        Self { point, modules, replacement: None, pinned: &[], recurrence_kind: None }
     }
 
     pub fn language(&self) -> Language {
@@ -158,6 +183,17 @@ impl<'b, 'a> Binder<'b, 'a> {
                 self.convert(self.bind(inner, ty.scalar.filter(|_| inner.nodes().all(is_literal)))?, ty)
             }
             Ast::SizeOfType(name) => Ok(self.size_of(self.type_named(name)?)),
+            Ast::Recurrence { terms, line } => {
+                let misplaced =
+                    || BindError::Invalid("a recurrence can only be what a variable is expected to be".into());
+                let kind = self.recurrence_kind.ok_or_else(misplaced)?;
+                let terms = terms
+                    .iter()
+                    .map(|term| self.integer(self.bind(term, Some(kind))?, kind))
+                    .collect::<Result<_, _>>()?;
+                let recurrence = Recurrence { terms, line: *line, value: Cell::new(None) };
+                Ok(Bound { ty: self.builtin(kind, Flavor::Plain), node: Node::Recurrence(Box::new(recurrence)) })
+            }
         }
     }
 

@@ -34,6 +34,30 @@ impl<'a> Bound<'a> {
         }
     }
 
+    /// Whether signed arithmetic overflows in it, after which a C compiler owes no particular result.
+    pub fn overflows(&self, frame: &Frame<'_, 'a>) -> bool {
+        let wide = |operand: &Self| operand.number(frame).ok().map(Number::as_signed);
+        let overflows = |bound: &Self| {
+            let exact = match &bound.node {
+                Node::Negate(inner) => wide(inner)?.checked_neg(),
+                Node::Arithmetic(operation, operands) => match (operation, wide(&operands[0])?, wide(&operands[1])?) {
+                    (Arithmetic::Add, left, right) => left.checked_add(right),
+                    (Arithmetic::Sub, left, right) => left.checked_sub(right),
+                    (Arithmetic::Mul, left, right) => left.checked_mul(right),
+                    (Arithmetic::Div | Arithmetic::Rem, left, -1) => {
+                        return Some(left == i128::MIN >> (128 - bound.ty.scalar?.bits()));
+                    }
+                    _ => return None,
+                },
+                _ => return None,
+            };
+            Some(exact != wide(bound))
+        };
+        self.nodes()
+            .into_iter()
+            .any(|bound| bound.ty.scalar.is_some_and(Kind::is_signed) && overflows(bound) == Some(true))
+    }
+
     /// The value of an expression whose type is scalar.
     pub fn number(&self, frame: &Frame<'_, 'a>) -> Result<Number, Failure> {
         let kind = self.ty.scalar.unwrap_or(Kind::U64);
@@ -59,6 +83,13 @@ impl<'a> Bound<'a> {
                 Number::new(kind, operands[0].number(frame)?.compare(*comparison, operands[1].number(frame)?).into())
             }
             Node::Conditional(parts) => parts[if parts[0].number(frame)?.is_zero() { 2 } else { 1 }].number(frame)?,
+            Node::Extreme(comparison, operands) => {
+                let (left, right) = (operands[0].number(frame)?, operands[1].number(frame)?);
+                if left.compare(*comparison, right) { left } else { right }
+            }
+            Node::Recurrence(recurrence) => {
+                recurrence.value.get().ok_or(Failure::Undefined("the loop's iterations were not counted"))?
+            }
             Node::Variable(..) | Node::Member(..) | Node::Variant(..) | Node::Deref(_) | Node::Index(_) => {
                 self.object(frame)?.number(frame)?
             }

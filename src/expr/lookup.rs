@@ -17,7 +17,9 @@ impl<'a> Binder<'_, 'a> {
     }
 
     pub(super) fn name(&self, name: &str) -> Bind<'a> {
-        if let Some(local) = self.point.local(name) {
+        if let Some(local) =
+            self.pinned.iter().copied().find(|pinned| pinned.name == name).or_else(|| self.point.local(name))
+        {
             return Ok(self.variable(local));
         }
         if let Some(member) = self.member_of_this(name) {

@@ -58,4 +58,13 @@ impl Expr {
     pub fn names(&self) -> Vec<&str> {
         self.in_language(Language::C).names()
     }
+
+    pub fn has_recurrence(&self) -> bool {
+        self.in_language(Language::C).nodes().any(|node| matches!(node, Ast::Recurrence { .. }))
+    }
+
+    /// Parses a part of what a scanner is reading, so that a mistake is shown in the whole.
+    pub fn parse_within(scanner: &Scanner<'_>, part: &str) -> Result<Self, SyntaxError> {
+        Self::parse(part).map_err(|error| scanner.error_at(&part[error.span], error.message))
+    }
 }

@@ -57,7 +57,7 @@ impl<'a> Binder<'_, 'a> {
     }
 
     pub(super) fn integer(&self, operand: Bound<'a>, kind: Kind) -> Bind<'a> {
-        self.with_kind(require_integer(operand)?, kind)
+        self.with_kind(require_integer(decayed(operand))?, kind)
     }
 
     /// The kind that an operand has in arithmetic.
@@ -147,12 +147,9 @@ impl<'a> Binder<'_, 'a> {
                 Ok(Bound { ty, node: Node::Conditional(Box::new([truth(left)?, yes, no])) })
             }
             Binary::Min | Binary::Max => {
-                let [left, right] = self.balanced(self.pair(left, right, hint)?)?;
-                let keeps_left = compare(
-                    if operator == Binary::Min { Comparison::Lt } else { Comparison::Gt },
-                    [left.clone(), right.clone()],
-                );
-                Ok(Bound { ty: left.ty, node: Node::Conditional(Box::new([keeps_left, left, right])) })
+                let operands = self.balanced(self.pair(left, right, hint)?)?;
+                let comparison = if operator == Binary::Min { Comparison::Lt } else { Comparison::Gt };
+                Ok(Bound { ty: operands[0].ty, node: Node::Extreme(comparison, Box::new(operands)) })
             }
         }
     }

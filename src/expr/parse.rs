@@ -221,6 +221,9 @@ impl<'t> Parser<'_, 't> {
         if rest.starts_with('(') {
             return self.enclosed("(", ")");
         }
+        if self.scanner.eat("{") {
+            return self.recurrence();
+        }
         let is_byte = rest.starts_with("b'") && !self.scanner.take(1).is_empty();
         if let Some(text) = self.scanner.quoted('\'') {
             let value =
@@ -231,6 +234,28 @@ impl<'t> Parser<'_, 't> {
         let missing = self.scanner.clone();
         let name = self.path().ok_or_else(|| missing.expected("an expression"))?;
         self.named(name)
+    }
+
+    fn recurrence(&mut self) -> Parsed {
+        let mut terms = vec![self.expression()?];
+        while terms.len() < 2 || !self.scanner.eat("}") {
+            [",", "+", ","].iter().try_for_each(|token| self.scanner.require(token))?;
+            terms.push(self.expression()?);
+        }
+        let mut line = None;
+        while let Some((tag, _)) = self.scanner.rest().strip_prefix('<').and_then(|rest| rest.split_once('>')) {
+            match tag.parse() {
+                Ok(number) => line = Some(number),
+                // LLVM prints whether it may wrap, which here it always does.
+                Err(_) if ["nuw", "nsw", "nw"].contains(&tag) => {}
+                Err(_) if tag.starts_with('%') => {
+                    return Err(self.scanner.error_at(tag, "name the loop by its source line, as in <12>".into()));
+                }
+                Err(_) => break,
+            }
+            self.scanner.take(tag.len() + 2);
+        }
+        Ok(Ast::Recurrence { terms, line })
     }
 
     fn named(&mut self, name: String) -> Parsed {

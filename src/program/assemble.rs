@@ -96,18 +96,31 @@ impl Assembled {
     fn operations(&mut self, scanner: &mut Scanner<'_>) -> Result<Vec<u8>, SyntaxError> {
         let mut bytes = Vec::new();
         loop {
-            let opcode = read_opcode(scanner)?;
-            bytes.push(opcode.0);
-            if let 0x50..=0x8f = opcode.0 {
-                skip_register_name(scanner, Reg(((opcode.0 - 0x50) % 32).into()))?;
-            }
-            for &operand in operands(opcode) {
-                self.operand(operand, scanner, &mut bytes)?;
-            }
+            self.operation(scanner, &mut bytes)?;
             if !scanner.eat(",") && !scanner.eat(";") && !scanner.rest().starts_with("DW_OP_") {
                 return Ok(bytes);
             }
         }
+    }
+
+    /// Reads one operation with its operands.
+    pub fn read_operation(scanner: &mut Scanner<'_>) -> Result<Self, SyntaxError> {
+        let (mut assembled, mut bytes) = (Self::default(), Vec::new());
+        assembled.operation(scanner, &mut bytes)?;
+        Ok(Self { bytes, ..assembled })
+    }
+
+    fn operation(&mut self, scanner: &mut Scanner<'_>, bytes: &mut Vec<u8>) -> Result<(), SyntaxError> {
+        let opcode = read_opcode(scanner)?;
+        bytes.push(opcode.0);
+        if let 0x50..=0x8f = opcode.0 {
+            skip_register_name(scanner, Reg(((opcode.0 - 0x50) % 32).into()))?;
+        }
+        operands(opcode).iter().try_for_each(|&operand| {
+            // LLVM puts commas between operands too.
+            scanner.eat(",");
+            self.operand(operand, scanner, bytes)
+        })
     }
 
     fn operand(&mut self, operand: Operand, scanner: &mut Scanner<'_>, bytes: &mut Vec<u8>) -> Result<(), SyntaxError> {

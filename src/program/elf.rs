@@ -208,6 +208,14 @@ impl<'a> Elf<'a> {
         Some(FileAddr(self.address_of(&found)))
     }
 
+    /// The functions that the file defines or imports.
+    pub fn function_names(&self) -> impl Iterator<Item = &'a str> {
+        let symbols = self.file.dynamic_symbols().chain(self.file.symbols());
+        symbols
+            .filter(|symbol| symbol.kind() == SymbolKind::Text || symbol.is_undefined())
+            .filter_map(|symbol| symbol.name().ok())
+    }
+
     /// Whether the file defines or imports a symbol.
     pub fn mentions_symbol(&self, name: &str) -> bool {
         let mut symbols = self.file.dynamic_symbols().chain(self.file.symbols());

@@ -26,6 +26,7 @@ pub(super) struct Index<'a> {
     /// Partial units whose contents count as this unit's.
     pub imports: Vec<&'a Unit<'a>>,
     pub has_location_lists: bool,
+    pub has_call_sites: bool,
     containers: Vec<Container>,
     global_dies: Vec<UnitOffset>,
     globals: OnceLock<Vec<Variable<'a>>>,
@@ -48,6 +49,7 @@ impl<'a> Index<'a> {
             types: Vec::new(),
             imports: Vec::new(),
             has_location_lists: false,
+            has_call_sites: false,
             containers: Vec::new(),
             global_dies: Vec::new(),
             globals: OnceLock::new(),
@@ -89,6 +91,7 @@ impl<'a> Index<'a> {
                 dw::DW_TAG_variable | dw::DW_TAG_constant => self.global_dies.push(offset),
                 dw::DW_TAG_member if form(dw::DW_AT_const_value).is_some() => self.global_dies.push(offset),
                 dw::DW_TAG_typedef | dw::DW_TAG_base_type => self.types.push(offset),
+                dw::DW_TAG_call_site | dw::DW_TAG_GNU_call_site => self.has_call_sites = true,
                 dw::DW_TAG_imported_unit => {
                     self.imports.extend(read().and_then(|entry| Some(entry.reference(dw::DW_AT_import)?.unit)));
                 }
@@ -141,6 +144,11 @@ impl<'a> Unit<'a> {
     /// False only if no DIE with one of `tags` here can have a name that `wanted` accepts. It builds nothing, so it
     /// is the cheap way to pass over most units of a large program.
     pub(super) fn may_name(&'a self, tags: &[gimli::DwTag], wanted: &dyn Fn(&[u8]) -> bool) -> bool {
+        self.visit_names(tags, &|name| name.is_none_or(wanted))
+    }
+
+    /// Visits the names of the DIEs with one of `tags` until `stops` says so. `None` is a name kept in another unit.
+    pub(super) fn visit_names(&'a self, tags: &[gimli::DwTag], stops: &dyn Fn(Option<&[u8]>) -> bool) -> bool {
         let unit = self.full();
         let scan = || -> gimli::Result<bool> {
             let mut entries = unit.raw.entries_raw(None)?;
@@ -154,8 +162,12 @@ impl<'a> Unit<'a> {
                     entries.skip_attributes(&rest[..at])?;
                     match entries.read_attribute(rest[at])?.raw_value() {
                         AttributeValue::UnitRef(_) => {}
-                        AttributeValue::DebugInfoRef(_) | AttributeValue::DebugInfoRefSup(_) => return Ok(true),
-                        name if wanted(unit.file.dwarf.attr_string(&unit.raw, name)?.slice()) => return Ok(true),
+                        AttributeValue::DebugInfoRef(_) | AttributeValue::DebugInfoRefSup(_) => {
+                            if stops(None) {
+                                return Ok(true);
+                            }
+                        }
+                        name if stops(Some(unit.file.dwarf.attr_string(&unit.raw, name)?.slice())) => return Ok(true),
                         _ => {}
                     }
                     rest = &rest[at + 1..];

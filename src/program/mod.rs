@@ -13,6 +13,7 @@ pub mod function;
 mod index;
 pub mod lines;
 pub mod location;
+pub mod loops;
 pub mod names;
 mod op_text;
 pub mod ops;

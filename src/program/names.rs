@@ -154,6 +154,16 @@ impl<'a> Unit<'a> {
         units
     }
 
+    /// The functions that this unit declares or defines, inlined ones included.
+    pub fn function_names(&'a self) -> Vec<String> {
+        let names = std::cell::RefCell::new(Vec::new());
+        self.visit_names(&[dw::DW_TAG_subprogram], &|name| {
+            names.borrow_mut().extend(name.map(|name| String::from_utf8_lossy(name).into_owned()));
+            false
+        });
+        names.into_inner()
+    }
+
     pub fn globals(&'a self) -> &'a [Variable<'a>] {
         self.index().globals()
     }

@@ -40,6 +40,7 @@ impl fmt::Display for Op<'_> {
         match (&self.kind, opcode.static_string()) {
             (OpKind::ConstValue { integer: Some(value), .. }, _) => return write!(f, "DW_AT_const_value({value})"),
             (OpKind::ConstValue { bytes, .. }, _) => return write!(f, "DW_AT_const_value({})", hex::encode(bytes)),
+            (OpKind::Argument(number), _) => return write!(f, "DW_OP_LLVM_arg {number}"),
             (_, Some(name)) => f.write_str(name)?,
             (_, None) => write!(f, "{:#04x}", opcode.0)?,
         }

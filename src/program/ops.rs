@@ -121,6 +121,8 @@ pub enum OpKind<'a> {
         bytes: Box<[u8]>,
         integer: Option<i128>,
     },
+    /// LLVM's `DW_OP_LLVM_arg`. Whoever listens to the evaluation pushes the operand.
+    Argument(usize),
     /// The rest of the expression breaks the rules.
     Faulty(Fault),
     /// Valid for all we know, and beyond us.

@@ -33,16 +33,22 @@ impl<'a> Point<'a> {
 }
 
 impl<'a> Function<'a> {
-    fn rows(&'a self) -> impl Iterator<Item = &'a Row> {
+    pub(super) fn rows(&'a self) -> impl Iterator<Item = &'a Row> {
         self.ranges.iter().flat_map(|&range| self.unit().rows_in(range))
+    }
+
+    pub(super) fn row_at(&'a self, address: FileAddr) -> Option<&'a Row> {
+        let start = self.ranges.iter().find(|range| range.contains(address))?.start;
+        self.unit().rows_in(AddrRange { start, end: address.plus(1) }).last()
+    }
+
+    pub fn line_at(&'a self, address: FileAddr) -> Option<SourceLine<'a>> {
+        self.unit().lines().source_line(self.row_at(address)?)
     }
 
     /// The instruction at an address, after all the statements that start there.
     pub fn point_at(&'a self, address: FileAddr) -> Point<'a> {
-        let start = self.ranges.iter().find(|range| range.contains(address)).map_or(address, |range| range.start);
-        let row = self.unit().rows_in(AddrRange { start, end: address.plus(1) }).last();
-        let line = row.and_then(|row| self.unit().lines().source_line(row));
-        Point { address, view: View::LAST, scope: self.scope_at(address), line }
+        Point { address, view: View::LAST, scope: self.scope_at(address), line: self.line_at(address) }
     }
 
     /// The statements that start at an address, in order.
@@ -59,7 +65,7 @@ impl<'a> Function<'a> {
         self.rows().filter(|row| row.is_stmt).map(|row| row.address)
     }
 
-    fn stop(&'a self, row: &Row) -> Point<'a> {
+    pub(super) fn stop(&'a self, row: &Row) -> Point<'a> {
         let line = self.unit().lines().source_line(row);
         let is_last =
             self.unit().rows_in(AddrRange::sized(row.address.0, 1)).last().is_some_and(|last| last.view == row.view);
@@ -169,6 +175,11 @@ impl<'a> Program<'a> {
 impl<'a> FileStatements<'a> {
     fn rows_from(&self, line: u32) -> &[(&'a Unit<'a>, &'a Row)] {
         &self.rows[self.rows.partition_point(|(_, row)| row.line < line)..]
+    }
+
+    /// A unit that has code from the file.
+    pub fn unit(&self) -> Option<&'a Unit<'a>> {
+        self.rows.first().map(|(unit, _)| *unit)
     }
 
     pub fn first_line_from(&self, line: u32) -> Option<u32> {

@@ -12,7 +12,7 @@ use super::debug_files::{find_packed_type, find_split, path_of};
 use super::die::{Die, Entry};
 use super::function::Function;
 use super::index::Index;
-use super::lines::LineTable;
+use super::lines::{LineTable, SourceFile};
 use super::types::Type;
 use super::variable::Variable;
 use super::{Program, Slice};
@@ -181,6 +181,19 @@ impl<'a> Unit<'a> {
     /// The folder that the compiler ran in.
     pub(super) fn folder(&self) -> &'a Path {
         path_of(self.raw.comp_dir.map_or(&[], |folder| folder.slice()))
+    }
+
+    /// The file that was compiled.
+    pub fn main_file(&'a self) -> Option<&'a SourceFile> {
+        let name = path_of(self.full().raw.name?.slice());
+        self.lines().files().find(|file| file.path.file_name() == name.file_name())
+    }
+
+    /// Judged by its debug info, since clang does not record its options.
+    pub fn is_optimized(&'a self) -> bool {
+        self.index().has_location_lists
+            || self.index().has_call_sites
+            || self.producer.split(' ').rfind(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0")
     }
 
     pub fn functions(&'a self) -> &'a [Function<'a>] {

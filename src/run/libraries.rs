@@ -23,11 +23,13 @@ pub(super) struct Libraries<'o, 'a> {
     /// Every module that has been in scope.
     seen: Vec<&'a Program<'a>>,
     is_settled: bool,
+    /// Since the last `exec`.
+    loader_events: u32,
 }
 
 impl<'o, 'a> Libraries<'o, 'a> {
     pub fn new(target: &'a Program<'a>, asked_for: &'o [String]) -> Self {
-        Self { target, asked_for, modules: Modules::default(), seen: Vec::new(), is_settled: false }
+        Self { target, asked_for, modules: Modules::default(), seen: Vec::new(), is_settled: false, loader_events: 0 }
     }
 
     fn is_in_scope(&self, path: &Path, executable: &Path) -> bool {
@@ -62,10 +64,26 @@ impl<'o, 'a> Libraries<'o, 'a> {
         if let Some(entry) = procfs::auxiliary_value(tracee.pid(), libc::AT_ENTRY) {
             sites.add_hook(entry, Hook::ProgramEntry, &mut tracee.memory);
         }
-        self.refresh(tracee, sites, observer)
+        self.loader_events = 0;
+        if procfs::auxiliary_value(tracee.pid(), libc::AT_BASE) == Some(0) {
+            self.refresh(tracee, sites, observer)
+        } else {
+            Ok(())
+        }
     }
 
-    pub fn refresh(
+    /// The first event comes before any library is mapped. Waiting for the next lets the executable see their globals.
+    pub fn on_loader_event(
+        &mut self,
+        tracee: &mut Tracee,
+        sites: &mut Sites<'a>,
+        observer: &mut impl Observer<'a>,
+    ) -> Result<(), Error> {
+        self.loader_events += 1;
+        if self.loader_events == 1 { Ok(()) } else { self.refresh(tracee, sites, observer) }
+    }
+
+    fn refresh(
         &mut self,
         tracee: &mut Tracee,
         sites: &mut Sites<'a>,
@@ -102,7 +120,16 @@ impl<'o, 'a> Libraries<'o, 'a> {
     }
 
     /// A mistyped name should not have to wait for the program's end, unless a later library could still have it.
-    pub fn on_program_entry(&mut self, observer: &mut impl Observer<'a>) -> Result<(), Error> {
+    pub fn on_program_entry(
+        &mut self,
+        tracee: &mut Tracee,
+        sites: &mut Sites<'a>,
+        observer: &mut impl Observer<'a>,
+    ) -> Result<(), Error> {
+        if self.modules.loaded().is_empty() {
+            self.refresh(tracee, sites, observer)?;
+        }
+
         let may_load_more =
             self.seen.iter().any(|program| ["dlopen", "dlmopen"].iter().any(|name| program.elf.mentions_symbol(name)));
         if may_load_more { Ok(()) } else { self.settle(observer) }
@@ -116,13 +143,8 @@ impl<'o, 'a> Libraries<'o, 'a> {
             self.target.require_debug_info()?;
         }
         // What was asked for may well be in the part that cannot be read.
-        observer.all_loaded().map_err(|error| match self.damage().into_iter().next() {
-            Some(damage) => Error::Because(Box::new(error), damage),
-            None => match self.target.require_debug_info() {
-                Err(missing) => Error::Because(Box::new(error), missing.to_string()),
-                Ok(()) => error,
-            },
-        })
+        let missing = || self.target.require_debug_info().err().map(|error| error.to_string());
+        observer.all_loaded().map_err(|error| error.because(self.damage().into_iter().next().or_else(missing)))
     }
 
     pub fn damage(&self) -> Vec<String> {

@@ -40,6 +40,12 @@ pub struct Step<'s, 'a> {
 }
 
 impl Step<'_, '_> {
+    /// The frame's machine, for the hottest reads, which should not go through a table of methods.
+    #[inline]
+    pub fn machine(&self) -> &impl Machine {
+        self.engine
+    }
+
     /// Whether reads are failing because the process has been killed. Such a failure says nothing about debug info.
     pub fn process_is_gone(&self) -> bool {
         self.engine.tracee.memory.is_gone()
@@ -65,32 +71,6 @@ pub trait Observer<'a> {
     /// The program is about to run by itself, and may write where the observer does.
     fn pause(&mut self) -> Result<(), Error> {
         Ok(())
-    }
-}
-
-/// Two observers of one run. Each is shown all that either asked for.
-impl<'a, A: Observer<'a>, B: Observer<'a>> Observer<'a> for (A, B) {
-    fn watch(
-        &mut self,
-        program: &'a Program<'a>,
-        modules: &Modules<'a>,
-        interest: &mut Interest<'a>,
-    ) -> Result<(), Error> {
-        self.0.watch(program, modules, interest).and_then(|()| self.1.watch(program, modules, interest))
-    }
-
-    fn all_loaded(&mut self) -> Result<(), Error> {
-        self.0.all_loaded().and_then(|()| self.1.all_loaded())
-    }
-
-    #[inline]
-    fn observe(&mut self, step: &Step<'_, 'a>) -> Result<(), Error> {
-        self.0.observe(step)?;
-        self.1.observe(step)
-    }
-
-    fn pause(&mut self) -> Result<(), Error> {
-        self.0.pause().and_then(|()| self.1.pause())
     }
 }
 
@@ -269,8 +249,10 @@ impl<'a> Run<'_, 'a> {
                 self.interruptions.iter_mut().for_each(|found| found.is_returning |= found.frame == frame);
                 Ok(())
             }
-            sites::Hook::Loader => self.libraries.refresh(&mut self.engine.tracee, &mut self.sites, observer),
-            sites::Hook::ProgramEntry => self.libraries.on_program_entry(observer),
+            sites::Hook::Loader => self.libraries.on_loader_event(&mut self.engine.tracee, &mut self.sites, observer),
+            sites::Hook::ProgramEntry => {
+                self.libraries.on_program_entry(&mut self.engine.tracee, &mut self.sites, observer)
+            }
         }
     }
 

@@ -19,15 +19,12 @@ pub enum Output {
     ToStderr,
     /// Both streams go nowhere.
     Discarded,
-    /// Standard output goes to the file, and standard error nowhere.
-    Captured(File),
 }
 
 #[derive(Debug, Default)]
 pub struct Launch {
     pub program: PathBuf,
-    /// What the program is told that its name is, if not its path.
-    pub name: Option<OsString>,
+
     pub arguments: Vec<OsString>,
     /// Ours, if none is given.
     pub input: Option<File>,
@@ -38,13 +35,12 @@ impl Launch {
     pub(super) fn spawn(self) -> Result<Pid, Error> {
         // A bare name would be looked for on the PATH.
         let mut command = Command::new(PathBuf::from(".").join(&self.program));
-        command.arg0(self.name.unwrap_or_else(|| self.program.clone().into())).args(self.arguments);
+        command.arg0(&self.program).args(self.arguments);
         command.stdin(self.input.map_or_else(Stdio::inherit, Stdio::from));
         match self.output {
             Output::Inherited => &mut command,
             Output::ToStderr => command.stdout(std::io::stderr()),
             Output::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
-            Output::Captured(file) => command.stdout(file).stderr(Stdio::null()),
         };
         sys::trace_child(&mut command);
         match command.spawn() {

@@ -1,0 +1,323 @@
+//! The one checker. It judges written expectations, initializers, and whether locations can be evaluated at all, at
+//! the stops that it is given.
+
+mod assignments;
+mod findings;
+mod initializers;
+mod iterations;
+mod judge;
+mod placing;
+mod probe;
+pub mod whole_program;
+
+use rustc_hash::FxHashMap;
+
+use super::watchlist::{CodeKey, Region, Request, Subject, code_key};
+use crate::error::Error;
+use crate::eval::modules::Modules;
+use crate::expect::{Expectation, Form, Origin};
+use crate::finding::{Finding, Place, Report, Rule, TestResult, Verdict};
+use crate::program::stops::Point;
+use crate::run::{Site, Step};
+use crate::source::Sources;
+use assignments::{Assignments, Tracked};
+use findings::{Findings, Key};
+use initializers::{InitializerProbe, Initializers};
+use iterations::{Iterations, LoopEvents};
+use probe::{Probe, SoundnessProbe};
+
+#[derive(Clone, Copy)]
+pub struct Settings<'s> {
+    pub sources: &'s Sources,
+    /// The words of the command that built the program, if we ran it.
+    pub build_command: &'s [String],
+    /// Whether variables without an expectation are checked against their initializers.
+    pub infers: bool,
+    /// Whether blank expectations are to be filled in, and so are no failure.
+    pub fills_blanks: bool,
+}
+
+/// A written expectation, and how it has fared.
+struct Check {
+    expectation: Expectation,
+    /// For one from `--expect`, the subject that it goes with.
+    subject: Option<usize>,
+    /// Whether it is for a named line, where a value must be there.
+    is_at_line: bool,
+    /// Where it applies, for a finding that no stop gives a place to.
+    place: Option<Place>,
+    /// Whether it is for another compiler, or lies outside the region.
+    is_left_out: bool,
+    is_expected_to_fail: bool,
+    has_code: bool,
+    reached: u64,
+    compared: u64,
+    /// The stops at which it could not be compared, and why not at the first.
+    untold: (u64, String),
+    /// How many of a list's values have been used.
+    position: usize,
+    observed: Vec<String>,
+    findings: Vec<usize>,
+}
+
+/// All that is to be done at one site.
+#[derive(Default)]
+pub struct Plan<'a> {
+    loops: LoopEvents,
+    tracked: Vec<Tracked>,
+    soundness: Vec<SoundnessProbe<'a>>,
+    probes: Vec<Probe<'a>>,
+    initializers: Vec<InitializerProbe<'a>>,
+}
+
+pub struct Checker<'j, 'a> {
+    settings: Settings<'j>,
+    /// What `var` was asked for; `None` for `check`.
+    request: Option<&'j Request>,
+    region: &'j Region,
+    checks: Vec<Check>,
+    /// The checks that are anchored to a line, by where they stop.
+    anchored: FxHashMap<CodeKey, Vec<(usize, Point<'a>)>>,
+    files_read: rustc_hash::FxHashSet<std::path::PathBuf>,
+    /// Mistakes that a module which is loaded later could still put right, by check.
+    objections: FxHashMap<usize, Option<Error>>,
+    initializers: Initializers<'a>,
+    iterations: Iterations<'a>,
+    assignments: Assignments,
+    findings: Findings,
+    checked: u64,
+    unchecked: u64,
+}
+
+impl Check {
+    fn new(expectation: Expectation, subject: Option<usize>, is_at_line: bool) -> Self {
+        let (place, untold, observed, findings) = Default::default();
+        let [is_left_out, is_expected_to_fail, has_code] = [false; 3];
+        Self {
+            expectation,
+            subject,
+            is_at_line,
+            place,
+            is_left_out,
+            is_expected_to_fail,
+            has_code,
+            reached: 0,
+            compared: 0,
+            untold,
+            position: 0,
+            observed,
+            findings,
+        }
+    }
+
+    /// A finding about the expectation as a whole.
+    fn finding(&self, rule: Rule, message: String) -> Finding {
+        let written = self.expectation.origin.as_ref().map(|origin| Place {
+            file: Some(origin.file.display().to_string()),
+            line: Some(origin.line),
+            ..Place::default()
+        });
+        let place = Place {
+            variable: Some(self.expectation.subject.text.clone()),
+            ..self.place.clone().or(written).unwrap_or_default()
+        };
+        let mut finding = Finding::new(rule, message, place);
+        finding.evidence.expectation = Some(self.expectation.text.clone());
+        finding
+    }
+
+    /// Why it does not pass although no stop has failed it.
+    fn shortcoming(&self, fills_blanks: bool) -> Option<String> {
+        let (text, (untold, reason)) = (&self.expectation.text, &self.untold);
+        Some(match &self.expectation.form {
+            _ if !self.has_code => format!("`{text}` was never checked, because its line has no code in the program"),
+            _ if self.reached == 0 => {
+                format!("`{text}` was never checked, because the run never stopped where it applies")
+            }
+            Form::Blank if fills_blanks && *untold == 0 => return None,
+            Form::Blank if !fills_blanks => format!("`{text}` is blank; fill it in, or run `check --update`"),
+            Form::List(values) if self.position < values.len() => {
+                format!("`{text}` lists {} values, and there were only {} stops", values.len(), self.position)
+            }
+            _ if self.compared == 0 => format!("`{text}` was never checked, because {reason}"),
+            _ => return None,
+        })
+    }
+}
+
+impl<'j, 'a> Checker<'j, 'a> {
+    fn new(settings: Settings<'j>, request: Option<&'j Request>, region: &'j Region) -> Self {
+        let (checks, anchored, files_read, objections, initializers, iterations, assignments, findings) =
+            Default::default();
+        Self {
+            settings,
+            request,
+            region,
+            checks,
+            anchored,
+            files_read,
+            objections,
+            initializers,
+            iterations,
+            assignments,
+            findings,
+            checked: 0,
+            unchecked: 0,
+        }
+    }
+
+    /// A checker for `var`, with the expectations that were given for each subject.
+    pub fn for_subjects(settings: Settings<'j>, request: &'j Request, expectations: Vec<Vec<Expectation>>) -> Self {
+        let is_at_line = request.region.line.is_some();
+        let given = expectations
+            .into_iter()
+            .enumerate()
+            .flat_map(|(subject, all)| all.into_iter().map(move |one| (subject, one)));
+        let checks = given.map(|(subject, expectation)| Check::new(expectation, Some(subject), is_at_line)).collect();
+        Self { checks, ..Self::new(settings, Some(request), &request.region) }
+    }
+
+    /// Whether some expectation holds over a whole scope, and so must wait until its variables are set.
+    pub fn tracks_assignments(&self) -> bool {
+        self.checks.first().is_some_and(|check| !check.is_at_line)
+    }
+
+    /// `judged` are the subjects at the site's stops, and `shown` those at the instruction.
+    pub fn plan(
+        &mut self,
+        site: &Site<'a>,
+        modules: &Modules<'a>,
+        judged: Vec<Subject<'a>>,
+        shown: &[Subject<'a>],
+    ) -> Result<Option<Plan<'a>>, Error> {
+        let key = code_key(site.code.function, site.code.address);
+        let mut plan = Plan { loops: self.iterations.events_at(key), ..Plan::default() };
+        for (check, point) in self.anchored.get(&key).cloned().unwrap_or_default() {
+            let subject = self.anchored_subject(check, point, modules);
+            self.add_probe(&mut plan, site, modules, check, &subject)?;
+        }
+        for subject in &judged {
+            let given: Vec<usize> = self.given_for(subject).collect();
+            given.iter().try_for_each(|&check| self.add_probe(&mut plan, site, modules, check, subject))?;
+            let initializer = given.is_empty().then(|| self.initializer_probe(subject, modules)).flatten();
+            if self.request.is_some() || initializer.is_some() {
+                SoundnessProbe::add(&mut plan.soundness, site, subject, None);
+            }
+            plan.initializers.extend(initializer);
+        }
+        for subject in shown {
+            for probe in self
+                .given_for(subject)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .filter_map(|check| self.probe(site, modules, check, subject).ok().flatten())
+            {
+                Tracked::add(&mut plan.tracked, site, &probe);
+            }
+        }
+        let is_idle = plan.loops.is_empty()
+            && plan.tracked.is_empty()
+            && plan.soundness.is_empty()
+            && plan.probes.is_empty()
+            && plan.initializers.is_empty();
+        Ok(Some(plan).filter(|_| !is_idle))
+    }
+
+    fn given_for(&self, subject: &Subject<'a>) -> impl Iterator<Item = usize> {
+        let given = self.checks.iter().take_while(|check| check.subject.is_some());
+        let index = subject.index;
+        given.enumerate().filter(move |(_, check)| check.subject == index).map(|(number, _)| number)
+    }
+
+    fn add_probe(
+        &mut self,
+        plan: &mut Plan<'a>,
+        site: &Site<'a>,
+        modules: &Modules<'a>,
+        check: usize,
+        subject: &Subject<'a>,
+    ) -> Result<(), Error> {
+        if let Some(probe) = self.probe(site, modules, check, subject)? {
+            SoundnessProbe::add(&mut plan.soundness, site, subject, Some(check));
+            plan.probes.push(probe);
+        }
+        Ok(())
+    }
+
+    pub fn observe(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>) {
+        self.iterations.arrive(step, &plan.loops);
+        plan.tracked.iter().for_each(|tracked| self.assignments.update(step, tracked));
+        plan.soundness.iter().for_each(|probe| self.judge_soundness(step, probe));
+        plan.probes.iter().for_each(|probe| self.judge(step, probe));
+        plan.initializers.iter().for_each(|probe| self.judge_initializer(step, probe));
+        self.iterations.leave(step, &plan.loops);
+    }
+
+    /// Adds the findings and verdicts, and gives the values seen for each blank expectation.
+    pub fn finish(mut self, report: &mut Report) -> Vec<(Origin, String)> {
+        let is_complete = report.program_exit.is_some();
+        self.settle_initializers();
+        let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+        let subjects: Vec<String> = self.checks.iter().map(|check| squeezed(&check.expectation.subject.text)).collect();
+        let (mut fillings, offset) = (Vec::new(), report.findings.len());
+        for mut check in std::mem::take(&mut self.checks) {
+            let result = self.conclude(&mut check, is_complete);
+            let Some(origin) = check.expectation.origin else { continue };
+            let (file, findings) =
+                (origin.file.display().to_string(), check.findings.iter().map(|index| index + offset).collect());
+            report.tests.push(TestResult {
+                file,
+                line: origin.line,
+                result,
+                expectation: check.expectation.text,
+                findings,
+            });
+            if result == Verdict::Pass && !check.observed.is_empty() {
+                fillings.push((origin, check.observed.join(", ")));
+            }
+        }
+        self.explain_silence(|name| subjects.contains(&squeezed(name)));
+        (report.checked, report.unchecked) = (self.checked, self.unchecked);
+        report.findings.extend(self.findings.into_vec());
+        fillings
+    }
+
+    fn conclude(&mut self, check: &mut Check, is_complete: bool) -> Verdict {
+        if check.is_left_out && !check.has_code {
+            return Verdict::Unsupported;
+        }
+        let has_failed =
+            |findings: &Findings, check: &Check| check.findings.iter().any(|&index| findings.is_error(index));
+        let shortcoming = check.shortcoming(self.settings.fills_blanks).filter(|_| !has_failed(&self.findings, check));
+        match shortcoming {
+            // What a run that was cut short did not reach, it might have.
+            _ if !is_complete && !has_failed(&self.findings, check) => return Verdict::Unsupported,
+            Some(message) => check.findings.push(self.findings.push(check.finding(Rule::NeverChecked, message))),
+            None if check.untold.0 > 0 && check.compared > 0 && check.is_at_line => {
+                let (text, (count, reason)) = (&check.expectation.text, &check.untold);
+                self.findings.push(check.finding(
+                    Rule::Unchecked,
+                    format!("`{text}` could not be checked at {count} of {} stops, because {reason}", check.reached),
+                ));
+            }
+            None => {}
+        }
+        match (has_failed(&self.findings, check), check.is_expected_to_fail) {
+            (true, true) => {
+                check.findings.iter().for_each(|&index| self.findings.mark_known(index));
+                Verdict::Xfail
+            }
+            (false, true) => {
+                let message = format!("`{}` holds now; remove its `xfail`", check.expectation.text);
+                check.findings.push(self.findings.push(check.finding(Rule::UnexpectedPass, message)));
+                Verdict::Xpass
+            }
+            (true, false) => Verdict::Fail,
+            (false, false) => Verdict::Pass,
+        }
+    }
+
+    fn note(&mut self, rule: Rule, message: String, place: Place) {
+        self.findings.count_or_add(Key::Message(message.clone()), || Finding::new(rule, message, place));
+    }
+}

@@ -1,0 +1,164 @@
+//! `check`: every expectation and every sound initializer of a program, in one run.
+
+use std::path::PathBuf;
+
+use super::placing::all_files;
+use super::{Checker, Plan, Settings};
+use crate::analysis::BySite;
+use crate::analysis::watchlist::{Region, Subject};
+use crate::error::Error;
+use crate::eval::modules::Modules;
+use crate::expect::{Anchor, Origin, read};
+use crate::expr::bind::Bound;
+use crate::finding::{Place, Report, Rule};
+use crate::program::Program;
+use crate::program::function::Function;
+use crate::program::stops::Point;
+use crate::run::{self, Interest, Observer, Options, Step};
+use crate::source::{Source, is_foreign};
+use crate::tracee::Launch;
+
+struct WholeProgram<'j, 'a> {
+    checker: Checker<'j, 'a>,
+    /// Whether the expectations came from named files, so that the program's sources are not searched.
+    has_files: bool,
+    programs: Vec<&'a Program<'a>>,
+    plans: BySite<Option<Plan<'a>>>,
+}
+
+/// Also gives the values that were seen for each blank expectation.
+pub fn run<'a>(
+    program: &'a Program<'a>,
+    launch: Launch,
+    options: &Options<'_>,
+    settings: Settings<'_>,
+    region: &Region,
+    files: &[PathBuf],
+) -> Result<(Report, Vec<(Origin, String)>), Error> {
+    let mut checker = Checker::new(Settings { infers: settings.infers && files.is_empty(), ..settings }, None, region);
+    for file in files {
+        let found = read::from_file(file)?;
+        if found.is_empty() {
+            return Err(Error::Request(format!("{} has no expectations", file.display())));
+        }
+        checker.add(found);
+    }
+    let mut observer =
+        WholeProgram { checker, has_files: !files.is_empty(), programs: Vec::new(), plans: BySite::default() };
+    let outcome = run::run(program, launch, options, &mut observer)?;
+    let mut report = Report::of_run(&outcome, options);
+    let fillings = observer.checker.finish(&mut report);
+    Ok((report, fillings))
+}
+
+impl<'a> WholeProgram<'_, 'a> {
+    /// A source that was named from somewhere else than the compiler named it is found by its file name.
+    fn match_named_sources(&mut self, program: &'a Program<'a>) {
+        let known = all_files(program);
+        let sources = self.checker.settings.sources;
+        let is_same = |source: &Source, path: &PathBuf| source.path.canonicalize().ok() == path.canonicalize().ok();
+        for check in &mut self.checker.checks {
+            let Anchor::Line { file: named, .. } = &mut check.expectation.anchor else { continue };
+            if check.has_code || !named.exists() || known.iter().any(|(file, _)| file.is_named(named)) {
+                continue;
+            }
+            let mut namesakes =
+                known.iter().map(|(file, _)| *file).filter(|file| file.path.file_name() == named.file_name());
+            if let Some(file) =
+                namesakes.find(|file| sources.get(file, program).is_none_or(|source| is_same(source, named)))
+            {
+                *named = file.path.clone();
+            }
+        }
+    }
+
+    fn watch_initializers(&mut self, function: &'a Function<'a>, modules: &Modules<'a>, interest: &mut Interest<'a>) {
+        let region = self.checker.region;
+        for scope in function.scopes().filter(|scope| region.has_routine(*scope)) {
+            let is_inferred = |variable| self.checker.inference(variable, scope, modules).is_ok();
+            if scope.variables().iter().filter(|variable| !variable.location().entries.is_empty()).any(is_inferred) {
+                function
+                    .stop_addresses()
+                    .filter(|address| scope.contains(*address))
+                    .for_each(|address| interest.instruction(function, address));
+            }
+        }
+    }
+
+    fn subjects_at(&self, stop: Point<'a>) -> impl Iterator<Item = Subject<'a>> {
+        let region = self.checker.region;
+        let is_on_line = move |frame: &Point<'a>| {
+            region
+                .line
+                .as_ref()
+                .is_none_or(|(file, line)| frame.line.is_some_and(|at| at.line == *line && at.file.is_named(file)))
+        };
+        stop.frames().filter(move |frame| region.has_routine(frame.scope) && is_on_line(frame)).flat_map(|point| {
+            point.locals().map(move |local| Subject {
+                index: None,
+                name: local.name.to_string(),
+                point,
+                bound: Some(Bound::variable(local)),
+                replacement: None,
+            })
+        })
+    }
+}
+
+impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
+    fn watch(
+        &mut self,
+        program: &'a Program<'a>,
+        modules: &Modules<'a>,
+        interest: &mut Interest<'a>,
+    ) -> Result<(), Error> {
+        self.programs.push(program);
+        let sources = self.checker.settings.sources;
+        if self.has_files {
+            self.match_named_sources(program);
+        } else {
+            let compiled =
+                program.units().iter().filter_map(|unit| unit.main_file()).filter(|file| !is_foreign(&file.path));
+            for (file, reason) in compiled.filter_map(|file| Some((file, sources.verified(file, program).err()?))) {
+                self.checker.note_unusable(file, &reason);
+            }
+            self.checker.read_comments(all_files(program), |_| true)?;
+        }
+        self.checker.anchor(program, modules, interest);
+        if self.checker.settings.infers {
+            let is_users = |unit: &&&'a crate::program::unit::Unit<'a>| {
+                unit.lines().files().any(|file| !is_foreign(&file.path) && sources.get(file, program).is_some())
+            };
+            let functions = program.units().iter().filter(is_users).flat_map(|unit| unit.functions());
+            functions.for_each(|function| self.watch_initializers(function, modules, interest));
+        }
+        Ok(())
+    }
+
+    fn all_loaded(&mut self) -> Result<(), Error> {
+        self.checker.region.verify_function(&self.programs)?;
+        self.checker.verify()
+    }
+
+    #[inline]
+    fn observe(&mut self, step: &Step<'_, 'a>) -> Result<(), Error> {
+        if self.plans.get(step.site.id).is_none() {
+            let stops = step.site.stops.iter().filter(|_| self.checker.settings.infers);
+            let subjects = stops.flat_map(|&stop| self.subjects_at(stop)).collect();
+            self.plans.insert(step.site.id, self.checker.plan(step.site, step.frame.modules, subjects, &[])?);
+        }
+        if let Some(Some(plan)) = self.plans.get(step.site.id) {
+            self.checker.observe(step, plan);
+        }
+        Ok(())
+    }
+}
+
+impl Checker<'_, '_> {
+    pub(super) fn note_unusable(&mut self, file: &crate::program::lines::SourceFile, reason: &str) {
+        let message = format!(
+            "{reason}, so its initializers are not checked, and any expectations in it may be missed or misplaced"
+        );
+        self.note(Rule::UnusableSource, message, Place { file: Some(file.name.clone()), ..Place::default() });
+    }
+}

@@ -1,0 +1,82 @@
+//! A file of known findings, so that only new ones fail. Its keys hold no line, address or folder, and so survive
+//! edits, rebuilds and other checkouts.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::finding::{Finding, Level, Report, Rule};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Key {
+    file: Option<String>,
+    function: Option<String>,
+    variable: Option<String>,
+    rule: Rule,
+    expectation: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Baseline {
+    dwcheck_baseline: u32,
+    /// A key stands here once for each finding that it excuses.
+    #[serde(default)]
+    findings: Vec<Key>,
+}
+
+impl From<&Finding> for Key {
+    fn from(finding: &Finding) -> Self {
+        let place = &finding.place;
+        Self {
+            file: place.file.as_ref().and_then(|path| path.rsplit('/').next()).map(Into::into),
+            function: place.function.clone(),
+            variable: place.variable.clone(),
+            rule: finding.rule,
+            expectation: finding.evidence.expectation.as_ref().map(|text| text.split_whitespace().collect()),
+        }
+    }
+}
+
+impl Baseline {
+    pub fn of<'r>(reports: impl IntoIterator<Item = &'r Report>) -> Self {
+        let findings = reports.into_iter().flat_map(|report| &report.findings);
+        let mut findings: Vec<Key> = findings.filter(|finding| finding.level != Level::Note).map(Key::from).collect();
+        findings.sort();
+        Self { dwcheck_baseline: VERSION, findings }
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Header {
+            dwcheck_baseline: u32,
+        }
+        let text = crate::files::read_text(path)?;
+        let unreadable = |error| Error::Request(format!("{} is not a dwcheck baseline: {error}", path.display()));
+        match serde_json::from_str::<Header>(&text).map_err(unreadable)?.dwcheck_baseline {
+            VERSION => serde_json::from_str(&text).map_err(unreadable),
+            other => {
+                Err(Error::Request(format!("{} is a baseline of version {other}; upgrade dwcheck", path.display())))
+            }
+        }
+    }
+
+    pub fn write(&self, path: &Path) -> Result<(), Error> {
+        let text = serde_json::to_string_pretty(self).map_err(std::io::Error::from)? + "\n";
+        crate::files::replace(path, text.as_bytes())
+    }
+
+    /// Lowers the findings that it knows to notes. Each key is used up by the finding that it excuses.
+    pub fn excuse(&mut self, report: &mut Report) {
+        for finding in report.findings.iter_mut().filter(|finding| finding.level != Level::Note) {
+            let key = Key::from(&*finding);
+            if let Some(at) = self.findings.iter().position(|known| *known == key) {
+                self.findings.swap_remove(at);
+                finding.mark_known();
+            }
+        }
+        report.settle_known_tests();
+    }
+}

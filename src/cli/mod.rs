@@ -1,0 +1,87 @@
+//! The command line: `dwcheck TARGET COMMAND`, and the commands that have no target. Each command's file parses its
+//! options, calls one analysis and renders the result.
+
+mod check;
+mod eval;
+mod locs;
+mod options;
+mod test;
+mod var;
+
+use std::ffi::OsString;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Error;
+use crate::render::inert;
+
+/// Tells you when debug info lies
+#[derive(Parser)]
+#[command(
+    name = "dwcheck",
+    version,
+    subcommand_precedence_over_arg = true,
+    arg_required_else_help = true,
+    override_usage = "dwcheck TARGET var|locs|check [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test [OPTIONS]",
+    after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck prog.c var c --expect 'a < b' --cc 'clang-22 -O2'\n\n\
+                  Exit status: 0 if nothing is wrong, 1 if something is, 2 if the job could not be done."
+)]
+struct Cli {
+    /// An x86-64 ELF file, or a C, C++, Rust or assembly source to build
+    target: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the target, show each value as it changes, and check it
+    Var(var::Arguments),
+    /// Show location lists beside the disassembly, without running
+    Locs(locs::Arguments),
+    /// Run the target, and check every expectation and initializer in its sources
+    Check(check::Arguments),
+    /// Narrate one DWARF or LLVM expression
+    Eval(eval::Arguments),
+    /// Build and check a suite of sources
+    Test(test::Arguments),
+}
+
+/// Standard output, with colours only where they are wanted.
+fn styled_output() -> impl Write {
+    BufWriter::new(anstream::stdout())
+}
+
+/// For output that has no colours, and may be very large.
+fn plain_output() -> std::io::Result<BufWriter<std::fs::File>> {
+    // `Stdout` would search everything for line ends.
+    let descriptor = std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?;
+    Ok(BufWriter::with_capacity(1 << 16, descriptor.into()))
+}
+
+fn complain(message: &str) {
+    let style = anstyle::AnsiColor::Red.on_default().bold();
+    let _ = writeln!(anstream::stderr(), "{style}error{style:#}: {}", inert(message));
+}
+
+/// Runs the command line, and gives the exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Cli { target, command } = Cli::parse_from(arguments);
+    let usage = |message: &str| Err(Error::Request(message.into()));
+    let status = match (command, target) {
+        (Some(Command::Var(arguments)), Some(target)) => var::run(&target, arguments),
+        (Some(Command::Locs(arguments)), Some(target)) => locs::run(&target, arguments),
+        (Some(Command::Check(arguments)), Some(target)) => check::run(&target, arguments),
+        (Some(Command::Eval(arguments)), None) => eval::run(arguments),
+        (Some(Command::Test(arguments)), None) => test::run(arguments),
+        (Some(Command::Eval(_) | Command::Test(_)), Some(_)) => usage("`eval` and `test` take no target before them"),
+        (Some(_), None) => usage("name the program before the command, as in `dwcheck ./a.out var c`"),
+        (None, _) => usage("name a command after the target: var, locs or check"),
+    };
+    status.unwrap_or_else(|error| {
+        complain(&error.to_string());
+        2
+    })
+}

@@ -1,0 +1,200 @@
+//! The options that several commands share, and what follows from them.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::{complain, plain_output, styled_output};
+use crate::analysis::check::Settings;
+use crate::analysis::watchlist::Region;
+use crate::baseline::Baseline;
+use crate::engine::EngineKind;
+use crate::error::Error;
+use crate::finding::Report;
+use crate::render::{Format, Section, counted};
+use crate::run::Options;
+use crate::source::Sources;
+use crate::toolchain::Target;
+use crate::tracee::{Launch, Output};
+
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+pub fn pair<'t>(text: &'t str, form: &str) -> Result<(&'t str, &'t str), String> {
+    text.split_once('=').ok_or(format!("expected {form}"))
+}
+
+fn file_and_line(text: &str) -> Result<(PathBuf, u32), String> {
+    let parts = text.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
+    parts
+        .filter(|(file, line)| !file.is_empty() && *line > 0)
+        .map(|(file, line)| (file.into(), line))
+        .ok_or("expected FILE:LINE, as in main.c:12".into())
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected a number of seconds".into())
+}
+
+#[derive(Args)]
+pub struct TargetOptions {
+    /// Only this function, its inlined copies included
+    #[arg(long = "in", value_name = "FUNCTION")]
+    function: Option<String>,
+    /// Only the stops that gdb's `break FILE:LINE` would make
+    #[arg(long, value_name = "FILE:LINE", value_parser = file_and_line)]
+    at: Option<(PathBuf, u32)>,
+    /// The command that builds a source target; -g is added [default: the language's compiler at -O2]
+    #[arg(long, value_name = "COMMAND")]
+    cc: Option<String>,
+}
+
+impl TargetOptions {
+    pub fn region(&self) -> Region {
+        Region { function: self.function.clone(), line: self.at.clone() }
+    }
+
+    pub fn prepare(&self, path: &Path) -> Result<Target, Error> {
+        Target::prepare(path, self.cc.as_deref())
+    }
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    /// Leave out observations and progress
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// Do not check variables against their initializers
+    #[arg(long)]
+    pub no_initializers: bool,
+    /// Look for sources whose recorded paths start with FROM under TO
+    #[arg(long, value_name = "FROM=TO", value_parser = |text: &str| pair(text, "FROM=TO").map(|(from, to)| (PathBuf::from(from), PathBuf::from(to))))]
+    pub source_map: Vec<(PathBuf, PathBuf)>,
+    /// Let the findings in this file pass, so that only new ones fail
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Write this run's findings to a baseline file, and let them pass
+    #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
+    write_baseline: Option<PathBuf>,
+    /// Bring a system library into scope, by the start of its file name
+    #[arg(long, value_name = "NAME")]
+    library: Vec<String>,
+    #[arg(long, value_enum, default_value_t)]
+    engine: EngineKind,
+    /// End the run, as incomplete, after this many watched instructions
+    #[arg(long, value_name = "N")]
+    max_steps: Option<u64>,
+    /// End the run, as incomplete, after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// The program's own arguments
+    #[arg(last = true, value_name = "PROGRAM ARGUMENTS")]
+    pub arguments: Vec<OsString>,
+}
+
+/// What a command that runs programs holds from its start to its end.
+pub struct Session<'s> {
+    options: &'s RunOptions,
+    interrupt: Arc<AtomicBool>,
+    baseline: Option<Baseline>,
+    pub start: Instant,
+}
+
+/// On a terminal, a run that takes a while says how far it is. Whatever is written next overwrites this.
+fn show_progress(elapsed: Duration, steps: u64) {
+    if elapsed.as_secs() >= 1 {
+        let _ = write!(std::io::stderr(), "{CLEAR_LINE}{} in {} s\r", counted(steps, "step"), elapsed.as_secs());
+    }
+}
+
+impl<'s> Session<'s> {
+    pub fn open(options: &'s RunOptions) -> Result<Self, Error> {
+        let interrupt = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            // The first signal ends the run and still gives its report. A second ends dwcheck, and with it the program.
+            signal_hook::flag::register_conditional_shutdown(signal, 2, interrupt.clone())?;
+            signal_hook::flag::register(signal, interrupt.clone())?;
+        }
+        let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?;
+        Ok(Self { options, interrupt, baseline, start: Instant::now() })
+    }
+
+    pub fn run_options(&self) -> Options<'_> {
+        let RunOptions { engine, max_steps, timeout, ref library, .. } = *self.options;
+        let progress = std::io::stderr().is_terminal().then_some(&show_progress as &(dyn Fn(Duration, u64) + Sync));
+        Options { engine, max_steps, timeout, libraries: library, interrupt: Some(&self.interrupt), progress }
+    }
+
+    pub fn sources(&self, target: &Target) -> Sources {
+        Sources::new(self.options.source_map.iter().cloned().chain(target.source_remapping()).collect())
+    }
+
+    pub fn settings<'t>(&self, target: &'t Target, sources: &'t Sources) -> Settings<'t> {
+        Settings { sources, build_command: &target.command, infers: !self.options.no_initializers, fills_blanks: false }
+    }
+
+    /// Standard output is kept for the report, unless that is text for people.
+    pub fn launch(&self, target: &Target) -> Launch {
+        let output = if self.options.format == Format::Text { Output::Inherited } else { Output::ToStderr };
+        Launch { program: target.program.clone(), arguments: self.options.arguments.clone(), input: None, output }
+    }
+
+    pub fn clear_progress(&self) {
+        if self.start.elapsed().as_secs() >= 1 && std::io::stderr().is_terminal() {
+            let _ = write!(std::io::stderr(), "{CLEAR_LINE}");
+        }
+    }
+
+    /// The baseline that was read, to be used up by the reports that it is applied to.
+    pub fn take_baseline(&mut self) -> Baseline {
+        self.baseline.take().unwrap_or_default()
+    }
+
+    /// Writes the baseline, if one was asked for and every run was complete, and applies it.
+    pub fn write_baseline(&self, reports: &mut [&mut Report]) -> Result<(), Error> {
+        let Some(path) = &self.options.write_baseline else { return Ok(()) };
+        if let Some(report) = reports.iter_mut().find(|report| !report.shortfalls.is_empty()) {
+            report.shortfalls.push(format!("{} was not written, since the run is incomplete", path.display()));
+            return Ok(());
+        }
+        let mut baseline = Baseline::of(reports.iter().map(|report| &**report));
+        baseline.write(path)?;
+        reports.iter_mut().for_each(|report| baseline.excuse(report));
+        Ok(())
+    }
+
+    pub fn write(&self, sections: &[Section<'_>]) -> Result<(), Error> {
+        let format = self.options.format;
+        let mut out: Box<dyn Write> =
+            if format == Format::Text { Box::new(styled_output()) } else { Box::new(plain_output()?) };
+        Ok(format.write(&mut out, sections).and_then(|()| out.flush())?)
+    }
+
+    /// Reports on the one run of `var` or `check`, and gives the exit status.
+    pub fn conclude(mut self, target: &Path, mut report: Report) -> Result<u8, Error> {
+        self.take_baseline().excuse(&mut report);
+        self.write_baseline(&mut [&mut report])?;
+        self.write(&[Section { target, compiler: None, report: &report, duration: self.start.elapsed() }])?;
+        report.shortfalls.iter().for_each(|reason| complain(reason));
+        Ok(report.exit_status())
+    }
+}
+
+/// For the commands that have no findings to put into JUnit or SARIF.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum ListingFormat {
+    #[default]
+    Text,
+    /// One object a line
+    Json,
+}

@@ -1,0 +1,75 @@
+//! `dwcheck TARGET var`
+
+use std::path::Path;
+
+use super::options::{RunOptions, Session, TargetOptions};
+use super::plain_output;
+use crate::analysis::timeline::Sink;
+use crate::analysis::var::{self, Job};
+use crate::analysis::watchlist::Request;
+use crate::error::Error;
+use crate::expect::Expectation;
+use crate::expr::Expr;
+use crate::program::Loader;
+use crate::program::assemble::Assembled;
+use crate::render::Format;
+use crate::render::json::JsonTimeline;
+use crate::render::timeline::TextTimeline;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck ./a.out var 's.len' 'a[i+1]' --in parse\n  \
+                        dwcheck ./a.out var c --at main.c:12 --expect 'a < b'")]
+pub struct Arguments {
+    /// Variables, or C-like expressions over them
+    #[arg(value_name = "EXPR", required_unless_present = "all")]
+    expressions: Vec<String>,
+    /// Every local and parameter
+    #[arg(long, conflicts_with_all = ["expressions", "expect", "location"])]
+    all: bool,
+    /// What the variable must be, in place of any expectations in the source
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    expect: Vec<String>,
+    /// Use this DWARF expression in place of the variable's own, to try a fix
+    #[arg(long, value_name = "EXPR")]
+    location: Option<String>,
+    /// Show the value at every instruction, changed or not
+    #[arg(long, conflicts_with = "at")]
+    every_step: bool,
+    /// Do not leave out the middle of a long timeline
+    #[arg(long)]
+    full: bool,
+    #[command(flatten)]
+    target: TargetOptions,
+    #[command(flatten)]
+    run: RunOptions,
+}
+
+pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
+    let subjects = arguments.expressions.iter().map(|text| Expr::parse(text)).collect::<Result<Vec<_>, _>>()?;
+    let expected_of = |subject| arguments.expect.iter().map(|text| Expectation::parse_for(subject, text)).collect();
+    let expectations = subjects.iter().map(expected_of).collect::<Result<_, _>>()?;
+    let location = arguments.location.as_deref().map(Assembled::parse).transpose()?;
+    let request = Request { subjects, region: arguments.target.region(), location };
+
+    let session = Session::open(&arguments.run)?;
+    let target = arguments.target.prepare(path)?;
+    let (loader, sources) = (Loader::default(), session.sources(&target));
+    let mut text = TextTimeline::new(plain_output()?, !arguments.full && !arguments.every_step);
+    let mut json = JsonTimeline::new(plain_output()?);
+    let sink: Option<&mut dyn Sink> = match arguments.run.format {
+        Format::Text if !arguments.run.quiet => Some(&mut text),
+        Format::Json if !arguments.run.quiet => Some(&mut json),
+        _ => None,
+    };
+    let job = Job {
+        request: &request,
+        expectations,
+        settings: session.settings(&target, &sources),
+        every_step: arguments.every_step,
+        sink,
+    };
+    let report = var::run(loader.open(&target.program)?, session.launch(&target), &session.run_options(), job);
+    session.clear_progress();
+    text.finish().and_then(|()| json.flush())?;
+    session.conclude(path, report?)
+}

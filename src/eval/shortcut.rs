@@ -1,0 +1,66 @@
+//! The commonest locations, resolved once for an address so that reading them needs no interpreter.
+
+use super::Failure;
+use super::frame::Code;
+use crate::arch::{Bank, Reg};
+use crate::machine::Machine;
+use crate::program::cfi::CfaRule;
+use crate::program::lines::View;
+use crate::program::ops::{Expression, OpKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortcut {
+    /// In a general register.
+    Register(Reg),
+    /// In memory, at an offset from a register that the frame base is made from.
+    InFrame { base: Reg, offset: i64 },
+}
+
+fn only_op<'e, 'a>(expression: &'e Expression<'a>) -> Option<&'e OpKind<'a>> {
+    if let [op] = &expression.ops[..] { Some(&op.kind) } else { None }
+}
+
+impl Shortcut {
+    /// `None` unless the interpreter would find the same place, with no marks, for an object of `size` bytes.
+    pub fn of(code: &Code<'_>, view: View, expression: &Expression<'_>, size: u64) -> Option<Self> {
+        let is_general = |reg: &Reg| matches!(reg.bank(), Some(Bank::General(_)));
+        let (base, offset) = match *only_op(expression)? {
+            OpKind::Register(reg) => return (is_general(&reg) && size <= 8).then_some(Self::Register(reg)),
+            OpKind::RegisterValue { reg: Reg::RSP, offset } => (Reg::RSP, offset),
+            OpKind::FrameOffset(distance) => {
+                match (only_op(code.function.body().frame_base.at(code.address, view)?)?, code.unwind) {
+                    (&OpKind::Register(reg), _) => (reg, distance),
+                    (&OpKind::RegisterValue { reg, offset }, _) => (reg, offset.wrapping_add(distance)),
+                    (OpKind::CallFrameCfa, Some(row)) => match row.cfa {
+                        CfaRule::Register { reg, offset } => (reg, offset.wrapping_add(distance)),
+                        CfaRule::Expression(_) => return None,
+                    },
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        is_general(&base).then_some(Self::InFrame { base, offset })
+    }
+
+    /// `None` for a register.
+    #[inline(always)]
+    pub fn address(self, machine: &impl Machine) -> Option<u64> {
+        let Self::InFrame { base, offset } = self else { return None };
+        Some(machine.word(base)?.wrapping_add_signed(offset))
+    }
+
+    /// Why [`Shortcut::read`] failed.
+    pub fn unreadable(self, machine: &impl Machine) -> Failure {
+        Failure::Unreadable(self.address(machine).unwrap_or(0))
+    }
+
+    /// The first 1 to 16 bytes. A register may have other bits above them.
+    #[inline(always)]
+    pub fn read(self, machine: &impl Machine, size: usize) -> Option<u128> {
+        match self {
+            Self::Register(reg) => machine.word(reg).map(u128::from),
+            Self::InFrame { .. } => machine.load(self.address(machine)?, size),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Which compilers an expectation is for: `(clang >= 19 -O2, !gcc)`.
+
+use std::cmp::Ordering;
+
+use crate::program::unit::Unit;
+use crate::syntax::{Scanner, SyntaxError, did_you_mean};
+
+const FAMILIES: [&str; 3] = ["clang", "gcc", "rustc"];
+const COMPARISONS: [(&str, &[Ordering]); 5] = [
+    (">=", &[Ordering::Greater, Ordering::Equal]),
+    ("<=", &[Ordering::Less, Ordering::Equal]),
+    (">", &[Ordering::Greater]),
+    ("<", &[Ordering::Less]),
+    ("", &[Ordering::Equal]),
+];
+
+/// What built a unit.
+#[derive(Clone, Debug, Default)]
+pub struct Compiler {
+    family: &'static str,
+    version: Vec<u32>,
+    /// From the command that built it, or from GCC's record of that.
+    flags: Vec<String>,
+    is_optimized: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Choice {
+    is_negated: bool,
+    family: Option<&'static str>,
+    version: Option<(&'static [Ordering], Vec<u32>)>,
+    flags: Vec<String>,
+}
+
+/// Holds if any of its choices does, or if it has none.
+#[derive(Clone, Debug, Default)]
+pub struct Selector(Vec<Choice>);
+
+fn version(text: &str) -> Vec<u32> {
+    text.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse().ok()).collect()
+}
+
+impl Compiler {
+    pub fn of<'a>(unit: &'a Unit<'a>, command: &[String]) -> Self {
+        let producer = &*unit.producer;
+        let family = [("rustc", "rustc"), ("clang", "clang"), ("GNU", "gcc")]
+            .into_iter()
+            .find(|(word, _)| producer.contains(word));
+        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
+        let recorded = producer.split(' ').filter(|word| word.starts_with('-'));
+        Self {
+            family: family.map_or("", |(_, family)| family),
+            version: producer.split(' ').find(is_version).map(version).unwrap_or_default(),
+            flags: recorded.map(Into::into).chain(command.iter().cloned()).collect(),
+            is_optimized: unit.is_optimized(),
+        }
+    }
+
+    fn has_flag(&self, flag: &str) -> bool {
+        match self.flags.iter().rfind(|known| known.starts_with("-O")) {
+            _ if !flag.starts_with("-O") => self.flags.iter().any(|known| known == flag),
+            Some(level) => level == flag,
+            // With no record of the level, all that shows is whether there was one.
+            None => self.is_optimized != (flag == "-O0"),
+        }
+    }
+}
+
+impl Selector {
+    pub(super) fn read(scanner: &mut Scanner<'_>) -> Result<Self, SyntaxError> {
+        scanner.require("(")?;
+        let mut choices = vec![Choice::read(scanner)?];
+        while scanner.eat(",") {
+            choices.push(Choice::read(scanner)?);
+        }
+        scanner.require(")").map(|()| Self(choices))
+    }
+
+    pub fn matches(&self, compiler: &Compiler) -> bool {
+        self.0.is_empty() || self.0.iter().any(|choice| choice.matches(compiler))
+    }
+}
+
+impl Choice {
+    fn read(scanner: &mut Scanner<'_>) -> Result<Self, SyntaxError> {
+        let mut choice = Self { is_negated: scanner.eat("!"), family: None, version: None, flags: Vec::new() };
+        if !scanner.rest().starts_with('-') {
+            let name = scanner.word().ok_or_else(|| scanner.expected("clang, gcc, rustc or a compiler option"))?;
+            let unknown =
+                || scanner.error_at(name, format!("expected clang, gcc or rustc{}", did_you_mean(name, FAMILIES)));
+            choice.family = Some(FAMILIES.into_iter().find(|family| *family == name).ok_or_else(unknown)?);
+        }
+        let is_version = |text: &str| text.strip_prefix('-').unwrap_or(text).starts_with(|c: char| c.is_ascii_digit());
+        if is_version(scanner.rest()) || scanner.rest().starts_with(['<', '>']) {
+            let orders =
+                COMPARISONS.iter().find(|(symbol, _)| scanner.eat(symbol)).map_or(&[][..], |(_, orders)| orders);
+            if !is_version(scanner.rest()) {
+                return Err(scanner.expected("a version"));
+            }
+            scanner.eat("-");
+            choice.version = Some((orders, version(scanner.take_while(|c| c.is_ascii_digit() || c == '.'))));
+        }
+        while scanner.rest().starts_with('-') {
+            choice.flags.push(scanner.take_while(|c| !c.is_whitespace() && c != ',' && c != ')').into());
+        }
+        Ok(choice)
+    }
+
+    fn matches(&self, compiler: &Compiler) -> bool {
+        let has_version = |(orders, wanted): &(&[Ordering], Vec<u32>)| {
+            orders.contains(&compiler.version.iter().take(wanted.len()).cmp(wanted))
+        };
+        let fits = self.family.is_none_or(|family| family == compiler.family)
+            && self.version.as_ref().is_none_or(has_version)
+            && self.flags.iter().all(|flag| compiler.has_flag(flag));
+        fits != self.is_negated
+    }
+}

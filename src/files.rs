@@ -1,0 +1,47 @@
+//! Reading and replacing users' files.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::error::Error;
+
+/// Far above any source, expectation or baseline file.
+const MAX_SIZE: u64 = 256 << 20;
+
+pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    let unreadable =
+        |reason: &dyn std::fmt::Display| Error::Request(format!("cannot read {}: {reason}", path.display()));
+    // A path from debug info may name a pipe or a device, which would never end.
+    match path.metadata().map_err(|error| unreadable(&error))? {
+        found if !found.is_file() => Err(unreadable(&"it is a directory or a device")),
+        found if found.len() > MAX_SIZE => {
+            Err(unreadable(&format_args!("it is over the limit of {} MiB", MAX_SIZE >> 20)))
+        }
+        _ => std::fs::read(path).map_err(|error| unreadable(&error)),
+    }
+}
+
+/// The text of a UTF-8 file, without any byte-order mark.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let text = String::from_utf8(read(path)?).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| Error::Request(format!("{} is not UTF-8 text; save it as UTF-8", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// Replaces a file's contents all at once, keeping its permissions and any link to it.
+pub fn replace(path: &Path, contents: &[u8]) -> Result<(), Error> {
+    let write = || -> std::io::Result<()> {
+        let real = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let mut builder = tempfile::Builder::new();
+        let mut file =
+            builder.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(real.parent().unwrap_or(&real))?;
+        if let Ok(old) = real.metadata() {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.write_all(contents)?;
+        file.as_file().sync_all()?;
+        file.persist(real).map(drop).map_err(|failure| failure.error)
+    };
+    write().map_err(|error| Error::Request(format!("cannot write {}: {error}", path.display())))
+}

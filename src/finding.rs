@@ -1,0 +1,207 @@
+//! What a run concludes. Every output format is drawn from a [`Report`], and decides nothing itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::addr::FileAddr;
+use crate::eval::narrate::Narrated;
+use crate::program::stops::Point;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warning,
+    Note,
+}
+
+macro_rules! rules {
+    ($($variant:ident $id:literal $level:ident $meaning:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Rule {
+            $(#[doc = $meaning] #[serde(rename = $id)] $variant,)*
+        }
+
+        impl Rule {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn id(self) -> &'static str {
+                [$($id),*][self as usize]
+            }
+
+            pub fn level(self) -> Level {
+                [$(Level::$level),*][self as usize]
+            }
+
+            pub fn meaning(self) -> &'static str {
+                [$($meaning),*][self as usize]
+            }
+        }
+    };
+}
+
+rules! {
+    WrongValue "wrong-value" Error "The debug info gives a value that the source rules out";
+    MissingValue "missing-value" Error "A value that is expected at a line is not there";
+    WrongLocation "wrong-location" Error "A variable's location is not of the expected form";
+    NeverChecked "never-checked" Error "An expectation was never compared with anything";
+    UnexpectedPass "unexpected-pass" Error "An expectation that is marked as a known failure holds";
+    MalformedLocation "malformed-location" Error "An expression breaks DWARF's rules or cannot be evaluated";
+    MixedTypes "mixed-types" Warning "An operation has operands of different types";
+    ExcessPieces "excess-pieces" Warning "A location's pieces are larger than its variable";
+    SuspectValue "suspect-value" Warning "A value is probably wrong, but there is an innocent explanation";
+    UnusableSource "unusable-source" Warning "A source file is missing, or is not the one that was compiled";
+    Unchecked "unchecked" Note "Something could not be checked, for the reason given";
+    MovedLine "moved-line" Note "A line has no code, so a later one stands for it";
+}
+
+/// A variable with its value and place, as evidence.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Operand {
+    pub name: String,
+    pub value: String,
+    pub location: String,
+}
+
+/// One fault, however many times it was met. The details are those of the first time.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub rule: Rule,
+    pub level: Level,
+    pub message: String,
+    #[serde(flatten)]
+    pub place: Place,
+    #[serde(flatten)]
+    pub evidence: Evidence,
+    /// The number of stops at which it was met.
+    pub count: u64,
+    /// Whether a baseline or an `xfail` has lowered it to a note.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub known: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Place {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variable: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pc: Option<FileAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<u32>,
+    /// The function whose calls are counted, when the code is inlined into it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inlined_into: Option<String>,
+    /// The text of the line.
+    #[serde(skip)]
+    pub source: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Evidence {
+    /// As written, from the variable's name on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expectation: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actual: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operands: Vec<Operand>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readable: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub narration: Vec<Narrated>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+impl Finding {
+    pub fn new(rule: Rule, message: String, place: Place) -> Self {
+        Self { rule, level: rule.level(), message, place, evidence: Evidence::default(), count: 1, known: false }
+    }
+
+    pub fn mark_known(&mut self) {
+        (self.known, self.level) = (true, Level::Note);
+    }
+}
+
+impl Place {
+    pub fn at(point: Point<'_>) -> Self {
+        let is_inlined = point.scope.routine_scope() != point.function().root();
+        Self {
+            function: Some(point.scope.routine().name.clone()),
+            file: point.line.map(|at| at.file.name.clone()),
+            line: point.line.map(|at| at.line),
+            pc: Some(point.address),
+            inlined_into: is_inlined.then(|| point.function().name().into()),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Xfail,
+    Xpass,
+    Unsupported,
+}
+
+/// The verdict on one written expectation.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TestResult {
+    pub file: String,
+    pub line: u32,
+    pub result: Verdict,
+    pub expectation: String,
+    /// Indexes into the report's findings.
+    #[serde(skip)]
+    pub findings: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    pub tests: Vec<TestResult>,
+    pub steps: u64,
+    /// Readings that were compared with something, and those that could not be.
+    pub checked: u64,
+    pub unchecked: u64,
+    pub program_exit: Option<crate::tracee::Exit>,
+    /// Why the job was not finished; empty if it was.
+    pub shortfalls: Vec<String>,
+}
+
+impl Report {
+    pub fn count(&self, level: Level) -> usize {
+        self.findings.iter().filter(|finding| finding.level == level).count()
+    }
+
+    /// A failure all of whose findings are known was expected.
+    pub fn settle_known_tests(&mut self) {
+        for test in self.tests.iter_mut().filter(|test| matches!(test.result, Verdict::Fail | Verdict::Xpass)) {
+            if test.findings.iter().all(|&index| self.findings[index].level != Level::Error) {
+                test.result = Verdict::Xfail;
+            }
+        }
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        if self.shortfalls.is_empty() { u8::from(self.count(Level::Error) > 0) } else { 2 }
+    }
+}

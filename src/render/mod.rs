@@ -1,0 +1,88 @@
+//! Output formats. They read reports and records, and decide nothing.
+
+pub mod evaluation;
+pub mod json;
+pub mod junit;
+pub mod locs;
+pub mod sarif;
+pub mod suite;
+pub mod text;
+pub mod timeline;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use crate::finding::Report;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    /// One object a line
+    Json,
+    Junit,
+    Sarif,
+}
+
+/// A report with what it is about: one for `var` and `check`, and one for each case of `test`.
+pub struct Section<'r> {
+    pub target: &'r Path,
+    pub compiler: Option<&'r str>,
+    pub report: &'r Report,
+    pub duration: Duration,
+}
+
+impl Section<'_> {
+    fn name(&self) -> String {
+        format!(
+            "{}{}",
+            self.target.display(),
+            self.compiler.map(|compiler| format!(" ({compiler})")).unwrap_or_default()
+        )
+    }
+}
+
+impl Format {
+    pub fn write(self, out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
+        match self {
+            Self::Text => sections.iter().try_for_each(|section| text::write(out, section.report)),
+            Self::Json => json::write(out, sections),
+            Self::Junit => junit::write(out, sections),
+            Self::Sarif => sarif::write(out, sections),
+        }
+    }
+}
+
+/// Text from a program or a user, with nothing left in it that a terminal would obey.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    let is_active = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if is_active(c) { c.escape_default().to_string() } else { c.into() })
+        .collect::<String>()
+        .into()
+}
+
+/// A path as short as the current folder lets it be.
+fn short_path(path: &str) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in Path::new(path).components() {
+        if part != Component::ParentDir || !(tidy.file_name().is_some() && tidy.pop()) {
+            tidy.push(part);
+        }
+    }
+    let here = std::env::current_dir().unwrap_or_default();
+    tidy.strip_prefix(here).map_or(tidy.clone(), Into::into)
+}
+
+/// `1 step`, `2 steps`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

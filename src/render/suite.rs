@@ -1,0 +1,61 @@
+//! A suite's progress and summary, in the manner of cargo-nextest.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anstyle::AnsiColor;
+
+use super::{counted, inert, text};
+use crate::toolchain::suite::{Finished, Status};
+
+const STATUSES: [(Status, &str, &str, AnsiColor); 5] = [
+    (Status::Passed, "PASS", "passed", AnsiColor::Green),
+    (Status::KnownFailure, "XFAIL", "failed as known", AnsiColor::Green),
+    (Status::Failed, "FAIL", "failed", AnsiColor::Red),
+    (Status::Skipped, "SKIP", "had nothing to check", AnsiColor::Yellow),
+    (Status::Broken, "ERROR", "could not be run", AnsiColor::Red),
+];
+
+fn write_line(out: &mut dyn Write, word: &str, color: AnsiColor, rest: &str) -> io::Result<()> {
+    let style = color.on_default().bold();
+    writeln!(out, "{style}{word:>12}{style:#} {}", inert(rest))
+}
+
+pub fn write_start(out: &mut dyn Write, cases: usize) -> io::Result<()> {
+    write_line(out, "Starting", AnsiColor::Green, &counted(cases, "test"))
+}
+
+/// `number` counts from 1.
+pub fn write_case(out: &mut dyn Write, finished: &Finished, number: usize, cases: usize) -> io::Result<()> {
+    let (_, word, _, color) = STATUSES[Status::of(&finished.report) as usize];
+    let (seconds, case, width) = (finished.duration.as_secs_f64(), &finished.case, cases.to_string().len());
+    write_line(
+        out,
+        word,
+        color,
+        &format!("[{seconds:>8.3}s] ({number:>width$}/{cases}) {} ({})", case.source.display(), case.compiler),
+    )
+}
+
+/// The findings of the cases that failed, then the counts.
+pub fn write_summary(out: &mut dyn Write, all: &[Finished], elapsed: Duration) -> io::Result<()> {
+    let has_failed =
+        |(_, finished): &(usize, &Finished)| matches!(Status::of(&finished.report), Status::Failed | Status::Broken);
+    for (index, finished) in all.iter().enumerate().filter(has_failed) {
+        writeln!(out, "{}", "-".repeat(12))?;
+        write_case(out, finished, index + 1, all.len())?;
+        text::write_findings(out, &finished.report)?;
+        finished.report.shortfalls.iter().try_for_each(|reason| writeln!(out, "{}\n", inert(reason)))?;
+    }
+    let count = |status| all.iter().filter(|finished| Status::of(&finished.report) == status).count();
+    let shown = STATUSES.iter().filter(|(status, ..)| *status == Status::Passed || count(*status) > 0);
+    let counts: Vec<String> = shown.map(|(status, _, words, _)| format!("{} {words}", count(*status))).collect();
+    let color = if count(Status::Failed) + count(Status::Broken) > 0 { AnsiColor::Red } else { AnsiColor::Green };
+    writeln!(out, "{}", "-".repeat(12))?;
+    write_line(
+        out,
+        "Summary",
+        color,
+        &format!("[{:>8.3}s] {} run: {}", elapsed.as_secs_f64(), counted(all.len(), "test"), counts.join(", ")),
+    )
+}

@@ -1,0 +1,114 @@
+//! Findings as compiler diagnostics, and the closing summary.
+
+use std::io::{self, Write};
+
+use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
+
+use super::{counted, inert, short_path};
+use crate::eval::narrate::Narrated;
+use crate::finding::{Finding, Level, Place, Report, Verdict};
+
+pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    write_findings(out, report)?;
+    let mut parts = vec![counted(report.steps, "step"), format!("{} checked", counted(report.checked, "reading"))];
+    parts.extend((report.unchecked > 0).then(|| format!("{} unchecked", report.unchecked)));
+    let verdicts = [
+        (Verdict::Pass, "passed"),
+        (Verdict::Fail, "failed"),
+        (Verdict::Xfail, "failed as known"),
+        (Verdict::Xpass, "passed unexpectedly"),
+        (Verdict::Unsupported, "left out"),
+    ];
+    for (verdict, words) in verdicts {
+        let count = report.tests.iter().filter(|test| test.result == verdict).count();
+        parts.extend((count > 0).then(|| format!("{} {words}", counted(count, "expectation"))));
+    }
+    parts.extend([counted(report.count(Level::Error), "error"), counted(report.count(Level::Warning), "warning")]);
+    let ending = report.program_exit.map_or("the run is incomplete".into(), |exit| format!("the program {exit}"));
+    writeln!(out, "{}; {ending}", parts.join(", "))
+}
+
+pub fn write_findings(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let mut findings: Vec<&Finding> = report.findings.iter().collect();
+    // The gravest come last, where they stay on the screen.
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
+    findings.into_iter().try_for_each(|finding| writeln!(out, "{}\n", diagnostic(finding, &Renderer::styled())))
+}
+
+/// Each operation, with the stack that it leaves.
+pub fn narration_lines(narration: &[Narrated]) -> Vec<String> {
+    let width = narration.iter().map(|line| line.operation.chars().count()).max().unwrap_or(0).min(48);
+    let line = |step: &Narrated| match &step.failure {
+        Some(failure) => format!("{:width$}  fails: {failure}", step.operation),
+        None => format!("{:width$}  [{}]", step.operation, step.stack.join(", ")),
+    };
+    narration.iter().map(line).collect()
+}
+
+fn occasion(place: &Place, count: u64) -> String {
+    let function = place.function.as_deref().unwrap_or_default();
+    let mut text = match (place.call, &place.inlined_into) {
+        (Some(call), Some(outer)) => format!("in {function}, inlined into call {call} of {outer}"),
+        (Some(call), None) => format!("in call {call} of {function}"),
+        (None, _) if function.is_empty() => return String::new(),
+        (None, _) => format!("in {function}"),
+    };
+    text += &place.thread.filter(|thread| *thread > 1).map(|thread| format!(" on thread {thread}")).unwrap_or_default();
+    text += &place.pc.map(|pc| format!(", at {pc}")).unwrap_or_default();
+    if count > 1 { format!("{text}, and at {}", counted(count - 1, "more stop")) } else { text }
+}
+
+pub fn diagnostic(finding: &Finding, renderer: &Renderer) -> String {
+    use annotate_snippets::Level as Style;
+    let style = [Style::ERROR, Style::WARNING, Style::NOTE][finding.level as usize].clone();
+    let title = format!("{}{}", if finding.known { "known: " } else { "" }, inert(&finding.message));
+    let mut group = Group::with_title(style.primary_title(title).id(finding.rule.id()));
+    let (place, evidence) = (&finding.place, &finding.evidence);
+    let path = place.file.as_deref().map(|file| inert(&short_path(file).to_string_lossy()).into_owned());
+    let mut notes = Vec::new();
+    match (path, place.line, &place.source) {
+        (Some(path), Some(line), Some(source)) if !finding.known => {
+            let source = inert(source).into_owned();
+            let code = source
+                .find("// dwcheck")
+                .or(source.find("/* dwcheck"))
+                .map_or(source.as_str(), |at| source[..at].trim_end());
+            let span = code.len() - code.trim_start().len()..code.len();
+            let label = inert(&occasion(place, finding.count)).into_owned();
+            group = group.element(
+                Snippet::source(source)
+                    .path(path)
+                    .line_start(line as usize)
+                    .annotation(AnnotationKind::Primary.span(span).label(label)),
+            );
+        }
+        (path, line, _) => {
+            group = group.elements(
+                path.map(|path| line.into_iter().fold(Origin::path(path), |origin, line| origin.line(line as usize))),
+            );
+            notes.extend(Some(("where", occasion(place, finding.count))).filter(|(_, text)| !text.is_empty()));
+        }
+    }
+    notes.extend(evidence.expected.clone().map(|value| ("expected", value)));
+    notes.extend(evidence.actual.clone().map(|value| ("actual", value)));
+    for operand in &evidence.operands {
+        let location = Some(&operand.location).filter(|text| !text.is_empty()).map(|text| format!("  (from {text})"));
+        notes.push(("operand", format!("{} = {}{}", operand.name, operand.value, location.unwrap_or_default())));
+    }
+    if let Some(readable) = &evidence.readable {
+        notes.push((
+            "location",
+            std::iter::once(readable.clone())
+                .chain(narration_lines(&evidence.narration))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        ));
+    }
+    notes.extend(evidence.cause.clone().map(|cause| ("cause", cause)));
+    notes.extend(evidence.notes.iter().map(|note| ("note", note.clone())));
+    let messages = notes
+        .into_iter()
+        .filter(|_| !finding.known)
+        .map(|(name, text)| Style::NOTE.with_name(name).message(inert(&text).into_owned()));
+    renderer.render(&[group.elements(messages)])
+}

@@ -1,0 +1,106 @@
+//! The macros that a C or C++ file defines or includes. We do not expand them: it is enough to know which names each
+//! could touch.
+
+use std::path::{Path, PathBuf};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::syntax::is_word_char;
+
+const SYSTEM_FOLDERS: [&str; 3] = ["/usr/include", "/usr/include/x86_64-linux-gnu", "/usr/local/include"];
+/// The compiler's own headers, which are in no fixed folder.
+const BUILT_IN: [&str; 12] = [
+    "stddef.h",
+    "stdarg.h",
+    "stdbool.h",
+    "stdint.h",
+    "stdalign.h",
+    "stdatomic.h",
+    "stdnoreturn.h",
+    "float.h",
+    "limits.h",
+    "iso646.h",
+    "cpuid.h",
+    "omp.h",
+];
+
+#[derive(Default)]
+pub(super) struct Macros {
+    /// The words of each macro's definitions, less its parameters. Both branches of every `#if` count.
+    bodies: FxHashMap<String, Vec<String>>,
+    /// A header of the program's own that was not found.
+    pub missing_header: Option<String>,
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c| !is_word_char(c)).filter(|word| !word.is_empty())
+}
+
+impl Macros {
+    pub fn of(path: &Path, bytes: &[u8]) -> Self {
+        let mut macros = Self::default();
+        let (mut seen, mut pending) = (FxHashSet::default(), macros.read(path, bytes));
+        while let Some(header) = pending.pop() {
+            if seen.insert(header.canonicalize().unwrap_or_default()) {
+                pending.extend(macros.read(&header, &crate::files::read(&header).unwrap_or_default()));
+            }
+        }
+        macros
+    }
+
+    /// Takes in one file's definitions, and gives the headers that it includes. Lines are read as the preprocessor
+    /// reads them, without a parser, so that a directive counts wherever it stands.
+    fn read(&mut self, path: &Path, bytes: &[u8]) -> Vec<PathBuf> {
+        let text = String::from_utf8_lossy(bytes).replace("\\\r\n", "").replace("\\\n", "");
+        let mut headers = Vec::new();
+        for directive in text
+            .lines()
+            .filter_map(|line| line.trim_start_matches(['\u{feff}', ' ', '\t']).strip_prefix('#'))
+            .map(str::trim)
+        {
+            if let Some(definition) = directive.strip_prefix("define").map(str::trim_start) {
+                let (name, rest) =
+                    definition.split_at(definition.find(|c| !is_word_char(c)).unwrap_or(definition.len()));
+                let (parameters, body) =
+                    rest.strip_prefix('(').and_then(|rest| rest.split_once(')')).unwrap_or(("", rest));
+                let free = words(body).filter(|word| words(parameters).all(|parameter| parameter != *word));
+                // Pasting can make any name.
+                self.bodies
+                    .entry(name.into())
+                    .or_default()
+                    .extend(free.chain(body.contains("##").then_some("##")).map(Into::into));
+            } else if let Some(included) = directive.strip_prefix("include").map(str::trim_start) {
+                let name = included.split(['"', '<', '>']).nth(1).unwrap_or(included);
+                let beside = path.with_file_name("").join(name);
+                let is_cpp_library = included.starts_with('<') && !name.contains('.');
+                let is_system = BUILT_IN.contains(&name)
+                    || name.ends_with("intrin.h")
+                    || SYSTEM_FOLDERS.iter().any(|folder| Path::new(folder).join(name).exists());
+                if beside.is_file() {
+                    headers.push(beside);
+                } else if !is_system && !is_cpp_library {
+                    self.missing_header.get_or_insert(name.into());
+                }
+            }
+        }
+        headers
+    }
+
+    pub fn defines(&self, name: &str) -> bool {
+        self.bodies.contains_key(name)
+    }
+
+    /// Whether a macro could expand to something that names `variable`, or that jumps into its scope.
+    pub fn may_touch(&self, name: &str, variable: &str) -> bool {
+        let (mut seen, mut pending) = (FxHashSet::default(), vec![name]);
+        while let Some(next) = pending.pop() {
+            for word in self.bodies.get(next).into_iter().flatten().filter(|word| seen.insert(*word)) {
+                if [variable, "##", "case", "default"].contains(&word.as_str()) {
+                    return true;
+                }
+                pending.push(word);
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,191 @@
+//! Source files: finding them, telling whether they are the ones that were compiled, and parsing them. Nothing here
+//! knows about a run.
+
+mod c_family;
+pub mod declaration;
+mod macros;
+mod rust;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use elsa::FrozenMap;
+use md5::{Digest, Md5};
+use tree_sitter::{Node, Parser, Tree};
+
+use crate::program::Program;
+use crate::program::lines::{SourceFile, SourceLine};
+use crate::program::unit::Language;
+
+/// The sources of one job, each read once.
+#[derive(Default)]
+pub struct Sources {
+    /// Prefixes of paths in the debug info, each with the folder that stands for it here.
+    remappings: Vec<(PathBuf, PathBuf)>,
+    by_recorded_path: FrozenMap<PathBuf, Box<Option<Source>>>,
+}
+
+pub struct Source {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    line_starts: OnceCell<Vec<usize>>,
+    md5: OnceCell<[u8; 16]>,
+    /// One for each language.
+    trees: [OnceCell<Option<Tree>>; 3],
+    macros: OnceCell<macros::Macros>,
+}
+
+/// The language that a file's name suggests. A header is parsed as C++, whose comments are a superset of C's.
+pub fn language_of(path: &Path) -> Option<Language> {
+    match path.extension()?.to_str()? {
+        "c" | "i" => Some(Language::C),
+        "cpp" | "cc" | "cxx" | "c++" | "C" | "ii" | "h" | "hpp" | "hh" | "hxx" | "inl" | "inc" => Some(Language::Cpp),
+        "rs" => Some(Language::Rust),
+        _ => None,
+    }
+}
+
+/// Whether a path belongs to the system's headers or to Rust's standard library and registry.
+pub fn is_foreign(path: &Path) -> bool {
+    let is_system =
+        ["/usr/include", "/usr/lib", "/usr/bin", "/rustc", "/rust/deps"].iter().any(|folder| path.starts_with(folder));
+    is_system || path.components().any(|part| part.as_os_str() == ".cargo" || part.as_os_str() == ".rustup")
+}
+
+impl Sources {
+    pub fn new(remappings: Vec<(PathBuf, PathBuf)>) -> Self {
+        Self { remappings, ..Self::default() }
+    }
+
+    /// A relative path, as `-fdebug-compilation-dir=.` leaves it, is looked for here and then beside the program.
+    pub fn get(&self, file: &SourceFile, program: &Program<'_>) -> Option<&Source> {
+        let known = self.by_recorded_path.get(&file.path).unwrap_or_else(|| {
+            let remap = |(from, to): &(PathBuf, PathBuf)| {
+                Some(to.join(file.path.strip_prefix(from.strip_prefix(".").unwrap_or(from)).ok()?))
+            };
+            let others = [file.path.clone(), program.real_path.with_file_name("").join(&file.path)];
+            let found =
+                self.remappings.iter().filter_map(remap).chain(others).find_map(|path| Source::read(&path).ok());
+            self.by_recorded_path.insert(file.path.clone(), Box::new(found))
+        });
+        known.as_ref()
+    }
+
+    /// The source, if it is the one that was compiled; otherwise why it cannot be used.
+    pub fn verified(&self, file: &SourceFile, program: &Program<'_>) -> Result<&Source, String> {
+        let source =
+            self.get(file, program).ok_or_else(|| format!("{} was not found (see --source-map)", file.name))?;
+        let modified = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
+        match file.md5 {
+            Some(sum) if sum == *source.md5.get_or_init(|| Md5::digest(&source.bytes).into()) => Ok(source),
+            Some(_) => Err(format!("{} differs from the file that was compiled", source.path.display())),
+            None if modified(&source.path) <= modified(&program.real_path) => Ok(source),
+            None => Err(format!(
+                "{} is newer than the program, whose debug info has no checksum for it",
+                source.path.display()
+            )),
+        }
+    }
+
+    pub fn line(&self, at: SourceLine<'_>, program: &Program<'_>) -> Option<String> {
+        self.get(at.file, program)?.line(at.line)
+    }
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, crate::error::Error> {
+        let (line_starts, md5, trees, macros) = Default::default();
+        Ok(Self { path: path.into(), bytes: crate::files::read(path)?, line_starts, md5, trees, macros })
+    }
+
+    /// The bytes of a line, counted from 1, with its ending.
+    pub fn span_of_line(&self, line: u32) -> Option<Range<usize>> {
+        let starts = self.line_starts.get_or_init(|| {
+            let after_newlines =
+                self.bytes.iter().enumerate().filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at + 1);
+            std::iter::once(0).chain(after_newlines).collect()
+        });
+        Some(
+            *starts.get((line as usize).checked_sub(1)?)?
+                ..starts.get(line as usize).copied().unwrap_or(self.bytes.len()),
+        )
+    }
+
+    pub fn line(&self, line: u32) -> Option<String> {
+        Some(
+            String::from_utf8_lossy(&self.bytes[self.span_of_line(line)?])
+                .trim_start_matches('\u{feff}')
+                .trim_end()
+                .into(),
+        )
+    }
+
+    fn root(&self, language: Language) -> Option<Node<'_>> {
+        let tree = self.trees[language as usize].get_or_init(|| {
+            let grammar =
+                [tree_sitter_c::LANGUAGE, tree_sitter_cpp::LANGUAGE, tree_sitter_rust::LANGUAGE][language as usize];
+            let mut parser = Parser::new();
+            parser.set_language(&grammar.into()).ok()?;
+            parser.parse(&self.bytes, None)
+        });
+        tree.as_ref().map(Tree::root_node)
+    }
+
+    fn text(&self, node: Node<'_>) -> &str {
+        node.utf8_text(&self.bytes).unwrap_or_default()
+    }
+
+    /// Each comment's bytes, with the line that it starts on. What only looks like one, in a string, is left out.
+    pub fn comments(&self, language: Language) -> Vec<(u32, Range<usize>)> {
+        let nodes = self.root(language).into_iter().flat_map(descendants);
+        let comments = nodes.filter(|node| matches!(node.kind(), "comment" | "line_comment" | "block_comment"));
+        comments.map(|node| (first_line(node), node.byte_range())).collect()
+    }
+
+    /// Whether the code, comments aside, uses a name.
+    pub fn mentions(&self, name: &str, language: Language) -> bool {
+        self.root(language)
+            .into_iter()
+            .flat_map(descendants)
+            .any(|node| node.kind().ends_with("identifier") && self.text(node) == name)
+    }
+}
+
+fn first_line(node: Node<'_>) -> u32 {
+    node.start_position().row as u32 + 1
+}
+
+fn last_line(node: Node<'_>) -> u32 {
+    node.end_position().row as u32 + 1
+}
+
+/// A node and all below it, in order.
+fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    let mut cursor = Some(node.walk());
+    std::iter::from_fn(move || {
+        let walk = cursor.as_mut()?;
+        let current = walk.node();
+        if !walk.goto_first_child() {
+            while !walk.goto_next_sibling() {
+                if !walk.goto_parent() {
+                    cursor = None;
+                    break;
+                }
+            }
+        }
+        Some(current)
+    })
+}
+
+fn ancestors(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    std::iter::successors(node.parent(), Node::parent)
+}
+
+fn is_field(child: Node<'_>, parent: Node<'_>, field: &str) -> bool {
+    parent.children_by_field_name(field, &mut parent.walk()).any(|found| found == child)
+}
+
+fn encloses(outer: Node<'_>, inner: Node<'_>) -> bool {
+    outer.start_byte() <= inner.start_byte() && inner.end_byte() <= outer.end_byte()
+}

@@ -1,0 +1,104 @@
+//! Initializers in Rust, where a binding without `mut` cannot change.
+
+use tree_sitter::Node;
+
+use super::declaration::{Declaration, Doubt, doubt};
+use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
+
+/// The `let`, parameter or pattern that an identifier is bound by, if it is a binding.
+fn binder_of(name: Node<'_>) -> Option<Node<'_>> {
+    let mut child = name;
+    ancestors(name).find(|&parent| {
+        let binds = is_field(child, parent, "pattern")
+            || parent.kind() == "closure_parameters"
+            || parent.kind().ends_with("_pattern");
+        child = parent;
+        binds
+    })
+}
+
+/// Whether an identifier is the whole pattern of a `let` or a parameter, and not `mut`.
+fn is_immutable(name: Node<'_>) -> bool {
+    name.parent().is_some_and(|parent| {
+        let is_mut = parent.children(&mut parent.walk()).any(|child| child.kind() == "mutable_specifier");
+        matches!(parent.kind(), "let_declaration" | "parameter") && is_field(name, parent, "pattern") && !is_mut
+    })
+}
+
+pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declaration, Doubt> {
+    let [name] = on_line.iter().copied().filter(|node| binder_of(*node).is_some()).collect::<Vec<_>>()[..] else {
+        return doubt("its line does not declare it exactly once");
+    };
+    let statement = name.parent().filter(|parent| parent.kind() == "let_declaration").ok_or("it has no initializer")?;
+    let value = statement.child_by_field_name("value").ok_or("it has no initializer")?;
+    if !is_immutable(name) {
+        return doubt("it is `mut`");
+    }
+    let function = ancestors(statement)
+        .find(|node| matches!(node.kind(), "function_item" | "closure_expression"))
+        .ok_or("it is not in a function")?;
+    let is_inert = |attribute: Node<'_>| {
+        ["inline", "no_mangle", "unsafe", "cold", "allow", "must_use", "test"]
+            .iter()
+            .any(|word| source.text(attribute)[2..].starts_with(word))
+    };
+    let outer = std::iter::successors(function.prev_sibling(), Node::prev_sibling)
+        .take_while(|node| node.kind() == "attribute_item" || node.kind().ends_with("comment"));
+    let is_rewritten =
+        outer.chain(descendants(function)).any(|node| node.kind() == "attribute_item" && !is_inert(node));
+    if function.has_error() || is_rewritten || descendants(function).any(|node| node.kind() == "await_expression") {
+        return doubt("its function is async, has attributes that may rewrite it, or could not be parsed");
+    }
+    let mut operands = Vec::new();
+    for node in descendants(value).filter(Node::is_named) {
+        match node.kind() {
+            "identifier" => {
+                operands.push((source.text(node).into(), first_line(binding_of(source, node, function, statement)?)))
+            }
+            "unary_expression" if source.text(node).starts_with('*') => return doubt("its initializer reads memory"),
+            "binary_expression"
+            | "unary_expression"
+            | "parenthesized_expression"
+            | "type_cast_expression"
+            | "primitive_type" => {}
+            "if_expression" | "else_clause" | "block" | "expression_statement" | "line_comment" | "block_comment" => {}
+            "integer_literal" | "float_literal" | "boolean_literal" | "char_literal" => {}
+            "call_expression" => return doubt("its initializer has a call"),
+            "macro_invocation" => return doubt("its initializer has a macro"),
+            _ => return doubt("its initializer reads memory, or is not plain arithmetic"),
+        }
+    }
+    let end = last_line(statement.parent().unwrap_or(statement));
+    Ok(Declaration {
+        initializer: source.code(value),
+        operands,
+        lines: last_line(statement) + 1..=end,
+        changes_later: None,
+    })
+}
+
+/// The immutable binding that a name in `statement`'s initializer means.
+fn binding_of<'t>(
+    source: &'t Source,
+    name: Node<'t>,
+    function: Node<'t>,
+    statement: Node<'t>,
+) -> Result<Node<'t>, Doubt> {
+    let text = source.text(name);
+    let earlier = source.occurrences(function, text).take_while(|node| node.start_byte() < statement.start_byte());
+    let is_visible = |node: &Node<'t>| match binder_of(*node) {
+        Some(binder) if binder.kind() == "let_declaration" => {
+            !encloses(binder, statement) && binder.parent().is_some_and(|block| encloses(block, statement))
+        }
+        // Any other pattern is taken to be visible, and then refused.
+        Some(binder) => ancestors(binder)
+            .find(|outer| matches!(outer.kind(), "block" | "function_item" | "closure_expression"))
+            .is_some_and(|outer| encloses(outer, statement)),
+        None => false,
+    };
+    match earlier.filter(is_visible).last() {
+        Some(binding) if is_immutable(binding) => Ok(binding),
+        Some(_) => doubt(format!("`{text}` is `mut`, or is bound by a pattern")),
+        None => doubt(format!("`{text}` is not a local variable")),
+    }
+}

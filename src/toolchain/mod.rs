@@ -1,0 +1,121 @@
+//! Building a source file into a program, in a folder that goes when the program does.
+
+pub mod suite;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::error::Error;
+use crate::program::unit::Language;
+use crate::source::language_of;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceKind {
+    Compiled(Language),
+    Assembly,
+}
+
+impl SourceKind {
+    /// `None` for anything that cannot be built by itself, headers included.
+    pub fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()? {
+            "s" | "S" => Some(Self::Assembly),
+            "h" | "hh" | "hpp" | "hxx" | "inl" | "inc" => None,
+            _ => language_of(path).map(Self::Compiled),
+        }
+    }
+
+    pub fn default_compiler(self) -> &'static str {
+        match self {
+            Self::Compiled(Language::C) => "cc -O2",
+            Self::Compiled(Language::Cpp) => "c++ -O2",
+            Self::Compiled(Language::Rust) => "rustc -C opt-level=2 --edition 2021",
+            Self::Assembly => "cc",
+        }
+    }
+
+    pub fn is_built_by(self, compiler: &str) -> bool {
+        compiler.contains("rustc") == (self == Self::Compiled(Language::Rust))
+    }
+}
+
+/// A program to run, and how it came to be.
+pub struct Target {
+    pub program: PathBuf,
+    /// Empty unless we built it.
+    pub command: Vec<String>,
+    source: Option<PathBuf>,
+    _folder: Option<TempDir>,
+}
+
+impl Target {
+    /// Builds `path` if it is a source file.
+    pub fn prepare(path: &Path, compiler: Option<&str>) -> Result<Self, Error> {
+        match (SourceKind::of(path), compiler) {
+            (Some(kind), _) => Self::build(path, kind, compiler.unwrap_or(kind.default_compiler())),
+            (None, None) => Ok(Self { program: path.into(), command: Vec::new(), source: None, _folder: None }),
+            (None, Some(_)) => {
+                Err(Error::Request(format!("--cc builds source files, and {} is not one", path.display())))
+            }
+        }
+    }
+
+    fn build(source: &Path, kind: SourceKind, compiler: &str) -> Result<Self, Error> {
+        crate::files::read(source)?;
+        let mut words = shlex::split(compiler)
+            .filter(|words| !words.is_empty())
+            .ok_or_else(|| Error::Request(format!("--cc `{compiler}` is not a command")))?;
+        let sets_level =
+            |word: &String| ["-g", "-g0", "-g1", "-g2", "-g3"].contains(&word.as_str()) || word.contains("debuginfo=");
+        // Assembly brings its own debug info, to which the assembler must add nothing.
+        if kind != SourceKind::Assembly && !words.iter().any(sets_level) {
+            words.push("-g".into());
+        }
+        let folder = tempfile::Builder::new()
+            .prefix("dwcheck-")
+            .tempdir()
+            .map_err(|error| Error::Request(format!("cannot make a temporary folder: {error}")))?;
+        let program = folder.path().join("a.out");
+        let extra: &[&str] = match kind {
+            SourceKind::Compiled(Language::Rust) if !compiler.contains("--crate-name") && !is_crate_name(source) => {
+                &["--crate-name", "main"]
+            }
+            SourceKind::Compiled(Language::Rust) => &[],
+            SourceKind::Compiled(Language::Cpp) => &["-lstdc++", "-lm", "-pthread"],
+            _ => &["-lm", "-pthread"],
+        };
+        // Libraries must follow the file that needs them, and a name that starts with `-` is not an option.
+        let (libraries, options): (Vec<_>, Vec<_>) =
+            words[1..].iter().partition(|word| word.starts_with("-l") && word.len() > 2);
+        let named = if source.to_string_lossy().starts_with('-') { Path::new(".").join(source) } else { source.into() };
+        let mut command = Command::new(&words[0]);
+        command.args(options).arg(named).arg("-o").arg(&program).args(libraries).args(extra).stdin(Stdio::null());
+        let output = command.output().map_err(|error| {
+            Error::Request(format!("cannot run {}: {error}; install it, or name another compiler with --cc", words[0]))
+        })?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            return Err(Error::Request(format!(
+                "`{compiler}` could not build {}:\n{}",
+                source.display(),
+                said.trim_end()
+            )));
+        }
+        Ok(Self { program, command: words, source: Some(source.into()), _folder: Some(folder) })
+    }
+
+    /// Relative paths in an assembly file's debug info are taken to start at that file.
+    pub fn source_remapping(&self) -> Option<(PathBuf, PathBuf)> {
+        let assembly = self.source.as_ref().filter(|source| SourceKind::of(source) == Some(SourceKind::Assembly))?;
+        Some((PathBuf::new(), assembly.parent()?.into()))
+    }
+}
+
+fn is_crate_name(source: &Path) -> bool {
+    source
+        .file_stem()
+        .and_then(|stem| stem.to_str())
+        .is_some_and(|stem| stem.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
+}
