@@ -193,6 +193,15 @@ impl Engine {
         Ok(stepped)
     }
 
+    /// Zeroes what the dynamic loader has left below the stack pointer. It holds clock readings, which would show in
+    /// variables that are not yet set, and make two runs differ.
+    pub fn clear_dead_stack(&mut self) -> Result<(), Error> {
+        const DEPTH: usize = 24 << 10;
+        self.write_back()?;
+        self.tracee.memory.write(&[(self.cpu.core[Reg::RSP].wrapping_sub(DEPTH as u64), &vec![0; DEPTH])]);
+        self.reload(true).map(drop)
+    }
+
     fn hide_pushed_trap_flag(&self) {
         let (address, mut byte) = (self.cpu.core[Reg::RSP] + 1, [0]);
         if self.tracee.memory.read(address, &mut byte).is_some() {

@@ -59,7 +59,10 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
             let Some(op @ &Op { kind: OpKind::Piece { bits, offset }, .. }) = ops.get(next) else {
                 return if pieces.is_empty() { Ok(Storage::Whole(place)) } else { Err(Fault::UnfinishedPiece.into()) };
             };
-            place.require(bits.saturating_add(offset))?;
+            // clang gives a narrow value a piece that reaches past its variable, so that is judged when it is read.
+            if !matches!(place, Place::Value(_)) {
+                place.require(bits.saturating_add(offset))?;
+            }
             pieces.push(Piece { place, bits, offset });
             self.stack.clear();
             self.listener.after(op, &mut self.stack, None);

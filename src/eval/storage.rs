@@ -88,7 +88,10 @@ impl Place<'_> {
             Self::Register(reg) => {
                 Ok(extract(&frame.machine.register(reg).ok_or(Absence::Register(reg))?, offset, count))
             }
-            Self::Value(value) => Ok(extract(&value.bits().to_le_bytes(), offset, count)),
+            Self::Value(value) => {
+                self.require(offset.saturating_add(count.into()))?;
+                Ok(extract(&value.bits().to_le_bytes(), offset, count))
+            }
             Self::Bytes(bytes) | Self::Constant(bytes) => Ok(extract(bytes, offset, count)),
             Self::Pointer { .. } => Err(Absence::ImplicitPointer.into()),
             Self::Missing(failure) => Err(failure),

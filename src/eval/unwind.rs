@@ -29,7 +29,8 @@ impl<'a> Frame<'_, 'a> {
     }
 }
 
-/// A caller's machine. Registers that the call may have overwritten are unknown.
+/// A caller's machine. As in a debugger, a register with no rule is taken to be unchanged: a call site may rely on
+/// any that its compiler knows the callee to keep, and is wrong if it relies on another.
 pub struct Unwound<'f, 'a> {
     callee: Frame<'f, 'a>,
     row: &'a UnwindRow<'a>,
@@ -49,8 +50,8 @@ impl Machine for Unwound<'_, '_> {
             |expression| self.callee.compute(expression, Some(self.cfa)).ok().map(|value| value.bits() as u64);
         match self.row.registers.iter().find(|(saved, _)| *saved == reg).map(|(_, rule)| rule) {
             None if reg == Reg::RSP => Some(self.cfa),
-            None if reg.is_callee_saved() || reg == Reg::FS_BASE => self.callee.machine.word(reg),
-            None | Some(RegisterRule::Undefined) => None,
+            None => self.callee.machine.word(reg),
+            Some(RegisterRule::Undefined) => None,
             Some(RegisterRule::At(offset)) => load(self.cfa.wrapping_add_signed(*offset)),
             Some(RegisterRule::Is(offset)) => Some(self.cfa.wrapping_add_signed(*offset)),
             Some(RegisterRule::In(other)) => self.callee.machine.word(*other),
@@ -60,7 +61,11 @@ impl Machine for Unwound<'_, '_> {
     }
 
     fn register(&self, reg: Reg) -> Option<RegisterBytes> {
-        self.word(reg).filter(|_| reg.size() == Some(8)).map(|value| register_bytes(&value.to_le_bytes()))
+        if reg.size() == Some(8) {
+            self.word(reg).map(|value| register_bytes(&value.to_le_bytes()))
+        } else {
+            self.callee.machine.register(reg)
+        }
     }
 
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {

@@ -95,7 +95,7 @@ fn write_function<'a>(out: &mut dyn Write, function: &'a Function<'a>, locals: &
             .map(|line| line.to_string())
             .unwrap_or_default();
         let row = format!(
-            "  {gutter}  {address:<8}  {shown:<16}  {:<40}  {}",
+            "  {gutter}  {address:<8}  {shown:<20}  {:<40}  {}",
             function.unit().program.disassemble(address),
             changes.join(", ")
         );

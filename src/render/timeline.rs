@@ -54,7 +54,7 @@ impl Template {
         Self {
             function: inert(point.function().name()).into(),
             before_value: inert(&format!(
-                "  {:<8}  {line:<16}  {instruction:<34}  {} = ",
+                "  {:<8}  {line:<20}  {instruction:<34}  {} = ",
                 point.address, label.variable
             ))
             .into(),
@@ -86,7 +86,7 @@ impl<W: Write> TextTimeline<W> {
         if self.last_call.is_none() {
             writeln!(
                 line,
-                "{:>STEP_WIDTH$}  {:<8}  {:<16}  {:<34}  {:<27}  location",
+                "{:>STEP_WIDTH$}  {:<8}  {:<20}  {:<34}  {:<27}  location",
                 "step", "address", "line", "next instruction", "value"
             )?;
         }

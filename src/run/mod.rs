@@ -251,6 +251,7 @@ impl<'a> Run<'_, 'a> {
             }
             sites::Hook::Loader => self.libraries.on_loader_event(&mut self.engine.tracee, &mut self.sites, observer),
             sites::Hook::ProgramEntry => {
+                self.engine.clear_dead_stack()?;
                 self.libraries.on_program_entry(&mut self.engine.tracee, &mut self.sites, observer)
             }
         }
