@@ -1,5 +1,5 @@
-//! A file of known findings, so that only new ones fail. Its keys hold no line, address or folder, and so survive
-//! edits, rebuilds and other checkouts.
+//! A file of known findings, so that only new ones fail. Its keys hold no line or address, and so survive
+//! edits and rebuilds.
 
 use std::path::Path;
 
@@ -12,6 +12,8 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Key {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    case: Option<String>,
     file: Option<String>,
     function: Option<String>,
     variable: Option<String>,
@@ -27,10 +29,11 @@ pub struct Baseline {
     findings: Vec<Key>,
 }
 
-impl From<&Finding> for Key {
-    fn from(finding: &Finding) -> Self {
+impl Key {
+    fn of(finding: &Finding, case: &Option<String>) -> Self {
         let place = &finding.place;
         Self {
+            case: case.clone(),
             file: place.file.as_ref().and_then(|path| path.rsplit('/').next()).map(Into::into),
             function: place.function.clone(),
             variable: place.variable.clone(),
@@ -42,8 +45,12 @@ impl From<&Finding> for Key {
 
 impl Baseline {
     pub fn of<'r>(reports: impl IntoIterator<Item = &'r Report>) -> Self {
-        let findings = reports.into_iter().flat_map(|report| &report.findings);
-        let mut findings: Vec<Key> = findings.filter(|finding| finding.level != Level::Note).map(Key::from).collect();
+        let findings =
+            reports.into_iter().flat_map(|report| report.findings.iter().map(|finding| (finding, &report.case)));
+        let mut findings: Vec<Key> = findings
+            .filter(|(finding, _)| finding.level != Level::Note)
+            .map(|(finding, case)| Key::of(finding, case))
+            .collect();
         findings.sort();
         Self { dwcheck_baseline: VERSION, findings }
     }
@@ -71,7 +78,7 @@ impl Baseline {
     /// Lowers the findings that it knows to notes. Each key is used up by the finding that it excuses.
     pub fn excuse(&mut self, report: &mut Report) {
         for finding in report.findings.iter_mut().filter(|finding| finding.level != Level::Note) {
-            let key = Key::from(&*finding);
+            let key = Key::of(finding, &report.case);
             if let Some(at) = self.findings.iter().position(|known| *known == key) {
                 self.findings.swap_remove(at);
                 finding.mark_known();

@@ -176,6 +176,8 @@ pub struct TestResult {
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
+    /// In a suite, the source and the compiler that it is about.
+    pub case: Option<String>,
     pub findings: Vec<Finding>,
     pub tests: Vec<TestResult>,
     pub steps: u64,

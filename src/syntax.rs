@@ -153,7 +153,10 @@ impl<'t> Scanner<'t> {
 pub fn did_you_mean<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
     let limit = name.trim_start_matches("DW_OP_").chars().count().div_ceil(3);
     let distance = |known: S| (strsim::osa_distance(&name.to_lowercase(), &known.as_ref().to_lowercase()), known);
-    let near = known.into_iter().map(distance).filter(|(distance, known)| *distance <= limit && known.as_ref() != name);
+    let near = known
+        .into_iter()
+        .map(distance)
+        .filter(|(distance, known)| *distance <= limit && ![name, ""].contains(&known.as_ref()));
     let near: std::collections::BTreeSet<_> =
         near.map(|(distance, known)| (distance, format!("`{}`", known.as_ref()))).collect();
     let names: Vec<String> = near.into_iter().take(3).map(|(_, name)| name).collect();

@@ -10,6 +10,7 @@ pub mod watchlist;
 
 use crate::finding::Report;
 use crate::run::{Ending, Options, Outcome};
+use crate::tracee::STOP_LIMIT;
 
 /// What an observer works out once for each site.
 pub struct BySite<T>(Vec<Option<T>>);
@@ -44,6 +45,10 @@ impl Report {
                 let seconds = options.timeout.unwrap_or_default().as_secs_f64();
                 (None, Some(format!("the run hit the time limit of {seconds} s (--timeout)")))
             }
+            Ending::Stopped => (
+                None,
+                Some(format!("the program stopped itself, and nothing continued it in {} s", STOP_LIMIT.as_secs())),
+            ),
             Ending::Interrupted => (None, Some("the run was interrupted".into())),
         };
         let shortfalls = shortfall.into_iter().chain(outcome.damage.iter().cloned()).collect();

@@ -72,6 +72,8 @@ impl<'a> Observer<'a> for Var<'_, 'a> {
         modules: &Modules<'a>,
         interest: &mut Interest<'a>,
     ) -> Result<(), Error> {
+        // Names may mean something else now.
+        self.plans = BySite::default();
         self.watchlist.watch(program, modules, interest);
         self.checker.watch_subjects(program, &self.watchlist, modules, interest)
     }

@@ -150,7 +150,12 @@ impl<'r, 'a> Watchlist<'r, 'a> {
         );
         let region = &self.request.region;
         if let Some((file, line)) = &region.line {
+            // A global that was not there before may be in this module.
+            self.places.clone().into_iter().for_each(|place| _ = self.try_subjects(place, modules));
+            let has_line = |program: &'a Program<'a>| program.statements_of(file).first_line_from(*line) == Some(*line);
             match program.breakpoints(file, *line) {
+                // The line does not move on here if another module has code for it.
+                Ok(_) if modules.programs().count() > 1 && !has_line(program) && modules.programs().any(has_line) => {}
                 Ok(points) => points
                     .into_iter()
                     .filter(|point| region.has_routine(point.scope))
@@ -247,6 +252,19 @@ impl<'r, 'a> Watchlist<'r, 'a> {
     /// Objects to whatever was asked for and not found.
     pub fn verify(&mut self) -> Result<(), Error> {
         let region = &self.request.region;
+        let has_variables = |program: &&'a Program<'a>| {
+            program
+                .units()
+                .iter()
+                .flat_map(|unit| unit.functions())
+                .flat_map(Function::scopes)
+                .any(|scope| !scope.variables().is_empty())
+        };
+        if self.request.subjects.is_empty() && !self.programs.iter().any(has_variables) {
+            return Err(Error::Request(
+                "the debug info describes no local variables; build the program with -g, not -g1".into(),
+            ));
+        }
         if self.places.is_empty() {
             region.verify_function(&self.programs)?;
             match (self.line_error.take(), &region.line, &region.function) {

@@ -44,10 +44,12 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     session.clear_progress();
     let (mut report, fillings) = result?;
     if report.tests.is_empty() && report.checked == 0 && report.exit_status() == 0 {
-        report.shortfalls.push(
-            "nothing was checked: no source has a `// dwcheck:` comment, and no initializer could stand in for one"
-                .into(),
-        );
+        let why = if report.unchecked > 0 {
+            "the variables with usable initializers are optimized out"
+        } else {
+            "no initializer could stand in for one"
+        };
+        report.shortfalls.push(format!("nothing was checked: no source has a `// dwcheck:` comment, and {why}"));
     }
     if arguments.update && report.shortfalls.is_empty() {
         let files = fill_blanks(&fillings)?;

@@ -81,7 +81,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         (None, _) => usage("name a command after the target: var, locs or check"),
     };
     status.unwrap_or_else(|error| {
-        complain(&error.to_string());
+        // A reader such as `head` that has seen enough needs no telling.
+        if !matches!(&error, Error::Output(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe) {
+            complain(&error.to_string());
+        }
         2
     })
 }

@@ -160,14 +160,15 @@ impl Engine {
 
     #[inline]
     pub fn step(&mut self) -> Result<Stepped, Error> {
-        if let (Some(emulator), Some(pages), true) =
-            (&mut self.emulator, &mut self.pages, self.clock < self.turn_ends_at)
-            && let Some(written) = emulator.step(&mut self.cpu, pages.get_mut(), &self.tracee.memory, &mut self.clock)
-        {
-            self.written = Written::Range(written);
-            return Ok(Stepped::Done);
-        }
-        self.real_step()
+        if self.clock < self.turn_ends_at && self.emulate().is_some() { Ok(Stepped::Done) } else { self.real_step() }
+    }
+
+    /// Takes the step inside our process, or changes nothing.
+    #[inline(always)]
+    pub fn emulate(&mut self) -> Option<()> {
+        let (emulator, pages) = (self.emulator.as_mut()?, self.pages.as_mut()?.get_mut());
+        self.written = Written::Range(emulator.step(&mut self.cpu, pages, &self.tracee.memory, &mut self.clock)?);
+        Some(())
     }
 
     #[cold]

@@ -133,7 +133,8 @@ impl<'a> Writer<'_, 'a> {
         match object.ty.shape() {
             Shape::Array { element, extent } => {
                 // A flexible array member has no length of its own.
-                let length = length_of(self.frame, extent)?.unwrap_or(0);
+                let length =
+                    length_of(self.frame, extent)?.or((self.depth > 1).then_some(0)).ok_or(Absence::NoBound)?;
                 if !(is_byte_char(element) && length > 0 && self.string(object, element, length, true).is_ok()) {
                     self.elements(object, element, length, ["{", "}"]);
                 }

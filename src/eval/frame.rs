@@ -151,6 +151,9 @@ impl<'f, 'a> Frame<'f, 'a> {
     }
 
     pub(super) fn thread_local(&self, offset: u64) -> Result<u64, Failure> {
+        if self.code().and_then(|code| code.module.program.elf.tls_size()).is_some_and(|size| offset > size) {
+            return Err(Fault::OutsideThreadStorage.into());
+        }
         let block = self.code().and_then(|code| code.module.tls_block(self.machine));
         Ok(block.ok_or(Failure::Undefined("this thread has no thread-local storage for it yet"))?.wrapping_add(offset))
     }

@@ -120,7 +120,10 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
             OpKind::Address(address) => Number::generic(frame.relocate(*address)),
             OpKind::RegisterValue { reg, offset } => Number::generic(frame.word(*reg)?.wrapping_add_signed(*offset)),
             OpKind::TypedRegister(reg, ty) => {
-                Place::Register(*reg).require(ty.kind.bits().into())?;
+                // GCC means this register and the next by that, which the standard does not provide for.
+                Place::Register(*reg)
+                    .require(ty.kind.bits().into())
+                    .or(Err(Failure::Unsupported("a type that is wider than its register")))?;
                 Number::new(ty.kind, Place::Register(*reg).bits(frame, 0, ty.kind.bits())?)
             }
             OpKind::FrameOffset(offset) => Number::generic(frame.frame_base()?.wrapping_add_signed(*offset)),

@@ -28,6 +28,8 @@ pub enum Absence {
     Empty,
     #[error("no piece of its location covers it")]
     Hole,
+    #[error("the debug info gives the array no length")]
+    NoBound,
     #[error("it is not in scope at this address")]
     OutOfScope,
     #[error("it needs a value from the function's entry that nothing describes")]

@@ -218,7 +218,7 @@ pub fn size_of<'a>(frame: &Frame<'_, 'a>, ty: &'a Type<'a>) -> Result<u64, Failu
     match (ty.size, ty.shape()) {
         (Some(size), _) => Ok(size),
         (None, Shape::Array { element, extent }) => {
-            Ok(length_of(frame, extent)?.ok_or(Absence::NoLocation)?.wrapping_mul(size_of(frame, element)?))
+            Ok(length_of(frame, extent)?.ok_or(Absence::NoBound)?.wrapping_mul(size_of(frame, element)?))
         }
         // As in GNU C.
         (None, Shape::Void | Shape::Function) => Ok(1),

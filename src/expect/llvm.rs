@@ -114,7 +114,7 @@ impl Operand {
 
 impl DebugValue {
     pub fn is_written_in(text: &str) -> bool {
-        ["!DI", "DBG_VALUE", "#dbg_"].iter().any(|sign| text.contains(sign))
+        ["!DI", "DBG_VALUE", "DBG_INSTR_REF", "#dbg_"].iter().any(|sign| text.contains(sign))
     }
 
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
@@ -123,6 +123,10 @@ impl DebugValue {
 
     /// `text` is a part of what `scanner` reads.
     pub(super) fn read(scanner: &Scanner<'_>, text: &str) -> Result<Self, SyntaxError> {
+        if let Some(at) = text.find("DBG_INSTR_REF") {
+            let message = "DBG_INSTR_REF names instructions that only LLVM knows; paste the DBG_VALUE_LIST that follows it after livedebugvalues";
+            return Err(scanner.error_at(&text[at..], message.into()));
+        }
         let (head, body) = match HEADS.iter().find_map(|head| Some((*head, &text[text.find(head)?..]))) {
             Some((head, call)) if head.starts_with("DBG") => {
                 (head, call[head.len()..].split(';').next().unwrap_or_default())

@@ -85,10 +85,11 @@ fn modifier(scanner: &mut Scanner<'_>, word: &str) -> Result<Option<Selector>, S
 fn subject_length(text: &str) -> usize {
     let starts_form = |&(at, c): &(usize, char)| match c {
         '?' => text[at..].starts_with("?="),
-        '=' => !text[..at].ends_with(['<', '>', '!', '=']),
+        '=' => !text[..at].ends_with(['<', '>', '!', '=']) && !text[at..].starts_with("=="),
         _ => c.is_whitespace() && ["has", "is"].iter().any(|word| Scanner::new(&text[at..]).eat(word)),
     };
-    top_level(text).find(starts_form).map_or(text.len(), |(at, _)| at)
+    // With no form at all, an `==` was probably meant to be it.
+    top_level(text).find(starts_form).map(|(at, _)| at).or(text.find("==")).unwrap_or(text.len())
 }
 
 fn property(scanner: &Scanner<'_>) -> Result<Property, SyntaxError> {

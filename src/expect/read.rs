@@ -67,9 +67,8 @@ fn from_lines(source: &Source) -> Result<Vec<Expectation>, Error> {
 
 /// A quick test that spares most files a parse. It lets misspelt markers through.
 fn may_have_marker(bytes: &[u8]) -> bool {
-    bytes.windows(3).any(|three| {
-        three.eq_ignore_ascii_case(b"dwc") || three.eq_ignore_ascii_case(b"dcw") || three == b"dw-" || three == b"dwh"
-    })
+    let has = |part: &[u8]| bytes.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part));
+    [&b"dwc"[..], b"dcw", b"dwh", b"dw-", b"dw_", b"dcheck:", b"wcheck"].into_iter().any(has)
 }
 
 /// `file` is the name that the program's debug info knows the source by.
@@ -102,12 +101,19 @@ pub fn from_comments(source: &Source, language: Language, file: &Path) -> Result
 
 /// What follows `dwcheck:`. A comment that was plainly meant to be an expectation is never passed over.
 fn after_marker(text: &str) -> Result<Option<&str>, SyntaxError> {
+    // It may follow another comment on its line.
+    let text = text.find(&format!("// {MARKER}:")).map_or(text, |at| &text[at + 3..]);
     let mut scanner = Scanner::new(text);
     let word = scanner.take_while(|c| c.is_alphanumeric() || c == '-' || c == '_');
     let has_colon = scanner.eat(":");
-    match strsim::osa_distance(&word.to_lowercase(), MARKER) {
+    let distance = strsim::osa_distance(&word.to_lowercase(), MARKER);
+    let is_near = distance <= 1 || word.strip_prefix(MARKER).is_some_and(|rest| rest.starts_with(['-', '_']));
+    let rest = scanner.rest().trim_start_matches(';');
+    match distance {
         0 if has_colon => Ok(Some(scanner.rest())),
-        0 | 1 if Expectation::parse(scanner.rest()).is_ok() => {
+        _ if is_near
+            && (Expectation::parse(&rest.replacen("==", "=", 1)).is_ok() || (has_colon && rest.contains('='))) =>
+        {
             Err(scanner.error_at(word, format!("expected `{MARKER}:` before an expectation")))
         }
         _ => Ok(None),

@@ -40,6 +40,8 @@ pub enum Node<'a> {
     Variant(Box<Bound<'a>>, &'a Member<'a>),
     /// An element of an array, or of what a pointer points into.
     Index(Box<[Bound<'a>; 2]>),
+    /// An index, if it is below a length.
+    InBounds(Box<[Bound<'a>; 2]>),
     Deref(Box<Bound<'a>>),
     AddressOf(Box<Bound<'a>>),
     SizeOf(&'a Type<'a>),
@@ -80,9 +82,11 @@ impl<'a> Bound<'a> {
             Node::Deref(inner) | Node::AddressOf(inner) | Node::Negate(inner) | Node::Complement(inner) => {
                 std::slice::from_ref(inner)
             }
-            Node::Index(pair) | Node::Arithmetic(_, pair) | Node::Compare(_, pair) | Node::Extreme(_, pair) => {
-                &pair[..]
-            }
+            Node::Index(pair)
+            | Node::InBounds(pair)
+            | Node::Arithmetic(_, pair)
+            | Node::Compare(_, pair)
+            | Node::Extreme(_, pair) => &pair[..],
             Node::Recurrence(recurrence) => &recurrence.terms,
             Node::Conditional(parts) => &parts[..],
         }
@@ -153,7 +157,26 @@ impl<'b, 'a> Binder<'b, 'a> {
     }
 
     pub fn expr(&self, expr: &Expr) -> Bind<'a> {
-        self.bind(expr.in_language(self.language()), None)
+        self.expr_as(expr, None)
+    }
+
+    /// `hint` is the type that the result is wanted in, from which Rust takes those of literals.
+    pub fn expr_as(&self, expr: &Expr, hint: Option<Kind>) -> Bind<'a> {
+        let (mut types, mut bound) = (Vec::new(), self.bind(expr.in_language(self.language()), hint));
+        while let Err(BindError::UnknownName(name)) = &bound
+            && !types.contains(name)
+            && expr.text.contains(&format!("({name})"))
+            && self.is_type(name)
+        {
+            types.push(name.clone());
+            let Ok(again) = Expr::parse_with_types(&expr.text, &types) else { break };
+            bound = self.bind(again.in_language(self.language()), hint);
+        }
+        bound
+    }
+
+    pub fn is_type(&self, name: &str) -> bool {
+        self.type_named(&TypeName { name: name.into(), pointers: 0 }).is_ok()
     }
 
     pub fn builtin(&self, kind: Kind, flavor: Flavor) -> &'a Type<'a> {
@@ -165,7 +188,7 @@ impl<'b, 'a> Binder<'b, 'a> {
     }
 
     /// `hint` is the type that Rust would give an unsuffixed literal here.
-    pub fn bind(&self, ast: &Ast, hint: Option<Kind>) -> Bind<'a> {
+    pub(super) fn bind(&self, ast: &Ast, hint: Option<Kind>) -> Bind<'a> {
         match ast {
             Ast::Name(name) => self.name(name).map(Bound::without_reference),
             Ast::Literal(literal) => self.literal(literal, hint),
@@ -180,7 +203,7 @@ impl<'b, 'a> Binder<'b, 'a> {
                 // Rust lets a cast type a literal, and nothing deeper.
                 let is_literal =
                     |node: &Ast| matches!(node, Ast::Literal(_) | Ast::Unary(Unary::Negate | Unary::Not, _));
-                self.convert(self.bind(inner, ty.scalar.filter(|_| inner.nodes().all(is_literal)))?, ty)
+                self.cast(self.bind(inner, ty.scalar.filter(|_| inner.nodes().all(is_literal)))?, ty)
             }
             Ast::SizeOfType(name) => Ok(self.size_of(self.type_named(name)?)),
             Ast::Recurrence { terms, line } => {
@@ -253,7 +276,13 @@ impl<'b, 'a> Binder<'b, 'a> {
             return Ok(Bound { ty: variant.ty.get(), node: Node::Variant(Box::new(operand), variant) });
         }
         let name = if name == "len" && ty.slice_parts().is_some() { "length" } else { name };
-        let path = member_path(ty, name, 0).ok_or_else(|| {
+        let path = member_path(ty, &|member| member.name == name, 0);
+        if path.is_none()
+            && let Some(shared) = self.static_member(ty, name, 0)
+        {
+            return Ok(self.variable(shared));
+        }
+        let path = path.ok_or_else(|| {
             let names = record
                 .members
                 .iter()
@@ -264,7 +293,49 @@ impl<'b, 'a> Binder<'b, 'a> {
         Ok(path.into_iter().rev().fold(operand, Bound::member))
     }
 
+    fn static_member(&self, ty: &'a Type<'a>, name: &str, depth: usize) -> Option<&'a Variable<'a>> {
+        let Shape::Record(record) = ty.shape() else { return None };
+        let mut bases = record.members.iter().filter(|member| member.is_base && depth < MAX_MEMBER_DEPTH);
+        let own =
+            (self.language() == Language::Cpp).then(|| self.global(&format!("{}::{name}", ty.plain())).ok()?).flatten();
+        own.or_else(|| bases.find_map(|base| self.static_member(base.ty.get(), name, depth + 1)))
+    }
+
+    /// A cast between pointers to a class and to its base moves the pointer.
+    fn cast(&self, operand: Bound<'a>, ty: &'a Type<'a>) -> Bind<'a> {
+        let (Some(from), Shape::Pointer { target, .. }) = (operand.pointee(), ty.shape()) else {
+            return self.convert(operand, ty);
+        };
+        let way = |derived, base: &'a Type<'a>| {
+            member_path(
+                derived,
+                &|member| member.is_base && member.ty.get().plain().to_string() == base.plain().to_string(),
+                0,
+            )
+        };
+        let is_moved = |path: &Vec<&Member<'a>>| path.iter().any(|base| base.bit_offset != 0 || base.locator.is_some());
+        if way(target.get(), from).as_ref().is_some_and(is_moved) {
+            return Err(BindError::Invalid(format!(
+                "dwcheck cannot cast down to `{ty}`, which does not start with `{from}`"
+            )));
+        }
+        let Some(path) = way(from, target.get()).filter(is_moved) else { return self.convert(operand, ty) };
+        let base = path
+            .into_iter()
+            .rev()
+            .fold(Bound { ty: from, node: Node::Deref(Box::new(operand.clone())) }, Bound::member);
+        let parts = [operand.clone(), Bound { ty, node: Node::AddressOf(Box::new(base)) }, operand];
+        Ok(Bound { ty, node: Node::Conditional(Box::new(parts)) })
+    }
+
     pub(super) fn index(&self, mut base: Bound<'a>, index: Bound<'a>) -> Bind<'a> {
+        let mut index = self.integer(index, Kind::I64)?;
+        if self.language() == Language::Rust
+            && let Ok(length) = self.member(base.clone(), "length")
+        {
+            index = Bound { ty: index.ty, node: Node::InBounds(Box::new([index, length])) };
+        }
+
         if let Some(ty) =
             base.pointee().filter(|ty| self.language() == Language::Rust && matches!(ty.shape(), Shape::Array { .. }))
         {
@@ -279,18 +350,22 @@ impl<'b, 'a> Binder<'b, 'a> {
                 .pointee()
                 .ok_or_else(|| BindError::Invalid(format!("`{}` is not an array or a pointer", base.ty)))?,
         };
-        Ok(Bound { ty, node: Node::Index(Box::new([base, self.integer(index, Kind::I64)?])) })
+        Ok(Bound { ty, node: Node::Index(Box::new([base, index])) })
     }
 }
 
-/// The members that lead to `name`, last first.
-fn member_path<'a>(ty: &'a Type<'a>, name: &str, depth: usize) -> Option<Vec<&'a Member<'a>>> {
+/// The members that lead to one that is `wanted`, last first.
+fn member_path<'a>(
+    ty: &'a Type<'a>,
+    wanted: &dyn Fn(&Member<'a>) -> bool,
+    depth: usize,
+) -> Option<Vec<&'a Member<'a>>> {
     let Shape::Record(record) = ty.shape() else { return None };
-    if let Some(member) = record.members.iter().find(|member| member.name == name) {
+    if let Some(member) = record.members.iter().find(|member| wanted(member)) {
         return Some(vec![member]);
     }
     record.members.iter().filter(|member| member.name.is_empty() && depth < MAX_MEMBER_DEPTH).find_map(|member| {
-        let mut path = member_path(member.ty.get(), name, depth + 1)?;
+        let mut path = member_path(member.ty.get(), wanted, depth + 1)?;
         path.push(member);
         Some(path)
     })

@@ -83,6 +83,10 @@ impl<'a> Bound<'a> {
                 Number::new(kind, operands[0].number(frame)?.compare(*comparison, operands[1].number(frame)?).into())
             }
             Node::Conditional(parts) => parts[if parts[0].number(frame)?.is_zero() { 2 } else { 1 }].number(frame)?,
+            Node::InBounds(operands) => match (operands[0].number(frame)?, operands[1].number(frame)?) {
+                (index, length) if index.bits() < length.bits() => index,
+                _ => return Err(Failure::Undefined("the index is out of bounds")),
+            },
             Node::Extreme(comparison, operands) => {
                 let (left, right) = (operands[0].number(frame)?, operands[1].number(frame)?);
                 if left.compare(*comparison, right) { left } else { right }

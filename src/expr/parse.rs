@@ -14,6 +14,8 @@ pub enum Dialect {
 pub struct Parser<'p, 't> {
     pub scanner: &'p mut Scanner<'t>,
     pub dialect: Dialect,
+    /// Names that are known to be types.
+    pub types: &'p [String],
 }
 
 type Parsed = Result<Ast, SyntaxError>;
@@ -58,8 +60,8 @@ impl<'t> Parser<'_, 't> {
         &mut self,
         parse: impl FnOnce(&mut Parser<'_, 't>) -> Result<T, SyntaxError>,
     ) -> Result<T, SyntaxError> {
-        let dialect = self.dialect;
-        self.scanner.nested(|scanner| parse(&mut Parser { scanner, dialect }))
+        let (dialect, types) = (self.dialect, self.types);
+        self.scanner.nested(|scanner| parse(&mut Parser { scanner, dialect, types }))
     }
 
     pub fn expression(&mut self) -> Parsed {
@@ -132,7 +134,7 @@ impl<'t> Parser<'_, 't> {
     fn parenthesized_type(&mut self, is_cast: bool) -> Option<TypeName> {
         let mut ahead = self.scanner.clone();
         ahead.eat("(").then_some(())?;
-        let (ty, is_certain) = Parser { scanner: &mut ahead, dialect: self.dialect }.type_name()?;
+        let (ty, is_certain) = Parser { scanner: &mut ahead, dialect: self.dialect, types: self.types }.type_name()?;
         ahead.eat(")").then_some(())?;
         let starts_operand = |c: char| is_word_char(c) || "(~'".contains(c);
         let rest = ahead.rest();
@@ -157,7 +159,9 @@ impl<'t> Parser<'_, 't> {
                 words.push(self.path()?);
             } else {
                 let name = words.join(" ");
-                is_certain |= pointers > 0 || (name.ends_with("_t") && Kind::named(&name).is_some());
+                is_certain |= pointers > 0
+                    || self.types.contains(&name)
+                    || (name.ends_with("_t") && Kind::named(&name).is_some());
                 return Some((TypeName { name, pointers }, is_certain));
             }
         }

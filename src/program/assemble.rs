@@ -6,7 +6,7 @@ use gimli::{DwOp, constants as dw};
 use super::ops::{BaseType, Context, Expression};
 use super::unit::Unit;
 use crate::arch::Reg;
-use crate::number::{Kind, Number};
+use crate::number::Kind;
 use crate::syntax::{Scanner, SyntaxError};
 
 #[derive(Clone, Debug, Default)]
@@ -79,6 +79,7 @@ fn push_leb128(bytes: &mut Vec<u8>, mut value: i128, signed: bool) {
 
 impl Assembled {
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
+        let text = without_dump_heading(text);
         let words = text.split(|c: char| c.is_whitespace() || c == ',').map(|word| word.trim_start_matches("0x"));
         if let Ok(bytes) = hex::decode(words.collect::<String>()) {
             return Ok(Self { bytes, types: Vec::new() });
@@ -180,6 +181,17 @@ impl Assembled {
     }
 }
 
+/// Lets a whole line of llvm-dwarfdump be pasted: `[0x1130, 0x1134): ...` or `DW_AT_location (...)`.
+fn without_dump_heading(text: &str) -> &str {
+    let text = text.trim();
+    let inner = text
+        .strip_prefix("DW_AT_")
+        .and_then(|rest| rest.split_once('('))
+        .or(text.split_once("): ").filter(|_| text.starts_with('[')));
+    let inner = inner.map_or(text, |(_, rest)| rest);
+    inner.strip_suffix(')').filter(|_| inner.matches(')').count() > inner.matches('(').count()).unwrap_or(inner)
+}
+
 fn register_named(scanner: &Scanner<'_>, name: &str) -> Result<Reg, SyntaxError> {
     Reg::named(name).ok_or_else(|| scanner.error_at(name, format!("x86-64 has no register `{name}`")))
 }
@@ -193,10 +205,4 @@ fn skip_register_name(scanner: &mut Scanner<'_>, reg: Reg) -> Result<(), SyntaxE
         return Err(scanner.error_at(name, format!("register {} is {reg}, not {name}", reg.0)));
     }
     Ok(())
-}
-
-/// Reads a register's or memory's contents as a user gives them: an integer, or a float with an optional `f` suffix.
-pub fn parse_contents(text: &str) -> Option<Number> {
-    let single = || Number::parse(Kind::F32, text.strip_suffix('f')?);
-    Number::parse(Kind::I128, text).or_else(|| Number::parse(Kind::F64, text)).or_else(single)
 }

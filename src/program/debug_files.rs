@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use gimli::{Reader, SectionId};
 use object::Object;
@@ -18,6 +19,7 @@ pub(super) struct Debug<'a> {
     /// The ELF file that holds the debug info, when it is not the program.
     pub separate: Option<Elf<'a>>,
     package: Option<gimli::DwarfPackage<Slice<'a>>>,
+    packed_types: OnceLock<Vec<&'a DebugFile<'a>>>,
 }
 
 pub(super) fn path_of(bytes: &[u8]) -> &Path {
@@ -54,7 +56,12 @@ pub(super) fn find<'a>(program: &'a Program<'a>) -> Result<Debug<'a>, String> {
         dwarf.set_sup(open()?);
         shared = Some(DebugFile::keep(program, open()?, None, None));
     }
-    Ok(Debug { file: DebugFile::keep(program, dwarf, shared, None), package: find_package(program), separate })
+    Ok(Debug {
+        file: DebugFile::keep(program, dwarf, shared, None),
+        package: find_package(program),
+        separate,
+        packed_types: OnceLock::new(),
+    })
 }
 
 fn by_build_id(id: &[u8]) -> Option<PathBuf> {
@@ -147,4 +154,18 @@ pub(super) fn find_packed_type<'a>(
     let package = skeleton.program.debug().ok()?.package.as_ref()?;
     let dwarf = package.find_tu(signature, &skeleton.file.dwarf).ok()??;
     Some(DebugFile::keep(skeleton.program, dwarf, None, Some(skeleton)))
+}
+
+/// Every type unit in the `.dwp` file, for finding a type by its name.
+pub(super) fn packed_type_units<'a>(skeleton: &'a Unit<'a>) -> Vec<&'a DebugFile<'a>> {
+    let Ok(Debug { package: Some(package), packed_types, .. }) = skeleton.program.debug() else { return Vec::new() };
+    let open = |row| {
+        Some(DebugFile::keep(
+            skeleton.program,
+            package.tu_sections(row, &skeleton.file.dwarf).ok()?,
+            None,
+            Some(skeleton),
+        ))
+    };
+    packed_types.get_or_init(|| (1..=package.tu_index.unit_count()).map_while(open).collect()).clone()
 }

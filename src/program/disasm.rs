@@ -17,6 +17,13 @@ pub fn branch_target(instruction: &Instruction) -> Option<FileAddr> {
 }
 
 impl<'a> Function<'a> {
+    /// Whether there are signs that the compiler has fused, reordered or widened floating-point operations.
+    pub fn rounds_loosely(&'a self) -> bool {
+        let flags = ["-ffast-math", "-Ofast", "-funsafe-math", "-mfpmath=387", "-fsingle-precision-constant"];
+        flags.iter().any(|flag| self.unit().producer.contains(flag))
+            || self.instructions().iter().any(|found| found.cpuid_features().contains(&iced_x86::CpuidFeature::FMA))
+    }
+
     /// The instructions that can be reached, in order. Following control flow, and not sweeping, leaves out padding
     /// and any data that inline assembly has put among the code.
     pub fn instructions(&'a self) -> Vec<Instruction> {

@@ -232,6 +232,10 @@ impl<'a> Elf<'a> {
         symbols.get(&address).copied()
     }
 
+    pub fn tls_size(&self) -> Option<u64> {
+        self.segment(elf::PT_TLS).map(|segment| segment.p_memsz(LE))
+    }
+
     pub fn tls_block(&self) -> Option<TlsBlock> {
         let segment = self.segment(elf::PT_TLS)?;
         if !self.is_runnable() {

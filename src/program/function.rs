@@ -141,6 +141,11 @@ impl<'a> Scope<'a> {
         std::iter::successors(Some(self), |scope| scope.parent().filter(|_| !scope.is_routine()))
     }
 
+    /// The scope, this or one around it, that declares a variable.
+    pub fn declaring(self, variable: &Variable<'a>) -> Option<Self> {
+        self.outwards().find(|scope| scope.variables().iter().any(|own| std::ptr::eq(own, variable)))
+    }
+
     pub fn is_routine(self) -> bool {
         self.data().routine.is_some()
     }

@@ -116,7 +116,9 @@ fn view_pairs<'a>(unit: &'a Unit<'a>, start: usize) -> gimli::Result<Slice<'a>> 
     let mut sections = Vec::new();
     unit.file.dwarf.locations.borrow(|section| sections.push(*section));
     let mut pairs = sections[usize::from(unit.raw.header.version() >= 5)];
-    pairs.skip(start)?;
+    // In a split unit of DWARF 5, GCC counts from the end of the section's header.
+    let is_split = unit.file.dwarf.file_type == gimli::DwarfFileType::Dwo;
+    pairs.skip(start.saturating_add(if is_split { unit.raw.loclists_base.0 } else { 0 }))?;
     Ok(pairs)
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use iced_x86::{FlowControl, Instruction};
 use rustc_hash::FxHashMap;
 
-use super::disasm::branch_target;
-use super::function::Function;
+use super::flow::Flow;
+use super::function::{Function, Scope};
 use super::lines::Row;
 use super::stops::Point;
 use crate::addr::FileAddr;
@@ -16,40 +16,19 @@ pub struct Loop {
     pub header: FileAddr,
     /// The instructions outside the loop that the header can follow.
     pub entrances: Vec<FileAddr>,
-    body: BTreeSet<usize>,
     /// The lines of the branches that go round again or leave.
     pub control_lines: Vec<u32>,
+    body: BTreeSet<usize>,
+    /// The code that only some of its exits lead to, such as a block that ends in `break`.
+    ways_out: BTreeSet<usize>,
+    /// Whether conditions on different lines lead back to the header, as when two loops start together.
+    is_shared: bool,
 }
 
 pub struct Loops<'a> {
-    function: &'a Function<'a>,
-    instructions: Vec<Instruction>,
+    flow: Flow<'a>,
     /// Inner loops come before those around them.
     pub all: Vec<Loop>,
-}
-
-fn successors(instructions: &[Instruction], index_of: impl Fn(u64) -> Option<usize>) -> Vec<Vec<usize>> {
-    let mut edges: Vec<Vec<usize>> = (instructions.iter())
-        .map(|instruction| {
-            let (next, target) = (Some(instruction.next_ip()), branch_target(instruction).map(|target| target.0));
-            match instruction.flow_control() {
-                FlowControl::UnconditionalBranch => [None, target],
-                FlowControl::ConditionalBranch => [next, target],
-                FlowControl::IndirectBranch | FlowControl::Return | FlowControl::Exception => [None, None],
-                _ => [next, None],
-            }
-        })
-        .map(|addresses| addresses.into_iter().flatten().filter_map(&index_of).collect())
-        .collect();
-    // A jump through a table can go to whatever nothing else leads to.
-    let reached: BTreeSet<usize> = edges.iter().flatten().copied().collect();
-    let orphans: Vec<usize> = (1..edges.len()).filter(|index| !reached.contains(index)).collect();
-    for (index, _) in
-        instructions.iter().enumerate().filter(|(_, found)| found.flow_control() == FlowControl::IndirectBranch)
-    {
-        edges[index].extend(&orphans);
-    }
-    edges
 }
 
 /// The edges that lead back to an instruction on the path that reached them, as (from, to), and all that is reached.
@@ -72,19 +51,17 @@ fn retreating_edges(successors: &[Vec<usize>], entry: usize) -> (Vec<(usize, usi
 
 impl<'a> Loops<'a> {
     pub fn of(function: &'a Function<'a>) -> Self {
-        let mut loops = Self { function, instructions: function.instructions(), all: Vec::new() };
-        let Some(entry) = loops.index_of(function.entry) else { return loops };
-        let successors = successors(&loops.instructions, |address| loops.index_of(FileAddr(address)));
-        let (mut back_edges, is_reached) = retreating_edges(&successors, entry);
-        let mut predecessors = vec![Vec::new(); successors.len()];
-        for (from, targets) in successors.iter().enumerate().filter(|(from, _)| is_reached[*from]) {
+        let mut loops = Self { flow: Flow::of(function), all: Vec::new() };
+        let Some(entry) = loops.flow.index_of(function.entry) else { return loops };
+        let (mut back_edges, is_reached) = retreating_edges(&loops.flow.successors, entry);
+        let mut predecessors = vec![Vec::new(); is_reached.len()];
+        for (from, targets) in loops.flow.successors.iter().enumerate().filter(|(from, _)| is_reached[*from]) {
             targets.iter().for_each(|&to| predecessors[to].push(from));
         }
         back_edges.sort_by_key(|&(_, header)| header);
         for edges in back_edges.chunk_by(|left, right| left.1 == right.1) {
-            let header = edges[0].1;
-            let (mut body, mut pending) =
-                (BTreeSet::from([header]), edges.iter().map(|edge| edge.0).collect::<Vec<_>>());
+            let (header, latches): (usize, Vec<usize>) = (edges[0].1, edges.iter().map(|edge| edge.0).collect());
+            let (mut body, mut pending) = (BTreeSet::from([header]), latches.clone());
             while let Some(node) = pending.pop() {
                 if body.insert(node) {
                     pending.extend(&predecessors[node]);
@@ -92,61 +69,123 @@ impl<'a> Loops<'a> {
             }
             // Reaching the entry means that there is a way in which avoids the header.
             if header == entry || !body.contains(&entry) {
-                let controls = body
-                    .iter()
-                    .filter(|&&node| successors[node].iter().any(|next| *next == header || !body.contains(next)));
-                let control_lines = controls.filter_map(|&node| Some(loops.row_of(node)?.line)).collect();
-                let entrances = predecessors[header]
-                    .iter()
-                    .filter(|node| !body.contains(node))
-                    .map(|&node| loops.address(node))
-                    .collect();
-                loops.all.push(Loop { header: loops.address(header), entrances, body, control_lines });
+                loops.all.push(loops.describe(header, &latches, body, &predecessors[header]));
             }
         }
         loops.all.sort_by_key(|found| found.body.len());
         loops
     }
 
-    fn index_of(&self, address: FileAddr) -> Option<usize> {
-        self.instructions.binary_search_by_key(&address.0, Instruction::ip).ok()
-    }
-
-    fn address(&self, index: usize) -> FileAddr {
-        FileAddr(self.instructions[index].ip())
+    fn describe(&self, header: usize, latches: &[usize], body: BTreeSet<usize>, before_header: &[usize]) -> Loop {
+        let (flow, line_of) = (&self.flow, |node: &usize| Some(self.row_of(*node)?.line));
+        let controls = body
+            .iter()
+            .filter(|&&node| flow.successors[node].iter().any(|next| *next == header || !body.contains(next)));
+        let exits: BTreeSet<usize> =
+            body.iter().flat_map(|&node| &flow.successors[node]).copied().filter(|next| !body.contains(next)).collect();
+        let reaches: Vec<Vec<bool>> = exits.iter().map(|&exit| flow.reach(vec![exit], |node| node == header)).collect();
+        let is_way_out =
+            |node: &usize| reaches.iter().any(|reach| reach[*node]) && !reaches.iter().all(|reach| reach[*node]);
+        let conditions =
+            latches.iter().filter(|&&node| flow.instructions[node].flow_control() == FlowControl::ConditionalBranch);
+        Loop {
+            header: flow.address(header),
+            entrances: before_header
+                .iter()
+                .filter(|node| !body.contains(node))
+                .map(|&node| flow.address(node))
+                .collect(),
+            control_lines: controls.filter_map(line_of).collect(),
+            ways_out: (0..flow.instructions.len()).filter(is_way_out).collect(),
+            is_shared: conditions.filter_map(line_of).filter(|line| *line != 0).collect::<BTreeSet<_>>().len() > 1,
+            body,
+        }
     }
 
     fn row_of(&self, index: usize) -> Option<&'a Row> {
-        self.function.row_at(self.address(index))
+        self.flow.function.row_at(self.flow.address(index))
     }
 
-    fn holds(&self, found: &Loop, address: FileAddr) -> bool {
-        self.index_of(address).is_some_and(|index| found.body.contains(&index))
+    fn holds(&self, part: &BTreeSet<usize>, address: FileAddr) -> bool {
+        self.flow.index_of(address).is_some_and(|index| part.contains(&index))
     }
 
-    /// The loops around an address, innermost first.
-    pub fn around(&self, address: FileAddr) -> impl Iterator<Item = &Loop> {
-        self.all.iter().filter(move |found| self.holds(found, address))
+    /// The loops that a statement may be in, innermost first. The flag is false where it is on a way out of the loop
+    /// and below all its lines, and so may as well come after it.
+    fn around(&self, stop: Point<'a>) -> impl Iterator<Item = (&Loop, bool)> {
+        self.all.iter().filter_map(move |found| {
+            let is_inside = self.holds(&found.body, stop.address);
+            let lines = || found.body.iter().filter_map(|&node| self.flow.function.line_at(self.flow.address(node)));
+            let is_among_lines =
+                || stop.line.is_some_and(|at| lines().any(|own| own.is_from(at)) && lines().any(|own| at.is_from(own)));
+            (is_inside || self.holds(&found.ways_out, stop.address)).then(|| (found, is_inside || is_among_lines()))
+        })
     }
 
-    /// The loop around an address that the source has at a line.
-    pub fn named(&self, address: FileAddr, line: u32) -> Option<&Loop> {
-        let has_row =
-            |found: &&Loop| self.function.rows().any(|row| row.line == line && self.holds(found, row.address));
+    /// The loop that lies `depth` loops out from a statement.
+    pub fn enclosing(&self, stop: Point<'a>, depth: usize) -> Result<&Loop, &'static str> {
+        let around: Vec<_> = self.around(stop).take(depth + 1).collect();
+        match around.get(depth) {
+            _ if around.iter().any(|(_, is_sure)| !is_sure) => {
+                Err("it may be inside a loop or after it; name the loop, as in {0,+,1}<12>")
+            }
+            Some((found, _)) => Ok(found),
+            None => Err("the machine code has no loop around it"),
+        }
+    }
+
+    /// The loop around a statement that the source has at a line.
+    pub fn named(&self, stop: Point<'a>, line: u32) -> Option<&Loop> {
+        let has_row = |found: &&Loop| {
+            self.flow.function.rows().any(|row| row.line == line && self.holds(&found.body, row.address))
+        };
+        let around = || self.around(stop).map(|(found, _)| found);
         // An inner loop's start is in the outer one too, so the branches are asked first.
-        self.around(address).find(|found| found.control_lines.contains(&line)).or_else(|| {
+        around().find(|found| found.control_lines.contains(&line)).or_else(|| {
             let is_elsewhere = self.all.iter().any(|found| found.control_lines.contains(&line));
-            self.around(address).find(has_row).filter(|_| !is_elsewhere)
+            around().find(has_row).filter(|_| !is_elsewhere)
+        })
+    }
+
+    /// How many loops out from a statement the loop of a variable lies: the one that declares it, or the only one that
+    /// there is in its scope.
+    pub fn depth_for(
+        &self,
+        stop: Point<'a>,
+        scope: Scope<'a>,
+        declared_on: Option<u32>,
+    ) -> Result<usize, &'static str> {
+        let is_within = |found: &Loop| scope.contains(found.header);
+        let within = self.all.iter().filter(|found| is_within(found)).count();
+        let declares = |found: &Loop| declared_on.is_some_and(|line| found.control_lines.contains(&line));
+        let is_it = |(found, _): (&Loop, bool)| match self.all.iter().any(declares) {
+            true => declares(found),
+            false
+                if scope.ranges().first().is_some_and(|range| {
+                    self.all.iter().any(|outer| !is_within(outer) && self.holds(&outer.body, range.start))
+                }) =>
+            {
+                !is_within(found)
+            }
+            false => within == 1,
+        };
+        self.around(stop).position(is_it).ok_or(match self.around(stop).next() {
+            Some(_) => "its scope has several loops; name one, as in {0,+,1}<12>, or use --at",
+            None => "the machine code has no loop around it",
         })
     }
 
     /// Fails, with the reason, unless one pass through a loop's header is one iteration for the statement at `stop`.
     pub fn check_countable(&self, found: &Loop, stop: Point<'a>) -> Result<(), &'static str> {
-        let (function, routine) = (self.function, stop.scope.routine_scope());
+        let (function, routine, instructions) =
+            (self.flow.function, stop.scope.routine_scope(), &self.flow.instructions);
+        if found.is_shared {
+            return Err("two loops may start at one instruction");
+        }
         if !function.unit().is_optimized() {
             return Ok(());
         }
-        if found.body.iter().any(|&index| is_packed(&self.instructions[index])) {
+        if found.body.iter().any(|&index| is_packed(&instructions[index])) {
             return Err("the loop is vectorized");
         }
         let is_on_line = |row: &&Row| function.unit().lines().source_line(row) == stop.line;
@@ -163,7 +202,7 @@ impl<'a> Loops<'a> {
         let mut counts: FxHashMap<_, u32> = FxHashMap::default();
         for (index, row) in found.body.iter().filter_map(|&index| Some((index, self.row_of(index).filter(is_on_line)?)))
         {
-            *counts.entry((row.column, self.instructions[index].mnemonic())).or_default() += 1;
+            *counts.entry((row.column, instructions[index].mnemonic())).or_default() += 1;
         }
         let repeated: u32 = counts.values().filter(|count| **count > 1).sum();
         let has_single_call =

@@ -9,6 +9,7 @@ mod debug_files;
 pub mod die;
 pub mod disasm;
 pub mod elf;
+pub mod flow;
 pub mod function;
 mod index;
 pub mod lines;

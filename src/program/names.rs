@@ -34,6 +34,7 @@ pub fn last_component(name: &str) -> &str {
 
 /// Whether `written` is `qualified`, or its last components. A leading `::` asks for all of it.
 fn ends_with_path(qualified: &str, written: &str) -> bool {
+    let written = written.strip_prefix("crate::").unwrap_or(written);
     match written.strip_prefix("::") {
         Some(whole) => qualified == whole,
         None => qualified.strip_suffix(written).is_some_and(|before| before.is_empty() || before.ends_with("::")),
@@ -134,7 +135,11 @@ impl<'a> Program<'a> {
             [&RECORD_TAGS[..], &[dw::DW_TAG_typedef, dw::DW_TAG_enumeration_type, dw::DW_TAG_base_type]].concat();
         let others = self.units().iter().filter(|unit| unit.may_name(&tags, &|name| name == short.as_bytes()));
         let in_units = std::iter::once(&near).chain(others).flat_map(|unit| unit.type_dies());
-        in_units.chain(near.file.type_dies(self)).filter_map(Die::read).find(is_it).map(|entry| entry.die())
+        in_units
+            .chain(near.full().file.type_units(self).flat_map(Unit::type_dies))
+            .filter_map(Die::read)
+            .find(is_it)
+            .map(|entry| entry.die())
     }
 }
 
@@ -183,7 +188,10 @@ impl<'a> Unit<'a> {
     /// An enumerator of this unit, written with or without its enumeration's name.
     pub fn enumerator(&'a self, written: &str) -> Option<(&'a Type<'a>, Number)> {
         let short = last_component(written);
-        let entries = self.type_dies().chain(self.file.type_dies(self.program)).filter_map(Die::read);
+        let entries = self
+            .type_dies()
+            .chain(self.full().file.type_units(self.program).flat_map(Unit::type_dies))
+            .filter_map(Die::read);
         entries.filter(|entry| entry.tag() == dw::DW_TAG_enumeration_type).find_map(|entry| {
             let ty = entry.die().as_type(0);
             let Shape::Enumeration(values) = ty.shape() else { return None };

@@ -49,6 +49,8 @@ pub enum Fault {
     NoObject,
     #[error("DW_OP_fbreg is used where there is no frame base (DWARF 5, 3.3.5)")]
     NoFrameBase,
+    #[error("the offset lies outside the module's thread-local storage")]
+    OutsideThreadStorage,
     #[error(transparent)]
     Arithmetic(#[from] ArithmeticError),
 }

@@ -1,14 +1,14 @@
 //! Units, and the sets of sections that hold them. A unit's root DIE is read when the unit is first asked for.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use elsa::sync::FrozenMap;
 use gimli::{DebugInfoOffset, DebugTypeSignature, Section, UnitOffset, UnitType, constants as dw};
 use rustc_hash::FxHashMap;
 
-use super::debug_files::{find_packed_type, find_split, path_of};
+use super::debug_files::{find_packed_type, find_split, packed_type_units, path_of};
 use super::die::{Die, Entry};
 use super::function::Function;
 use super::index::Index;
@@ -73,8 +73,11 @@ impl<'a> DebugFile<'a> {
         (0..self.slots.len()).filter(move |&number| !is_type(number))
     }
 
-    pub(super) fn type_dies(&'a self, program: &'a Program<'a>) -> impl Iterator<Item = Die<'a>> {
-        self.signatures.keys().filter_map(move |&signature| self.type_die(program, signature))
+    pub(super) fn type_units(&'a self, program: &'a Program<'a>) -> impl Iterator<Item = &'a Unit<'a>> {
+        let packed = self.skeleton.into_iter().flat_map(packed_type_units);
+        std::iter::once(self)
+            .chain(packed)
+            .flat_map(move |file| file.signatures.values().filter_map(move |&(number, _)| file.unit(program, number)))
     }
 
     pub(super) fn unit(&'a self, program: &'a Program<'a>, number: usize) -> Option<&'a Unit<'a>> {
@@ -185,7 +188,8 @@ impl<'a> Unit<'a> {
 
     /// The file that was compiled.
     pub fn main_file(&'a self) -> Option<&'a SourceFile> {
-        let name = path_of(self.full().raw.name?.slice());
+        // rustc adds `/@/` and the name of the codegen unit.
+        let name: PathBuf = path_of(self.full().raw.name?.slice()).iter().take_while(|part| *part != "@").collect();
         self.lines().files().find(|file| file.path.file_name() == name.file_name())
     }
 

@@ -93,6 +93,8 @@ pub enum Ending {
     StepLimit,
     Timeout,
     Interrupted,
+    /// The program stopped itself, and nothing continued it.
+    Stopped,
 }
 
 pub struct Outcome {
@@ -173,7 +175,12 @@ impl<'a> Run<'_, 'a> {
             watchdog.note_steps(self.steps);
             observer.pause()?;
         }
-        Ok(self.engine.tracee.exit.map_or(Ending::Interrupted, Ending::Exited))
+        Ok(self
+            .engine
+            .tracee
+            .exit
+            .filter(|_| !self.engine.tracee.was_left_stopped)
+            .map_or(Ending::Stopped, Ending::Exited))
     }
 
     /// Steps one thread until another should run, and gives the last instruction stepped. `None` at the step limit.

@@ -5,6 +5,7 @@ use tree_sitter::Node;
 use super::declaration::{Declaration, Doubt, doubt};
 use super::macros::Macros;
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
+use crate::number::Kind;
 use crate::program::unit::Language;
 
 const LOOPS: [&str; 4] = ["for_statement", "for_range_loop", "while_statement", "do_statement"];
@@ -64,11 +65,14 @@ fn scope_of(declaration: Node<'_>) -> Node<'_> {
         .unwrap_or(declaration)
 }
 
-fn has_plain_type(declaration: Node<'_>) -> bool {
-    let is_plain = |ty: Node<'_>| {
-        matches!(ty.kind(), "primitive_type" | "sized_type_specifier")
-            || ty.named_child(0).is_some_and(|inner| inner.kind() == "auto")
-    };
+fn is_builtin(source: &Source, ty: Node<'_>) -> bool {
+    matches!(ty.kind(), "primitive_type" | "sized_type_specifier")
+        || source.text(ty).strip_prefix("std::").is_some_and(|name| name.ends_with("_t") && Kind::named(name).is_some())
+}
+
+fn has_plain_type(source: &Source, declaration: Node<'_>) -> bool {
+    let is_plain =
+        |ty: Node<'_>| is_builtin(source, ty) || ty.named_child(0).is_some_and(|inner| inner.kind() == "auto");
     declaration.child_by_field_name("type").is_some_and(is_plain)
 }
 
@@ -143,9 +147,14 @@ impl<'f> Function<'f> {
                 | "type_qualifier"
                 | "abstract_pointer_declarator" => {}
                 "type_identifier" if self.is_plain_type_name(node) => {}
+                // Whether it is negative depends on an option that clang does not record.
+                "escape_sequence" if self.source.text(node).len() > 3 => {
+                    return doubt("its initializer has a character whose sign is not known");
+                }
                 "number_literal" | "char_literal" | "character" | "escape_sequence" | "true" | "false" | "null"
                 | "comment" => {}
                 "template_argument_list" | "argument_list" => {}
+                "sizeof_expression" if node.child_by_field_name("type").is_some() => {}
                 "call_expression" => return doubt("its initializer has a call or a macro"),
                 "pointer_expression" | "subscript_expression" | "field_expression" => {
                     return doubt("its initializer reads memory or takes an address");
@@ -214,6 +223,13 @@ impl<'f> Function<'f> {
         let in_loop =
             |node: Node<'f>| ancestors(statement).any(|outer| LOOPS.contains(&outer.kind()) && encloses(outer, node));
         let has_jumps = descendants(self.node).any(|node| node.kind() == "goto_statement");
+        // The parser takes `archive & a;` and `__real__ a = 1;` for declarations.
+        let is_doubtful = |other: &Node<'f>| {
+            *other != declared && declaration_of(*other).is_some_and(|(found, _)| !has_plain_type(self.source, found))
+        };
+        if let Some(other) = self.source.occurrences(scope_of(declaration), name).find(is_doubtful) {
+            return doubt(format!("`{name}` may be changed on line {}", first_line(other)));
+        }
         let mut changes_later = false;
         for usage in self.source.occurrences(scope_of(declaration), name).filter(|node| declaration_of(*node).is_none())
         {
@@ -284,10 +300,18 @@ impl<'f> Function<'f> {
                     });
                     if is_cpp && !is_discarded { Use::Escape } else { Use::Assignment }
                 }
+                "assignment_expression" | "binary_expression" if is_cpp => {
+                    let other = parent.child_by_field_name(if is("left") { "right" } else { "left" });
+                    // Libraries' streams and archives take their right operand by reference; the program's own may take any.
+                    let may_be_overloaded =
+                        self.macros.overloads_operators || (is("right") && [">>", "&", "%"].contains(&operator));
+                    read_if(!may_be_overloaded || other.is_some_and(|other| self.is_number(other)))
+                }
+                "subscript_argument_list" => read_if(!self.macros.overloads_operators),
                 "assignment_expression"
+                | "binary_expression"
                 | "unary_expression"
                 | "sizeof_expression"
-                | "subscript_argument_list"
                 | "subscript_expression" => Use::Read,
                 "expression_statement"
                 | "condition_clause"
@@ -299,11 +323,6 @@ impl<'f> Function<'f> {
                 "array_declarator" | "gnu_asm_input_operand" => Use::Read,
                 "pointer_expression" => read_if(operator == "*"),
                 "field_expression" => read_if(operator == "->"),
-                // Streams and archives take their right operand by reference.
-                "binary_expression" => read_if(
-                    !(is_cpp && is("right") && [">>", "&"].contains(&operator))
-                        || parent.child(0).is_some_and(|left| self.is_number(left)),
-                ),
                 "return_statement" => read_if(
                     !is_cpp
                         || !ancestors(parent)
@@ -314,11 +333,13 @@ impl<'f> Function<'f> {
                     !is_cpp
                         || parent
                             .child_by_field_name("type")
-                            .is_some_and(|ty| has_plain_type(ty) && !has_reference(ty)),
+                            .is_some_and(|ty| has_plain_type(self.source, ty) && !has_reference(ty)),
                 ),
-                "init_declarator" => {
-                    read_if(!is_cpp || (parent.parent().is_some_and(has_plain_type) && !has_reference(parent)))
-                }
+                "init_declarator" => read_if(
+                    !is_cpp
+                        || (parent.parent().is_some_and(|outer| has_plain_type(self.source, outer))
+                            && !has_reference(parent)),
+                ),
                 "initializer_list" | "initializer_pair" => read_if(!is_cpp),
                 "argument_list" => read_if(parent.prev_sibling().is_some_and(|callee| self.takes_values(callee))),
                 _ => Use::Escape,
@@ -331,9 +352,7 @@ impl<'f> Function<'f> {
     fn is_number(&self, expression: Node<'f>) -> bool {
         let is_plain = |name| {
             self.resolve(name).and_then(declaration_of).is_some_and(|(declaration, _)| {
-                declaration
-                    .child_by_field_name("type")
-                    .is_some_and(|ty| matches!(ty.kind(), "primitive_type" | "sized_type_specifier"))
+                declaration.child_by_field_name("type").is_some_and(|ty| is_builtin(self.source, ty))
             })
         };
         descendants(expression).filter(Node::is_named).all(|node| match node.kind() {
@@ -353,6 +372,19 @@ impl<'f> Function<'f> {
         if name.starts_with("static_cast") {
             return !has_reference(callee) && descendants(callee).all(|node| node.kind() != "type_identifier");
         }
+        // In a class, the name may be that of an inherited member.
+        let is_member = |outer: Node<'f>| {
+            outer.kind() == "field_declaration_list"
+                || outer
+                    .child_by_field_name("declarator")
+                    .is_some_and(|head| descendants(head).take(3).any(|part| part.kind() == "qualified_identifier"))
+        };
+        if ancestors(callee)
+            .filter(|outer| ["function_definition", "field_declaration_list"].contains(&outer.kind()))
+            .any(is_member)
+        {
+            return false;
+        }
         let root = ancestors(self.node).last().unwrap_or(self.node);
         let declarators = self
             .source
@@ -360,7 +392,7 @@ impl<'f> Function<'f> {
             .filter_map(|node| node.parent().filter(|parent| parent.kind() == "function_declarator"));
         let parameters: Vec<Node<'f>> =
             declarators.flat_map(descendants).filter(|node| node.kind().ends_with("parameter_declaration")).collect();
-        let is_by_value = |parameter: &Node<'f>| has_plain_type(*parameter) && !has_reference(*parameter);
+        let is_by_value = |parameter: &Node<'f>| has_plain_type(self.source, *parameter) && !has_reference(*parameter);
         callee.kind() == "identifier"
             && self.resolve(callee).is_none()
             && !parameters.is_empty()

@@ -14,7 +14,7 @@ pub struct Declaration {
     pub initializer: String,
     /// The locals that it reads, each with the line of its declaration.
     pub operands: Vec<(String, u32)>,
-    /// The lines on which the variable is set and in scope.
+    /// The lines after the declaration, to the end of its scope.
     pub lines: RangeInclusive<u32>,
     /// An operand that is assigned once the variable's scope has ended. Optimized code can show that early.
     pub changes_later: Option<String>,

@@ -30,6 +30,8 @@ pub(super) struct Macros {
     bodies: FxHashMap<String, Vec<String>>,
     /// A header of the program's own that was not found.
     pub missing_header: Option<String>,
+    /// Whether one of these files may declare an operator that takes a reference which is not `const`.
+    pub overloads_operators: bool,
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -52,6 +54,14 @@ impl Macros {
     /// reads them, without a parser, so that a directive counts wherever it stands.
     fn read(&mut self, path: &Path, bytes: &[u8]) -> Vec<PathBuf> {
         let text = String::from_utf8_lossy(bytes).replace("\\\r\n", "").replace("\\\n", "");
+        let parameters = text
+            .split("operator")
+            .skip(1)
+            .filter_map(|rest| rest.split(['{', ';']).next())
+            .flat_map(|head| head.split([',', '(']).skip(1));
+        self.overloads_operators |= parameters
+            .into_iter()
+            .any(|parameter| parameter.contains('&') && !parameter.contains("const") && !parameter.contains("stream"));
         let mut headers = Vec::new();
         for directive in text
             .lines()

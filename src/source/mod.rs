@@ -30,7 +30,7 @@ pub struct Source {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     line_starts: OnceCell<Vec<usize>>,
-    md5: OnceCell<[u8; 16]>,
+    md5: OnceCell<u128>,
     /// One for each language.
     trees: [OnceCell<Option<Tree>>; 3],
     macros: OnceCell<macros::Macros>,
@@ -46,11 +46,16 @@ pub fn language_of(path: &Path) -> Option<Language> {
     }
 }
 
-/// Whether a path belongs to the system's headers or to Rust's standard library and registry.
+/// Whether a path belongs to the system's headers, a compiler's run-time library or Rust's registry.
 pub fn is_foreign(path: &Path) -> bool {
     let is_system =
         ["/usr/include", "/usr/lib", "/usr/bin", "/rustc", "/rust/deps"].iter().any(|folder| path.starts_with(folder));
-    is_system || path.components().any(|part| part.as_os_str() == ".cargo" || part.as_os_str() == ".rustup")
+    is_system
+        || path.components().any(|part| {
+            [".cargo", ".rustup", "libgcc", "sysdeps", "compiler-rt", "libsanitizer"]
+                .iter()
+                .any(|name| part.as_os_str() == *name)
+        })
 }
 
 impl Sources {
@@ -77,8 +82,14 @@ impl Sources {
         let source =
             self.get(file, program).ok_or_else(|| format!("{} was not found (see --source-map)", file.name))?;
         let modified = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
+        let digest = || u128::from_be_bytes(Md5::digest(&source.bytes).into());
         match file.md5 {
-            Some(sum) if sum == *source.md5.get_or_init(|| Md5::digest(&source.bytes).into()) => Ok(source),
+            // GNU as writes the checksum backwards.
+            Some(sum)
+                if [u128::from_le_bytes(sum), u128::from_be_bytes(sum)].contains(source.md5.get_or_init(digest)) =>
+            {
+                Ok(source)
+            }
             Some(_) => Err(format!("{} differs from the file that was compiled", source.path.display())),
             None if modified(&source.path) <= modified(&program.real_path) => Ok(source),
             None => Err(format!(

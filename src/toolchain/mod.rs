@@ -53,7 +53,8 @@ pub struct Target {
 impl Target {
     /// Builds `path` if it is a source file.
     pub fn prepare(path: &Path, compiler: Option<&str>) -> Result<Self, Error> {
-        match (SourceKind::of(path), compiler) {
+        let is_source = |_: &SourceKind| !crate::files::read(path).is_ok_and(|bytes| bytes.starts_with(b"\x7fELF"));
+        match (SourceKind::of(path).filter(is_source), compiler) {
             (Some(kind), _) => Self::build(path, kind, compiler.unwrap_or(kind.default_compiler())),
             (None, None) => Ok(Self { program: path.into(), command: Vec::new(), source: None, _folder: None }),
             (None, Some(_)) => {

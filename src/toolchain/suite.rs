@@ -140,6 +140,14 @@ impl Suite<'_> {
         let report = self
             .check(case)
             .unwrap_or_else(|error| Report { shortfalls: vec![error.to_string()], ..Report::default() });
+        let report = Report {
+            case: Some(format!(
+                "{} ({})",
+                case.source.strip_prefix(".").unwrap_or(&case.source).display(),
+                case.compiler
+            )),
+            ..report
+        };
         Finished { case: case.clone(), report, duration: start.elapsed() }
     }
 

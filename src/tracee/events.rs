@@ -1,10 +1,12 @@
 //! The one decoder of wait statuses: what each stop means, and the state that it leaves its thread in.
 
+use std::time::{Duration, Instant};
+
 use nix::errno::Errno;
 use nix::sys::ptrace;
 
 use super::sys::{self, Resume};
-use super::{Error, Exit, Pid, State, Thread, Tracee, launch, procfs, unless_killed};
+use super::{Error, Exit, Pid, STOP_LIMIT, State, Thread, Tracee, kill_process, launch, procfs, unless_killed};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// `ERESTARTSYS` to `ERESTART_RESTARTBLOCK`, which the kernel acts on before the program sees them.
@@ -63,11 +65,12 @@ impl Tracee {
     }
 
     fn on_signal(&mut self, tid: Pid, signal: i32, was_stepping: bool) -> Result<(), Error> {
-        let code = match ptrace::getsiginfo(tid) {
+        let info = match ptrace::getsiginfo(tid) {
             // A group stop. Nobody could continue the program while we wait for it, so it goes on.
             Err(Errno::EINVAL) => return Ok(()),
-            info => unless_killed(info)?.map(|info| info.si_code),
+            info => unless_killed(info)?,
         };
+        let (code, is_from_us) = (info.map(|info| info.si_code), info.is_some_and(|info| sys::is_from_us(&info)));
         let is_breakpoint =
             signal == libc::SIGTRAP && code == Some(libc::SI_KERNEL) && !was_stepping && self.rewind_breakpoint(tid)?;
         let is_step = signal == libc::SIGTRAP && was_stepping && matches!(code, Some(1..=libc::SIGTRAP));
@@ -75,11 +78,25 @@ impl Tracee {
         if is_breakpoint || is_step {
             (thread.state, thread.is_stepped) = (State::Ready, true);
         } else if signal == libc::SIGSTOP {
-            thread.is_stopping = false;
+            if !std::mem::take(&mut thread.is_stopping) && !is_from_us {
+                self.stay_stopped(tid);
+            }
         } else {
             thread.signal = signal;
         }
         Ok(())
+    }
+
+    /// Holds a program that has been told to stop until it is told to go on, or ends it if nobody does.
+    fn stay_stopped(&mut self, tid: Pid) {
+        let start = Instant::now();
+        while procfs::awaits_continuation(tid) {
+            if start.elapsed() > STOP_LIMIT {
+                self.was_left_stopped = true;
+                return kill_process(self.pid);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     fn rewind_breakpoint(&mut self, tid: Pid) -> Result<bool, Error> {

@@ -27,6 +27,9 @@ use memory::Memory;
 pub use scheduler::Stepped;
 use sys::Resume;
 
+/// How long a program that has stopped itself is given to be continued.
+pub const STOP_LIMIT: std::time::Duration = std::time::Duration::from_secs(10);
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot run {}: {source}{hint}", path.display())]
@@ -104,6 +107,8 @@ pub struct Tracee {
     pub memory: Memory,
     pub news: News,
     pub exit: Option<Exit>,
+    /// Whether we ended it because it had stopped, and stayed so.
+    pub was_left_stopped: bool,
     /// ptrace requests must come from the thread that started the process.
     _not_send: PhantomData<*const ()>,
 }
@@ -142,6 +147,7 @@ impl Tracee {
             memory,
             news: News { mappings_may_differ: true, has_new_image: true },
             exit: None,
+            was_left_stopped: false,
             _not_send: PhantomData,
         })
     }

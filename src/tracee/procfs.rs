@@ -60,13 +60,21 @@ pub enum Disposition {
     Fatal,
 }
 
+fn has_signal(status: &str, field: &str, signal: i32) -> bool {
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// Whether a thread is still in our stop, with no `SIGCONT` waiting for it.
+pub fn awaits_continuation(tid: Pid) -> bool {
+    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
+    status.contains("(tracing stop)")
+        && !["ShdPnd:", "SigPnd:"].iter().any(|field| has_signal(&status, field, libc::SIGCONT))
+}
+
 pub fn disposition(tid: Pid, signal: i32) -> Disposition {
-    let status = read(tid, "status");
-    let status = String::from_utf8_lossy(&status);
-    let is_in = |field: &str| {
-        let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
-        mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
-    };
+    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
+    let is_in = |field| has_signal(&status, field, signal);
     match signal {
         _ if is_in("SigCgt:") => Disposition::Caught,
         libc::SIGCHLD | libc::SIGCONT | libc::SIGURG | libc::SIGWINCH | libc::SIGSTOP..=libc::SIGTTOU => {

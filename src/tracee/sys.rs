@@ -62,6 +62,11 @@ pub fn stop_thread(tid: Pid) {
     unsafe { libc::syscall(libc::SYS_tkill, tid.as_raw(), libc::SIGSTOP) };
 }
 
+pub fn is_from_us(info: &libc::siginfo_t) -> bool {
+    // SAFETY: a signal from `tkill` has the sender's ID in this field.
+    info.si_code == libc::SI_TKILL && unsafe { info.si_pid() } as u32 == std::process::id()
+}
+
 /// Reads or writes a register set, and gives its size.
 pub fn register_set(tid: Pid, set: usize, buffer: &mut [u8], writes: bool) -> nix::Result<usize> {
     let request = if writes { libc::PTRACE_SETREGSET } else { libc::PTRACE_GETREGSET };

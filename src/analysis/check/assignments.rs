@@ -43,11 +43,7 @@ impl Tracked {
             if let Some(shortcut @ Shortcut::InFrame { .. }) =
                 shortcut.filter(|_| tracked.iter().all(|known| known.variable != identity(variable)))
             {
-                let scope = site
-                    .point
-                    .scope
-                    .outwards()
-                    .find(|scope| scope.variables().iter().any(|own| std::ptr::eq(own, variable)));
+                let scope = site.point.scope.declaring(variable);
                 let starts_scope = scope
                     .and_then(|scope| scope.ranges().first())
                     .is_some_and(|range| range.start == site.code.address);

@@ -4,13 +4,13 @@ use rustc_hash::FxHashMap;
 
 use super::probe::Probe;
 use crate::addr::FileAddr;
-use crate::analysis::watchlist::{CodeKey, code_key};
+use crate::analysis::watchlist::{CodeKey, Subject, code_key};
 use crate::eval::frame::Frame;
 use crate::expr::bind::{Bound, Node, Recurrence};
 use crate::number::{Arithmetic, Number};
 use crate::program::function::Function;
 use crate::program::loops::Loops;
-use crate::program::stops::Point;
+
 use crate::run::{Interest, Step};
 
 /// What one instruction means for the loops, each known by its header.
@@ -36,6 +36,8 @@ struct Progress {
     entry: u64,
     iteration: u64,
     terms: Vec<Number>,
+    /// Its value in the iteration before.
+    previous: Option<Number>,
 }
 
 #[derive(Default)]
@@ -47,8 +49,6 @@ pub(super) struct Iterations<'a> {
     entries: u64,
     /// By frame, check and recurrence.
     progress: FxHashMap<(u64, usize, usize), Progress>,
-    /// By frame and check, the entry and pass in which it was last judged.
-    judged: FxHashMap<(u64, usize), (u64, u64)>,
 }
 
 impl LoopEvents {
@@ -87,18 +87,25 @@ impl<'a> Iterations<'a> {
         self.events.get(&key).cloned().unwrap_or_default()
     }
 
-    /// A recurrence without a line belongs to the innermost loop, and one inside it to the next loop out.
-    pub fn counting(&self, relation: &Bound<'a>, stop: Point<'a>, is_at_line: bool) -> Vec<Counting> {
+    /// A recurrence without a line belongs to the innermost loop, or over a whole scope to the subject's own loop. One
+    /// inside another belongs to the next loop out.
+    pub fn counting(&self, relation: &Bound<'a>, subject: &Subject<'a>, is_at_line: bool) -> Vec<Counting> {
+        let stop = subject.point;
+        let first = subject.bound.as_ref().and_then(|bound| Some(bound.variables().first()?.0));
+        let subject =
+            first.map(|variable| (variable, stop.scope.declaring(variable).unwrap_or(stop.scope.routine_scope())));
         let mut depths = Vec::new();
         nesting(relation, 0, &mut depths);
         let count = |(recurrence, depth): (&Recurrence<'a>, usize)| {
             let loops = self.loops.get(&code_key(stop.function(), stop.function().entry)).ok_or("it is in no loop")?;
-            let found = match recurrence.line {
-                Some(line) => loops
-                    .named(stop.address, line)
-                    .ok_or(format!("the machine code has no loop for line {line} around it")),
-                None => loops.around(stop.address).nth(depth).ok_or("the machine code has no loop around it".into()),
-            }?;
+            let found = match (recurrence.line, subject.filter(|_| !is_at_line)) {
+                (Some(line), _) => {
+                    loops.named(stop, line).ok_or(format!("the machine code has no loop for line {line} around it"))?
+                }
+                (None, Some((variable, scope))) => loops
+                    .enclosing(stop, depth + loops.depth_for(stop, scope, variable.declared_at.map(|at| at.line))?)?,
+                (None, None) => loops.enclosing(stop, depth)?,
+            };
             // On the line that steps and tests a loop, a counter belongs to two iterations.
             let is_in_head = !is_at_line && stop.line.is_some_and(|at| found.control_lines.contains(&at.line));
             if is_in_head { Err("it is in the loop's head") } else { loops.check_countable(found, stop) }?;
@@ -129,14 +136,25 @@ impl<'a> Iterations<'a> {
         self.counters.get(&(step.call.frame, header)).copied().filter(|counter| counter.call == step.call.serial)
     }
 
-    /// Over a whole scope a recurrence is judged once in each iteration, before the body can step the variable.
-    pub fn is_first_stop(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) -> bool {
-        let Some(counter) = probe.counting.last().and_then(|counting| self.counter(step, *counting.as_ref().ok()?))
-        else {
-            return true;
+    /// Whether a relation that has just been evaluated would give `actual` one iteration earlier or later.
+    pub fn is_off_by_one(
+        &self,
+        step: &Step<'_, 'a>,
+        frame: &Frame<'_, 'a>,
+        check: usize,
+        relation: &Bound<'a>,
+        actual: Number,
+    ) -> bool {
+        let shifted = |shift: fn(&Progress) -> Option<Number>| {
+            for (number, recurrence) in recurrences(relation).enumerate() {
+                recurrence.value.set(self.progress.get(&(step.call.frame, check, number)).and_then(shift));
+            }
+            relation.number(frame) == Ok(actual)
         };
-        self.judged.insert((step.call.frame, probe.check), (counter.entry, counter.passes))
-            != Some((counter.entry, counter.passes))
+        let is_near = shifted(|progress| progress.previous)
+            || shifted(|progress| progress.terms[0].apply(Arithmetic::Add, progress.terms[1]).ok());
+        shifted(|progress| progress.terms.first().copied());
+        is_near
     }
 
     /// Sets the value of each recurrence in a relation. Its operands are read once for each entry to the loop.
@@ -156,10 +174,11 @@ impl<'a> Iterations<'a> {
             if self.progress.get(&key).is_none_or(|progress| progress.entry != counter.entry) {
                 let terms = recurrence.terms.iter().map(|term| term.number(frame)).collect::<Result<_, _>>();
                 let terms = terms.map_err(|failure| format!("an operand of the recurrence has no value: {failure}"))?;
-                self.progress.insert(key, Progress { entry: counter.entry, iteration: 0, terms });
+                self.progress.insert(key, Progress { entry: counter.entry, iteration: 0, terms, previous: None });
             }
-            let Some(Progress { iteration, terms, .. }) = self.progress.get_mut(&key) else { continue };
+            let Some(Progress { iteration, terms, previous, .. }) = self.progress.get_mut(&key) else { continue };
             for _ in std::mem::replace(iteration, counter.passes - 1)..counter.passes - 1 {
+                *previous = terms.first().copied();
                 for at in 1..terms.len() {
                     terms[at - 1] = terms[at - 1].apply(Arithmetic::Add, terms[at]).unwrap_or(terms[at - 1]);
                 }

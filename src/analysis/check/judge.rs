@@ -2,6 +2,7 @@
 
 use super::Checker;
 use super::findings::{Key, place_of};
+use super::printed::{has_address, is_same_text, without_string_addresses};
 use super::probe::{Against, Probe, SoundnessProbe, bind_expected};
 use crate::analysis::explain::{evidence, value_text};
 use crate::eval::format::{Style, number_text, write_value};
@@ -14,9 +15,9 @@ use crate::expect::{Form, Property, Value};
 use crate::expr::bind::{Bound, Node};
 use crate::finding::{Finding, Rule};
 use crate::number::{Arithmetic, Kind, Number, low_bits};
+use crate::program::function::Function;
 use crate::program::location::Location;
 use crate::program::types::{Builtin, Flavor};
-use crate::program::unit::Unit;
 use crate::run::Step;
 
 enum Judgement {
@@ -60,25 +61,12 @@ fn operand_failed(failure: Failure) -> Judgement {
     })
 }
 
-/// White space between tokens does not count.
-fn is_same_text(left: &str, right: &str) -> bool {
-    let squeezed = |text: &str| {
-        let text = text.replace("\\x2f", "/");
-        let parts = text
-            .split('"')
-            .enumerate()
-            .map(|(at, part)| if at % 2 == 0 { part.split_whitespace().collect() } else { part.to_string() });
-        parts.collect::<Vec<String>>()
-    };
-    squeezed(left) == squeezed(right)
-}
-
 /// Whether a value prints as it was written: in either style, and a string with or without its address.
 fn prints_as<'a>(frame: &Frame<'_, 'a>, subject: &Bound<'a>, written: &str) -> bool {
-    [Style::Machine, Style::Human].into_iter().map(|style| value_text(frame, subject, style)).any(|text| {
-        let string = text.split_once(' ').filter(|(address, _)| address.starts_with("0x")).map(|(_, string)| string);
-        is_same_text(&text, written) || string == Some(written)
-    })
+    [Style::Machine, Style::Human]
+        .into_iter()
+        .map(|style| value_text(frame, subject, style))
+        .any(|text| is_same_text(&text, written) || is_same_text(&without_string_addresses(&text), written))
 }
 
 fn compare<'a>(
@@ -182,14 +170,12 @@ fn judge_property<'a>(frame: &Frame<'_, 'a>, subject: Option<&Bound<'a>>, proper
 }
 
 /// Compilers may fuse or reorder floating-point operations, and the variable then really has another value.
-fn may_be_rounded_otherwise(relation: &Bound<'_>, unit: &Unit<'_>, is_fused: impl FnOnce() -> bool) -> bool {
+fn may_be_rounded_otherwise<'a>(relation: &Bound<'a>, function: &'a Function<'a>) -> bool {
     let computes = |node: &&Bound<'_>| {
         matches!(node.node, Node::Arithmetic(Arithmetic::Add | Arithmetic::Sub | Arithmetic::Mul | Arithmetic::Div, _))
             && node.ty.scalar.is_some_and(Kind::is_float)
     };
-    let is_loose =
-        ["-ffast-math", "-Ofast", "-funsafe-math", "-mfpmath=387"].iter().any(|flag| unit.producer.contains(flag));
-    relation.nodes().iter().any(computes) && (is_loose || is_fused())
+    relation.nodes().iter().any(computes) && function.rounds_loosely()
 }
 
 impl<'a> Checker<'_, 'a> {
@@ -245,14 +231,21 @@ impl<'a> Checker<'_, 'a> {
             (_, Against::Nothing(reason), _) => Judgement::CannotTell(reason.clone()),
             (.., Err(reason)) => Judgement::CannotTell(reason),
             (Form::Relation(value), Against::Relation(expected), _) => {
-                compare(frame, subject, &actual, value, Some(expected))
+                // An optimizer may peel an iteration or rotate the loop; over a scope, the body steps the variable.
+                let may_be_off =
+                    !probe.counting.is_empty() && (!check.is_at_line || step.site.code.function.unit().is_optimized());
+                match (compare(frame, subject, &actual, value, Some(expected)), actual) {
+   (Judgement::Differs(..), Actual::Number(_, actual)) if may_be_off && self.iterations.is_off_by_one(step, frame, probe.check, expected, actual) =>
+      Judgement::CannotTell("its value is that of the next or the previous iteration, and the loop may be peeled or rotated".into()),
+   (judgement, _) => judgement,
+ }
             }
             (Form::Relation(value), ..) => compare(frame, subject, &actual, value, None),
             (Form::List(values), ..) => match values.get(position) {
                 None => Judgement::Fails(
                     Rule::WrongValue,
                     format!(
-                        "reads {} at stop {}, and only {} values are listed",
+                        "reads {} at stop {}, and the list ends at {}",
                         value_text(frame, subject, Style::Human),
                         position + 1,
                         values.len()
@@ -264,18 +257,21 @@ impl<'a> Checker<'_, 'a> {
                     Err(error) => Judgement::CannotTell(error.to_string()),
                 },
             },
-            _ => {
-                check.observed.push(value_text(frame, subject, Style::Machine));
-                Judgement::Holds
-            }
+            _ => match without_string_addresses(&value_text(frame, subject, Style::Machine)) {
+                text if has_address(&text) => {
+                    Judgement::CannotTell("it holds an address, which would differ in the next run".into())
+                }
+                text => {
+                    check.observed.push(text);
+                    Judgement::Holds
+                }
+            },
         }
     }
 
     pub(super) fn judge(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) {
         let is_at_line = self.checks[probe.check].is_at_line;
-        if probe.is_early
-            || (!is_at_line && !(self.assignments.are_set(step, probe) && self.iterations.is_first_stop(step, probe)))
-        {
+        if probe.is_early || (!is_at_line && !self.assignments.are_set(step, probe)) {
             return;
         }
         let frame = &step.frame.at_view(probe.subject.point.view);
@@ -311,17 +307,12 @@ impl<'a> Checker<'_, 'a> {
         let (subject, relation) =
             (&probe.subject, if let Against::Relation(bound) = &probe.against { Some(bound) } else { None });
         let function = step.site.code.function;
-        let is_fused = || {
-            function.instructions().iter().any(|found| found.cpuid_features().contains(&iced_x86::CpuidFeature::FMA))
-        };
         let rule = match &failure {
             Judgement::Fails(rule, _) => *rule,
             Judgement::Missing(_) => Rule::MissingValue,
             _ if self.findings.has(&Key::Check(probe.check, Rule::WrongValue)) => Rule::WrongValue,
             _ if self.findings.has(&Key::Check(probe.check, Rule::SuspectValue)) => Rule::SuspectValue,
-            _ if relation.is_some_and(|relation| may_be_rounded_otherwise(relation, function.unit(), is_fused)) => {
-                Rule::SuspectValue
-            }
+            _ if relation.is_some_and(|relation| may_be_rounded_otherwise(relation, function)) => Rule::SuspectValue,
             _ => Rule::WrongValue,
         };
         let check = &mut self.checks[probe.check];

@@ -3,11 +3,14 @@
 
 mod assignments;
 mod findings;
+mod inference;
 mod initializers;
 mod iterations;
 mod judge;
 mod placing;
+mod printed;
 mod probe;
+mod rounds;
 pub mod whole_program;
 
 use rustc_hash::FxHashMap;
@@ -81,6 +84,7 @@ pub struct Checker<'j, 'a> {
     files_read: rustc_hash::FxHashSet<std::path::PathBuf>,
     /// Mistakes that a module which is loaded later could still put right, by check.
     objections: FxHashMap<usize, Option<Error>>,
+    inferences: inference::Inferences<'a>,
     initializers: Initializers<'a>,
     iterations: Iterations<'a>,
     assignments: Assignments,
@@ -135,9 +139,10 @@ impl Check {
                 format!("`{text}` was never checked, because the run never stopped where it applies")
             }
             Form::Blank if fills_blanks && *untold == 0 => return None,
-            Form::Blank if !fills_blanks => format!("`{text}` is blank; fill it in, or run `check --update`"),
+            Form::Blank if fills_blanks => format!("`{text}` was left blank, because {reason}"),
+            Form::Blank => format!("`{text}` is blank; fill it in, or run `check --update`"),
             Form::List(values) if self.position < values.len() => {
-                format!("`{text}` lists {} values, and there were only {} stops", values.len(), self.position)
+                format!("`{text}` lists {} values, and the stops ended at {}", values.len(), self.position)
             }
             _ if self.compared == 0 => format!("`{text}` was never checked, because {reason}"),
             _ => return None,
@@ -147,7 +152,7 @@ impl Check {
 
 impl<'j, 'a> Checker<'j, 'a> {
     fn new(settings: Settings<'j>, request: Option<&'j Request>, region: &'j Region) -> Self {
-        let (checks, anchored, files_read, objections, initializers, iterations, assignments, findings) =
+        let (checks, anchored, files_read, objections, inferences, initializers, iterations, assignments, findings) =
             Default::default();
         Self {
             settings,
@@ -157,6 +162,7 @@ impl<'j, 'a> Checker<'j, 'a> {
             anchored,
             files_read,
             objections,
+            inferences,
             initializers,
             iterations,
             assignments,
@@ -292,8 +298,12 @@ impl<'j, 'a> Checker<'j, 'a> {
         match shortcoming {
             // What a run that was cut short did not reach, it might have.
             _ if !is_complete && !has_failed(&self.findings, check) => return Verdict::Unsupported,
-            Some(message) => check.findings.push(self.findings.push(check.finding(Rule::NeverChecked, message))),
-            None if check.untold.0 > 0 && check.compared > 0 && check.is_at_line => {
+            Some(message) => {
+                // Not being able to tell is no known failure.
+                check.findings.push(self.findings.push(check.finding(Rule::NeverChecked, message)));
+                return Verdict::Fail;
+            }
+            None if check.untold.0 > 0 && check.compared > 0 => {
                 let (text, (count, reason)) = (&check.expectation.text, &check.untold);
                 self.findings.push(check.finding(
                     Rule::Unchecked,

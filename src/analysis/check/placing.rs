@@ -197,7 +197,9 @@ impl<'a> Checker<'_, 'a> {
                     !matches!(Binder::new(point, modules).expr(&expr), Err(BindError::UnknownName(_)))
                 })
             };
-            scopes().any(is_bound) || (expectation.origin.is_some() && self.source_mentions(points[0], name))
+            scopes().any(is_bound)
+                || Binder::new(points[0], modules).is_type(name)
+                || (expectation.origin.is_some() && self.source_mentions(points[0], name))
         };
         let name = names.into_iter().find(|name| !is_known(name))?;
         Some(mistake(expectation, Some(name), unknown_name(name, points, &[])))

@@ -113,7 +113,7 @@ pub(super) fn bind_expected<'a>(
         recurrence_kind: wraps_at.or(Some(Kind::I64)),
         ..Binder::new(subject.point, modules)
     };
-    match (binder.bind(expr.in_language(binder.language()), target.ty.scalar), target.ty.scalar) {
+    match (binder.expr_as(expr, target.ty.scalar), target.ty.scalar) {
         (bound, Some(_)) => binder.convert(bound?, target.ty).map(Some),
         (bound, None) => Ok(bound.ok().filter(|bound| bound.ty.scalar.is_none())),
     }
@@ -152,7 +152,7 @@ impl<'a> Checker<'_, 'a> {
             Err(BindError::Invalid(reason)) => return Err(mistake(expectation, None, reason)),
         };
         let counting = if let Against::Relation(bound) = &against {
-            self.iterations.counting(bound, point, self.checks[check].is_at_line)
+            self.iterations.counting(bound, subject, self.checks[check].is_at_line)
         } else {
             Vec::new()
         };

@@ -1,5 +1,6 @@
 //! `check`: every expectation and every sound initializer of a program, in one run.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::placing::all_files;
@@ -24,6 +25,7 @@ struct WholeProgram<'j, 'a> {
     has_files: bool,
     programs: Vec<&'a Program<'a>>,
     plans: BySite<Option<Plan<'a>>>,
+    missing_sources: BTreeSet<String>,
 }
 
 /// Also gives the values that were seen for each blank expectation.
@@ -43,10 +45,16 @@ pub fn run<'a>(
         }
         checker.add(found);
     }
-    let mut observer =
-        WholeProgram { checker, has_files: !files.is_empty(), programs: Vec::new(), plans: BySite::default() };
+    let mut observer = WholeProgram {
+        checker,
+        has_files: !files.is_empty(),
+        programs: Vec::new(),
+        plans: BySite::default(),
+        missing_sources: BTreeSet::new(),
+    };
     let outcome = run::run(program, launch, options, &mut observer)?;
     let mut report = Report::of_run(&outcome, options);
+    report.shortfalls.extend(observer.missing_sources);
     let fillings = observer.checker.finish(&mut report);
     Ok((report, fillings))
 }
@@ -75,7 +83,8 @@ impl<'a> WholeProgram<'_, 'a> {
     fn watch_initializers(&mut self, function: &'a Function<'a>, modules: &Modules<'a>, interest: &mut Interest<'a>) {
         let region = self.checker.region;
         for scope in function.scopes().filter(|scope| region.has_routine(*scope)) {
-            let is_inferred = |variable| self.checker.inference(variable, scope, modules).is_ok();
+            let is_inferred =
+                |variable| self.checker.inferences.get(variable, scope, modules, self.checker.settings.sources).is_ok();
             if scope.variables().iter().filter(|variable| !variable.location().entries.is_empty()).any(is_inferred) {
                 function
                     .stop_addresses()
@@ -113,14 +122,24 @@ impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
         interest: &mut Interest<'a>,
     ) -> Result<(), Error> {
         self.programs.push(program);
+        // Names may mean something else now.
+        self.plans = BySite::default();
         let sources = self.checker.settings.sources;
         if self.has_files {
             self.match_named_sources(program);
         } else {
             let compiled =
                 program.units().iter().filter_map(|unit| unit.main_file()).filter(|file| !is_foreign(&file.path));
-            for (file, reason) in compiled.filter_map(|file| Some((file, sources.verified(file, program).err()?))) {
-                self.checker.note_unusable(file, &reason);
+            for file in compiled {
+                match sources.verified(file, program) {
+                    Err(reason) if sources.get(file, program).is_none() => {
+                        _ = self
+                            .missing_sources
+                            .insert(format!("{reason}, and it may hold expectations; or name the files to check"))
+                    }
+                    Err(reason) => self.checker.note_unusable(file, &reason),
+                    Ok(_) => {}
+                }
             }
             self.checker.read_comments(all_files(program), |_| true)?;
         }
@@ -157,7 +176,7 @@ impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
 impl Checker<'_, '_> {
     pub(super) fn note_unusable(&mut self, file: &crate::program::lines::SourceFile, reason: &str) {
         let message = format!(
-            "{reason}, so its initializers are not checked, and any expectations in it may be missed or misplaced"
+            "{reason}, so its initializers are not checked, and any expectations in it may be on the wrong lines"
         );
         self.note(Rule::UnusableSource, message, Place { file: Some(file.name.clone()), ..Place::default() });
     }

@@ -1,0 +1,228 @@
+//! Turning a variable's initializer into a relation, where the source and the debug info agree that this is sound.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::assignments::identity;
+use crate::analysis::watchlist::{CodeKey, code_key, somewhere_in};
+use crate::eval::modules::Modules;
+use crate::expr::Expr;
+use crate::expr::bind::{Binder, Bound, Node};
+use crate::number::Kind;
+use crate::program::die::Die;
+use crate::program::flow::Flow;
+use crate::program::function::Scope;
+use crate::program::ops::OpKind;
+use crate::program::stops::Point;
+use crate::program::types::Shape;
+use crate::program::unit::{Language, Unit};
+use crate::program::variable::Variable;
+use crate::source::declaration::{Declaration, Doubt};
+use crate::source::{Sources, is_foreign};
+
+pub(super) struct Inference<'a> {
+    pub variable: &'a Variable<'a>,
+    pub initializer: String,
+    pub relation: Bound<'a>,
+    /// Its floating-point operands, which `-ffast-math` lets a compiler take never to be NaN or infinite.
+    pub floats: Vec<Bound<'a>>,
+    lines: std::ops::RangeInclusive<u32>,
+    /// For a variable that has its place before it is set: the flow, and which instructions surely come after that.
+    set_at: Option<(Rc<Flow<'a>>, Vec<bool>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Inferences<'a> {
+    declarations: FxHashMap<Die<'a>, Result<Declaration, Doubt>>,
+    by_variable: FxHashMap<usize, Result<Rc<Inference<'a>>, Doubt>>,
+    function_names: FxHashMap<usize, OnceCell<FxHashSet<String>>>,
+    flows: FxHashMap<CodeKey, Rc<Flow<'a>>>,
+}
+
+impl<'a> Inference<'a> {
+    pub fn holds_at(&self, stop: Point<'a>) -> bool {
+        let is_below = stop
+            .line
+            .zip(self.variable.declared_at)
+            .is_some_and(|(here, declared)| here.same_file(declared) && self.lines.contains(&here.line));
+        is_below
+            && self
+                .set_at
+                .as_ref()
+                .is_none_or(|(flow, is_set)| flow.index_of(stop.address).is_some_and(|index| is_set[index]))
+    }
+}
+
+/// Only GCC's location views, or no optimization at all, keep assignments in the source's order.
+pub(super) fn may_reorder<'a>(unit: &'a Unit<'a>) -> bool {
+    unit.is_optimized() && (!unit.producer.starts_with("GNU") || unit.producer.contains("-gno-variable-location-views"))
+}
+
+fn require_plain(variable: &Variable<'_>, language: Language) -> Result<(), Doubt> {
+    let is_plain = match variable.ty().shape() {
+        Shape::Number(_) => true,
+        Shape::Pointer { is_reference, .. } => !is_reference && language != Language::Rust,
+        // In C++ its operators can be overloaded.
+        Shape::Enumeration(_) => language == Language::C,
+        _ => false,
+    };
+    if ["volatile", "_Atomic"].iter().any(|word| variable.ty().has_qualifier(word)) {
+        return Err(format!("`{}` is volatile or atomic", variable.name));
+    }
+    is_plain.then_some(()).ok_or_else(|| format!("`{}` is not a plain number or pointer", variable.name))
+}
+
+/// The variable in the debug info that the source declares on a line, if nothing else could be meant.
+fn find_operand<'a>(
+    variable: &'a Variable<'a>,
+    point: Point<'a>,
+    name: &str,
+    line: u32,
+) -> Result<&'a Variable<'a>, Doubt> {
+    let line_of = |variable: &Variable<'a>| variable.declared_at.map(|at| at.line);
+    let is_earlier = |local: &&Variable<'a>| {
+        local.name == name && !std::ptr::eq(*local, variable) && line_of(local) <= line_of(variable)
+    };
+    match point.locals().filter(is_earlier).collect::<Vec<_>>()[..] {
+        [first, ref rest @ ..]
+            if line_of(first) == Some(line) && rest.iter().all(|other| line_of(other) != Some(line)) =>
+        {
+            require_plain(first, point.scope.routine().language).map(|()| first)
+        }
+        _ => Err(format!("the debug info does not describe `{name}` as the source declares it")),
+    }
+}
+
+fn is_float(bound: &Bound<'_>) -> bool {
+    bound.ty.scalar.is_some_and(Kind::is_float)
+}
+
+/// Even a conversion's rounding can be optimized away.
+fn rounds(node: &Bound<'_>) -> bool {
+    match &node.node {
+        Node::Arithmetic(..) => is_float(node),
+        Node::Convert { operand, .. } => {
+            let narrows = operand.ty.scalar != node.ty.scalar
+                && operand.ty.scalar.map(Kind::bits) >= node.ty.scalar.map(Kind::bits);
+            is_float(node) && narrows && !operand.variables().is_empty()
+        }
+        _ => false,
+    }
+}
+
+/// Names that the debug info or the symbol tables show to be functions, and so not macros.
+fn known_functions<'a>(unit: &'a Unit<'a>, origin: &'a Unit<'a>) -> FxHashSet<String> {
+    let symbols = unit.program.elf.function_names().map(Into::into);
+    unit.function_names().into_iter().chain(origin.function_names()).chain(symbols).collect()
+}
+
+impl<'a> Inferences<'a> {
+    /// `scope` is the one that declares the variable.
+    pub fn get(
+        &mut self,
+        variable: &'a Variable<'a>,
+        scope: Scope<'a>,
+        modules: &Modules<'a>,
+        sources: &Sources,
+    ) -> Result<Rc<Inference<'a>>, Doubt> {
+        if let Some(known) = self.by_variable.get(&identity(variable)) {
+            return known.clone();
+        }
+        let inference = self.infer(variable, scope, modules, sources).map(Rc::new);
+        self.by_variable.insert(identity(variable), inference.clone());
+        inference
+    }
+
+    fn declaration(
+        &mut self,
+        variable: &'a Variable<'a>,
+        scope: Scope<'a>,
+        sources: &Sources,
+    ) -> Result<Declaration, Doubt> {
+        let (routine, unit) = (scope.routine(), scope.function.unit());
+        let names = self.function_names.entry(std::ptr::from_ref(unit).addr()).or_default();
+        let is_function = |name: &str| names.get_or_init(|| known_functions(unit, routine.origin.unit)).contains(name);
+        let read = || {
+            let declared = variable
+                .declared_at
+                .filter(|at| !is_foreign(&at.file.path))
+                .ok_or("it is not declared in the program's own source")?;
+            sources.verified(declared.file, unit.program)?.declaration(
+                &variable.name,
+                declared.line,
+                routine.language,
+                &is_function,
+            )
+        };
+        self.declarations.entry(variable.origin).or_insert_with(read).clone()
+    }
+
+    fn infer(
+        &mut self,
+        variable: &'a Variable<'a>,
+        scope: Scope<'a>,
+        modules: &Modules<'a>,
+        sources: &Sources,
+    ) -> Result<Inference<'a>, Doubt> {
+        let (language, unit, point) = (scope.routine().language, scope.function.unit(), somewhere_in(scope));
+        if variable.is_parameter {
+            return Err("it is a parameter, and has no initializer".into());
+        }
+        require_plain(variable, language)?;
+        let Declaration { initializer, operands, lines, changes_later } = self.declaration(variable, scope, sources)?;
+        if let Some(name) = changes_later.filter(|_| may_reorder(unit)) {
+            return Err(format!("`{name}` changes after its scope, which optimized code may show early"));
+        }
+        let pinned = operands
+            .iter()
+            .map(|(name, line)| find_operand(variable, point, name, *line))
+            .collect::<Result<Vec<_>, _>>()?;
+        let binder = Binder { pinned: &pinned, ..Binder::new(point, modules) };
+        let expr = Expr::parse(&initializer).map_err(|_| "its initializer is beyond dwcheck's expressions")?;
+        let relation =
+            binder.expr_as(&expr, variable.ty().scalar).and_then(|bound| binder.convert(bound, variable.ty()));
+        let relation = relation.map_err(|error| error.to_string())?;
+        // clang does not record -ffast-math. Rust has no such thing.
+        let may_round_otherwise =
+            language != Language::Rust && unit.is_optimized() && relation.nodes().into_iter().any(rounds);
+        if may_round_otherwise
+            || (relation
+                .nodes()
+                .into_iter()
+                .any(|node| is_float(node) && (rounds(node) || matches!(node.node, Node::Constant(_))))
+                && scope.function.rounds_loosely())
+        {
+            return Err("its initializer rounds floating-point values, which compilers may do in other ways".into());
+        }
+        let floats = pinned.iter().map(|operand| Bound::variable(operand)).filter(is_float).collect();
+        let set_at = self.find_where_set(variable, scope, *lines.start());
+        Ok(Inference { variable, initializer, relation, floats, lines, set_at })
+    }
+
+    /// A later line can run without the declaration: a closing brace after an early `return`, or a hoisted store. That
+    /// matters where the location does not itself say when the variable is set.
+    fn find_where_set(
+        &mut self,
+        variable: &'a Variable<'a>,
+        scope: Scope<'a>,
+        line_after: u32,
+    ) -> Option<(Rc<Flow<'a>>, Vec<bool>)> {
+        let (function, location, declared) = (scope.function, variable.location(), variable.declared_at?);
+        let mut last_ops = location.entries.iter().filter_map(|entry| entry.expression.ops.last());
+        let is_a_place = last_ops.any(|op| match op.kind {
+            OpKind::Register(_) => !function.unit().is_optimized(),
+            _ => !matches!(op.kind, OpKind::StackValue | OpKind::ConstValue { .. } | OpKind::ImplicitValue(_)),
+        });
+        (is_a_place && !location.is_list).then_some(())?;
+        let flow =
+            self.flows.entry(code_key(function, function.entry)).or_insert_with(|| Rc::new(Flow::of(function))).clone();
+        let declares = |index: usize| {
+            function.line_at(flow.address(index)).is_some_and(|at| at.is_from(declared) && at.line < line_after)
+        };
+        let (avoiding, at_all) = (flow.reach(flow.roots(), declares), flow.reach(flow.roots(), |_| false));
+        let is_set = avoiding.into_iter().zip(at_all).map(|(avoids, is_reached)| is_reached && !avoids).collect();
+        Some((flow, is_set))
+    }
+}

@@ -1,0 +1,65 @@
+//! Control flow between a function's instructions. Instructions are known by their indexes, in order of address.
+
+use iced_x86::{FlowControl, Instruction};
+
+use super::disasm::branch_target;
+use super::function::Function;
+use crate::addr::FileAddr;
+
+pub struct Flow<'a> {
+    pub function: &'a Function<'a>,
+    pub instructions: Vec<Instruction>,
+    pub successors: Vec<Vec<usize>>,
+}
+
+impl<'a> Flow<'a> {
+    pub fn of(function: &'a Function<'a>) -> Self {
+        let mut flow = Self { function, instructions: function.instructions(), successors: Vec::new() };
+        let targets = |instruction: &Instruction| {
+            let (next, target) = (Some(FileAddr(instruction.next_ip())), branch_target(instruction));
+            let addresses = match instruction.flow_control() {
+                FlowControl::UnconditionalBranch => [None, target],
+                FlowControl::ConditionalBranch => [next, target],
+                FlowControl::IndirectBranch | FlowControl::Return | FlowControl::Exception => [None, None],
+                _ => [next, None],
+            };
+            addresses.into_iter().flatten().filter_map(|address| flow.index_of(address)).collect()
+        };
+        flow.successors = flow.instructions.iter().map(targets).collect();
+        // A jump through a table can go to whatever nothing else leads to.
+        let mut is_orphan = vec![true; flow.instructions.len()];
+        flow.successors.iter().flatten().copied().chain(flow.roots()).for_each(|index| is_orphan[index] = false);
+        for (instruction, targets) in flow.instructions.iter().zip(&mut flow.successors) {
+            if instruction.flow_control() == FlowControl::IndirectBranch {
+                targets.extend((0..is_orphan.len()).filter(|&index| is_orphan[index]));
+            }
+        }
+        flow
+    }
+
+    pub fn index_of(&self, address: FileAddr) -> Option<usize> {
+        self.instructions.binary_search_by_key(&address.0, Instruction::ip).ok()
+    }
+
+    pub fn address(&self, index: usize) -> FileAddr {
+        FileAddr(self.instructions[index].ip())
+    }
+
+    /// The entry and the landing pads.
+    pub fn roots(&self) -> Vec<usize> {
+        let frames = self.function.unit().program.call_frames();
+        let pads = self.function.ranges.iter().flat_map(|range| frames.landing_pads(range.start));
+        std::iter::once(self.function.entry).chain(pads).filter_map(|address| self.index_of(address)).collect()
+    }
+
+    /// For each instruction, whether it can be reached from `starts` without running one that `blocks`.
+    pub fn reach(&self, mut starts: Vec<usize>, blocks: impl Fn(usize) -> bool) -> Vec<bool> {
+        let mut is_reached = vec![false; self.instructions.len()];
+        while let Some(index) = starts.pop() {
+            if !std::mem::replace(&mut is_reached[index], true) && !blocks(index) {
+                starts.extend(&self.successors[index]);
+            }
+        }
+        is_reached
+    }
+}

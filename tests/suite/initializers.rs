@@ -1,0 +1,67 @@
+//! Checking variables against their own initializers, and refusing to where that could raise a false alarm.
+
+use crate::support::{Scratch, json};
+
+/// Nothing is inferred for any `c` in a fixture.
+#[track_caller]
+pub fn is_not_tempted(fixture: &str, compiler: &str) {
+    let run = json(&format!("$F/programs/{fixture} var c --cc '{compiler}'")).exits(0).says("was not checked, because");
+    assert_eq!(run.summary()["checked"], 0, "{run}");
+}
+
+#[test]
+fn a_wrong_comparison_is_caught_with_no_expectation() {
+    for command in ["var c", "var c --at less.c:5", "var --all", "check"] {
+        assert_eq!(
+            json(&format!("$F/compiled/less.s {command}")).exits(1).says("its initializer `a < b` is 0").rules(),
+            ["wrong-value"]
+        );
+    }
+    json("$F/compiled/less.s var c --no-initializers").exits(0);
+}
+
+#[test]
+fn c_and_rust_that_would_raise_false_alarms() {
+    for level in [0, 2] {
+        is_not_tempted("tempting.c", &format!("cc -O{level}"));
+        is_not_tempted("tempting.rs", &format!("rustc -C opt-level={level}"));
+    }
+}
+
+#[test]
+fn shadowed_operands_are_the_ones_that_the_declaration_saw() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "t.c",
+        "int sink;\nint main(int a) {\n int c = a + 1;\n {\n  int a = 50;\n  sink = a++;\n }\n return 0; }",
+    );
+    scratch.write("t.rs", "fn main() {\n let a = std::hint::black_box(200u8);\n let a = a / 2;\n let c = (a as i32) << 2;\n let a = 7;\n std::hint::black_box((a, c));\n}");
+    for (source, compiler) in [("t.c", "cc -O0"), ("t.rs", "rustc -C opt-level=0")] {
+        assert!(
+            scratch.json(&format!("{source} var c --cc '{compiler}'")).exits(0).summary()["checked"].as_u64().unwrap()
+                >= 2
+        );
+    }
+}
+
+#[test]
+fn fast_math_and_signed_overflow_are_not_judged() {
+    let scratch = Scratch::new();
+    scratch.write("t.c", "volatile double in = 1e300, out; volatile int top = 2147483647;\nint main(void) {\n double a = in; int n = top;\n\
+                          double c = a * a / a;\n int more = n + 1 > n;\n out = c + more;\n out = a + n;\n}");
+    scratch.json("t.c var c more --cc 'cc -O2 -ffast-math'").exits(0).says("rounds floating-point values");
+}
+
+#[test]
+fn a_source_that_is_missing_or_changed_is_not_used() {
+    let scratch = Scratch::build("mkdir compiled programs; cc $F/compiled/less.s -o compiled/a.out");
+    scratch.json("compiled/a.out var c").exits(0).says("less.c was not found");
+    scratch.json("compiled/a.out var c --source-map ..=$F").exits(1);
+    scratch.shell("sed 's/a < b/a > b/' $F/programs/less.c > programs/less.c").exits(0);
+    scratch.json("compiled/a.out var c").exits(0).says("differs from the file that was compiled");
+    scratch.json("compiled/a.out check").exits(2).says("nothing was checked");
+    scratch
+        .shell("cc -O0 -gdwarf-4 -g programs/less.c; touch -d '1 minute ago' a.out; cp $F/programs/less.c programs")
+        .exits(0);
+    scratch.json("a.out var c").exits(0).says("newer than the program");
+}

@@ -1,0 +1,15 @@
+//! The first tier needs only Rust and a C compiler. The second, behind the `peers` feature, needs what
+//! `scripts/install-peers` installs.
+
+mod bad_input;
+mod commands;
+mod continuous_integration;
+mod corpus;
+mod evaluator;
+mod expectations;
+mod initializers;
+mod lock_step;
+#[cfg(feature = "peers")]
+mod peers;
+mod process;
+mod support;

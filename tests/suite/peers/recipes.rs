@@ -1,0 +1,54 @@
+//! The recipes in `docs/ci.md`, run as they are written there, and the report formats against their schemas.
+
+use crate::support::{ROOT, Scratch};
+
+/// The code block that starts with a comment naming `file`.
+fn recipe(file: &str) -> String {
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/ci.md")).unwrap();
+    let blocks = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1);
+    blocks
+        .into_iter()
+        .find(|block| block.lines().take(2).any(|line| line.ends_with(&format!(" {file}"))))
+        .unwrap()
+        .into()
+}
+
+#[test]
+fn lit_runs_the_documented_test() {
+    let scratch = Scratch::new();
+    scratch.write("lit.cfg.py", recipe("lit.cfg.py")).write("less.c", recipe("less.c"));
+    scratch.shell("lit -v .").exits(0).says("Passed: 1");
+    scratch
+        .write("less.c", recipe("less.c").replace("long", "unsigned long"))
+        .shell("lit -v .")
+        .exits(1)
+        .says("wrong-value");
+}
+
+#[test]
+fn git_bisect_finds_the_commit_and_skips_those_that_do_not_build() {
+    let scratch = Scratch::new();
+    scratch
+        .write("less.c", recipe("less.c").replace("long", "unsigned long"))
+        .write("bisect-step", recipe("bisect-step"));
+    let history = "git init -q repo; cd repo; git config user.name test; git config user.email test@example.org
+        commit() { printf 'all:\\n\\tmkdir -p build/bin; echo \"exec %s \\\\$$@\" > build/bin/clang; chmod +x build/bin/clang # %s\\n' \"$1\" $2 > Makefile; git add Makefile; git commit -qm $2; }
+        commit gcc old; commit false broken; commit 'gcc' good; commit clang-22 guilty; commit clang-22 later
+        git bisect start HEAD HEAD~4; git bisect run sh ../bisect-step; git log -1 --format='first bad: %s' refs/bisect/bad";
+    scratch.shell(history).exits(0).says("first bad: guilty");
+}
+
+#[test]
+fn reports_validate_against_their_schemas() {
+    let scratch = Scratch::new();
+    scratch
+        .write("é <&>.c", "int main(int n) {\n return n; // dwcheck: n = '<'; xfail n = 9; only(rustc) n = 1; n = 1\n}")
+        .write("broken.c", "int");
+    for command in ["test . $F/compiled --cc 'gcc -O0'", "$F/compiled/less.s var c"] {
+        scratch.shell(&format!("dwcheck {command} --format junit > junit.xml || true; dwcheck {command} --format sarif > report.sarif || true")).exits(0);
+        scratch
+            .shell(&format!("'{ROOT}/scripts/peers/validate_reports.py' junit.xml report.sarif"))
+            .exits(0)
+            .says("both are valid");
+    }
+}
