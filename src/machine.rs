@@ -22,10 +22,14 @@ pub trait Machine {
 
     /// The little-endian value of at most 16 bytes of memory.
     fn load(&self, address: u64, size: usize) -> Option<u128> {
-        let mut bytes = [0; 16];
-        self.read(address, bytes.get_mut(..size)?)?;
-        Some(u128::from_le_bytes(bytes))
+        load_by_reading(self, address, size)
     }
+}
+
+#[inline(never)]
+pub fn load_by_reading(machine: &(impl Machine + ?Sized), address: u64, size: usize) -> Option<u128> {
+    let mut bytes = [0; 16];
+    machine.read(address, bytes.get_mut(..size)?).map(|()| u128::from_le_bytes(bytes))
 }
 
 pub fn register_bytes(low: &[u8]) -> RegisterBytes {

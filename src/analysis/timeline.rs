@@ -7,17 +7,21 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::watchlist::Subject;
+use crate::arch::Reg;
 use crate::eval::format::{Coverage, MAX_SHOWN, State, Style, write_number, write_value};
 use crate::eval::frame::Frame;
 use crate::eval::object::Object;
 use crate::eval::readable::readable;
-use crate::eval::shortcut::Shortcut;
+use crate::eval::shortcut::{Shortcut, register_inputs};
 use crate::eval::storage::{Bits, Place, Storage};
 use crate::eval::{Absence, Failure, Marks};
 use crate::expr::bind::{Bound, Node};
+use crate::machine::Machine;
 use crate::number::{Kind, Number, low_bits};
 use crate::program::ops::Expression;
 use crate::program::stops::Point;
+use crate::program::types::{Shape, Type};
+use crate::program::variable::Variable;
 use crate::run::{Call, Site, Step};
 
 /// No more of an aggregate can be shown, so no more of it is compared.
@@ -60,6 +64,10 @@ enum Access<'a> {
     Direct(Shortcut, Kind),
     /// There is nothing to read, whatever the machine's state.
     Absent(Absence),
+    /// Its value follows from these registers alone.
+    FromRegisters(Bound<'a>, Vec<Reg>),
+    /// An aggregate of this size in the frame.
+    InFrame(Bound<'a>, Shortcut, u64),
     General(Bound<'a>),
 }
 
@@ -68,7 +76,7 @@ pub struct Item<'a> {
     slot: usize,
     /// Whether each call has its own.
     is_local: bool,
-    ty: Option<&'a crate::program::types::Type<'a>>,
+    ty: Option<&'a Type<'a>>,
     label: Label<'a>,
 }
 
@@ -79,10 +87,23 @@ struct Slot {
     /// The address of its interned [`LocationText`].
     location: usize,
     scalar: Option<Bits>,
+    /// Of the registers that the value followed from.
+    inputs: Vec<Option<u64>>,
     /// An aggregate's bytes, and where in memory they were at which step.
     contents: Vec<u8>,
     memory: Option<(Range<u64>, u64)>,
     text: String,
+}
+
+impl Slot {
+    /// Whether the copy is of this memory, and the one instruction since then has not written to it.
+    #[inline]
+    fn is_untouched(&mut self, step: &Step<'_, '_>, range: &Range<u64>) -> bool {
+        let Some((known, at)) = &mut self.memory else { return false };
+        let is_untouched = known == range && *at + 1 == step.number && !step.written.may_touch(range);
+        *at += u64::from(is_untouched);
+        is_untouched
+    }
 }
 
 pub struct Timeline<'s> {
@@ -121,18 +142,24 @@ impl<'s> Timeline<'s> {
             (Some(Bound { node: Node::Variable(_, location), .. }), [(_, None)]) => {
                 Access::Absent(if location.is_list { Absence::Gap } else { Absence::NoLocation })
             }
-            (Some(Bound { node: Node::Variable(..), ty }), [(_, Some(expression))])
-                if let Some(kind) = ty.scalar
-                    && let Some(shortcut) = Shortcut::of(&site.code, point.view, expression, kind.size() as u64) =>
-            {
-                Access::Direct(shortcut, kind)
+            (Some(bound @ Bound { node: Node::Variable(..), ty }), [(_, Some(expression))]) => {
+                match (
+                    ty.size.and_then(|size| Some((Shortcut::of(&site.code, point.view, expression, size)?, size))),
+                    ty.scalar,
+                    register_inputs(expression),
+                ) {
+                    (Some((shortcut, _)), Some(kind), _) => Access::Direct(shortcut, kind),
+                    (_, _, Some(registers)) if ty.size.is_some() => Access::FromRegisters(bound, registers),
+                    (Some((shortcut, size)), ..) => Access::InFrame(bound, shortcut, size.min(MAX_COMPARED)),
+                    _ => Access::General(bound),
+                }
             }
             (Some(bound), _) => Access::General(bound),
         };
         let first = variables.first().map_or(0, |(variable, _)| std::ptr::from_ref(*variable).addr());
         let slot = *self.slot_numbers.entry((subject.index, first)).or_insert(self.slots.len());
         self.slots.resize_with(self.slots.len().max(slot + 1), Slot::default);
-        let is_global = |variable: &crate::program::variable::Variable<'a>| {
+        let is_global = |variable: &Variable<'a>| {
             variable.is_static() || point.locals().all(|local| !std::ptr::eq(local, variable))
         };
         let label = Label { id: self.labels, point, variable: subject.name, location: self.describe(&in_force) };
@@ -190,12 +217,27 @@ impl<'s> Timeline<'s> {
                 },
                 Access::Absent(absence) if is_news => self.show_failure(step, item, (*absence).into(), true)?,
                 Access::Absent(_) => {}
+                Access::FromRegisters(bound, registers) => {
+                    let now = || registers.iter().map(|reg| step.machine().word(*reg));
+                    if is_news || !now().eq(slot.inputs.iter().copied()) {
+                        slot.inputs.clear();
+                        slot.inputs.extend(now());
+                        self.observe_generally(step, item, bound, is_news)?;
+                    }
+                }
+                Access::InFrame(bound, shortcut, size) => {
+                    let range = shortcut.address(step.machine()).map(|start| start..start.saturating_add(*size));
+                    if is_news || !range.is_some_and(|range| slot.is_untouched(step, &range)) {
+                        self.observe_generally(step, item, bound, is_news)?;
+                    }
+                }
                 Access::General(bound) => self.observe_generally(step, item, bound, is_news)?,
             }
         }
         Ok(())
     }
 
+    #[inline(never)]
     fn observe_generally<'a>(
         &mut self,
         step: &Step<'_, 'a>,
@@ -233,13 +275,14 @@ impl<'s> Timeline<'s> {
         self.emit(step, item, coverage, marks)
     }
 
+    #[inline(never)]
     fn show_number<'a>(&mut self, step: &Step<'_, 'a>, item: &Item<'a>, value: Number, marks: Marks) -> io::Result<()> {
         self.slots[item.slot].scalar =
             Some(Bits { value: value.bits(), known: low_bits(value.kind().bits()), failure: None });
         self.text.clear();
         match item.ty {
             // A pointer may have a string to show.
-            Some(ty) if matches!(ty.shape(), crate::program::types::Shape::Pointer { .. }) => {
+            Some(ty) if matches!(ty.shape(), Shape::Pointer { .. }) => {
                 write_value(&mut self.text, &step.frame, &Ok(Object::of_number(ty, value)), self.style);
             }
             ty => ty.into_iter().for_each(|ty| write_number(&mut self.text, ty, value, self.style)),
@@ -247,6 +290,7 @@ impl<'s> Timeline<'s> {
         self.emit(step, item, Coverage { has_known_bits: true, failure: None }, marks)
     }
 
+    #[inline(never)]
     fn show_failure<'a>(
         &mut self,
         step: &Step<'_, 'a>,
@@ -295,10 +339,10 @@ fn aggregate_has_changed<'a>(
     contents.clear();
     if let Storage::Whole(Place::Memory(address)) = object.storage {
         let range = address..address.saturating_add(size);
-        let before = slot.memory.replace((range.clone(), step.number));
-        if before == Some((range.clone(), step.number - 1)) && !step.written.may_touch(&range) {
+        if slot.is_untouched(step, &range) {
             return false;
         }
+        slot.memory = Some((range, step.number));
         contents.resize(size as usize, 0);
         if frame.machine.read(address, contents).is_none() {
             contents.clear();

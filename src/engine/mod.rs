@@ -11,7 +11,7 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 
 use crate::arch::{Bank, Reg};
-use crate::machine::{Machine, RegisterBytes, register_bytes};
+use crate::machine::{Machine, RegisterBytes, load_by_reading, register_bytes};
 use crate::tracee::memory::PAGE_SIZE;
 use crate::tracee::registers::{Core, Extended, TRAP_FLAG};
 use crate::tracee::{Error, Launch, Pid, Stepped, Tracee};
@@ -63,6 +63,8 @@ mod cost {
     pub const REAL_STEP: u64 = 2_500;
     /// Stopping again at a breakpoint and filling the caches anew.
     pub const NATIVE_RUN: u64 = 10_000;
+    /// Building the encoder's tables. A run that is over sooner takes real steps only.
+    pub const WARM_UP: u64 = 40_000;
     /// A turn ends with a real step, since only then are signals delivered.
     pub const TURN: u64 = 400_000;
 }
@@ -158,9 +160,13 @@ impl Engine {
         self.real_steps
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self) -> Result<Stepped, Error> {
-        if self.clock < self.turn_ends_at && self.emulate().is_some() { Ok(Stepped::Done) } else { self.real_step() }
+        if (cost::WARM_UP..self.turn_ends_at).contains(&self.clock) && self.emulate().is_some() {
+            Ok(Stepped::Done)
+        } else {
+            self.real_step()
+        }
     }
 
     /// Takes the step inside our process, or changes nothing.
@@ -264,12 +270,14 @@ fn decode(pc: u64, mut read: impl FnMut(u64, &mut [u8]) -> Option<()>) -> (Instr
 }
 
 impl Machine for Engine {
-    #[inline]
+    #[inline(always)]
     fn word(&self, reg: Reg) -> Option<u64> {
-        if reg.0 <= Reg::RIP.0 {
-            Some(self.cpu.core[reg])
-        } else {
-            self.register(reg)?.first_chunk().map(|low| u64::from_le_bytes(*low))
+        match reg.0 {
+            ..=16 => Some(self.cpu.core[reg]),
+            17..=32 => self.extended()?.vectors[usize::from(reg.0 - Reg::XMM0.0)]
+                .first_chunk()
+                .map(|low| u64::from_le_bytes(*low)),
+            _ => self.register(reg)?.first_chunk().map(|low| u64::from_le_bytes(*low)),
         }
     }
 
@@ -299,12 +307,11 @@ impl Machine for Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(&self, address: u64, size: usize) -> Option<u128> {
-        if let Some(value) = self.pages.as_ref().and_then(|pages| pages.borrow().peek(address, size)) {
-            return Some(value);
+        match self.pages.as_ref().and_then(|pages| pages.borrow().peek(address, size)) {
+            None => load_by_reading(self, address, size),
+            found => found,
         }
-        let mut bytes = [0; 16];
-        self.read(address, bytes.get_mut(..size)?).map(|()| u128::from_le_bytes(bytes))
     }
 }

@@ -92,7 +92,7 @@ impl Pages {
     }
 
     /// The value of 1 to 16 bytes, if they are at hand.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, address: u64, size: usize) -> Option<u128> {
         let (number, offset) = split(address);
         let recent = self.recent(number);

@@ -10,7 +10,7 @@ use crate::program::ops::{Expression, OpKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortcut {
-    /// In a general register.
+    /// In the low 64 bits of a register.
     Register(Reg),
     /// In memory, at an offset from a register that the frame base is made from.
     InFrame { base: Reg, offset: i64 },
@@ -25,7 +25,10 @@ impl Shortcut {
     pub fn of(code: &Code<'_>, view: View, expression: &Expression<'_>, size: u64) -> Option<Self> {
         let is_general = |reg: &Reg| matches!(reg.bank(), Some(Bank::General(_)));
         let (base, offset) = match *only_op(expression)? {
-            OpKind::Register(reg) => return (is_general(&reg) && size <= 8).then_some(Self::Register(reg)),
+            OpKind::Register(reg) => {
+                return ((is_general(&reg) || matches!(reg.bank(), Some(Bank::Vector(_)))) && size <= 8)
+                    .then_some(Self::Register(reg));
+            }
             OpKind::RegisterValue { reg: Reg::RSP, offset } => (Reg::RSP, offset),
             OpKind::FrameOffset(distance) => {
                 match (only_op(code.function.body().frame_base.at(code.address, view)?)?, code.unwind) {
@@ -63,4 +66,31 @@ impl Shortcut {
             Self::InFrame { .. } => machine.load(self.address(machine)?, size),
         }
     }
+}
+
+/// The registers that a location's value depends on, if it depends on their low 64 bits and on nothing else.
+pub fn register_inputs(expression: &Expression<'_>) -> Option<Vec<Reg>> {
+    let mut inputs = Vec::new();
+    for part in expression.ops.split(|op| matches!(op.kind, OpKind::Piece { .. })) {
+        for op in part {
+            match &op.kind {
+                OpKind::Register(reg) if reg.size() == Some(8) => inputs.push(*reg),
+                OpKind::RegisterValue { reg, .. } => inputs.push(*reg),
+                OpKind::TypedRegister(reg, ty) if ty.kind.bits() <= 64 => inputs.push(*reg),
+                OpKind::Register(_) | OpKind::TypedRegister(..) | OpKind::Deref { .. } | OpKind::Call(_) => {
+                    return None;
+                }
+                OpKind::FrameOffset(_) | OpKind::CallFrameCfa | OpKind::ThreadLocal => return None,
+                OpKind::EntryValue(_) | OpKind::ParameterRef(_) | OpKind::VariableValue(_) => return None,
+                _ => {}
+            }
+        }
+        // Any other part is an address, and the value is in memory.
+        part.last()
+            .is_none_or(|last| last.kind.gives_value() || matches!(last.kind, OpKind::Register(_)))
+            .then_some(())?;
+    }
+    inputs.sort_by_key(|reg| reg.0);
+    inputs.dedup();
+    Some(inputs)
 }

@@ -181,6 +181,16 @@ impl<'a> Expression<'a> {
     }
 }
 
+impl OpKind<'_> {
+    /// Whether it ends a location that is a value, and no place.
+    pub fn gives_value(&self) -> bool {
+        matches!(
+            self,
+            Self::StackValue | Self::ImplicitValue(_) | Self::ConstValue { .. } | Self::ImplicitPointer { .. }
+        )
+    }
+}
+
 impl From<Fault> for OpKind<'_> {
     fn from(fault: Fault) -> Self {
         Self::Faulty(fault)

@@ -61,7 +61,7 @@ impl Calls {
     }
 
     /// The call that a frame belongs to. `function` is `None` if its entries are not followed.
-    #[inline]
+    #[inline(always)]
     pub fn current(&mut self, core: &Core, frame: &Frame<'_, '_>, function: Option<usize>, thread: u32) -> &Activation {
         let cfa = match frame.code().and_then(|code| code.unwind).map(|row| &row.cfa) {
             Some(&CfaRule::Register { reg, offset }) if reg.0 < Reg::RIP.0 => core[reg].wrapping_add_signed(offset),
@@ -75,6 +75,7 @@ impl Calls {
         &self.activations[self.current]
     }
 
+    #[inline(never)]
     fn find(&self, cfa: u64, stack_pointer: u64, function: usize, thread: u32) -> Option<usize> {
         let is_candidate = |index: &usize| {
             self.activations[*index].function == function && self.activations[*index].call.thread == thread

@@ -1,6 +1,8 @@
 //! What `/proc` tells about a process.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -22,7 +24,10 @@ pub struct Mapping {
 
 fn read(pid: Pid, name: &str) -> Vec<u8> {
     // A process that has gone has nothing to tell, and its end is reported by `wait`.
-    std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()
+    // These files state no size, and each small read would make the kernel write them anew.
+    let mut bytes = Vec::with_capacity(8192);
+    let _ = File::open(format!("/proc/{pid}/{name}")).and_then(|mut file| file.read_to_end(&mut bytes));
+    bytes
 }
 
 /// In order of address.

@@ -213,7 +213,7 @@ impl<'a> Inferences<'a> {
         let mut last_ops = location.entries.iter().filter_map(|entry| entry.expression.ops.last());
         let is_a_place = last_ops.any(|op| match op.kind {
             OpKind::Register(_) => !function.unit().is_optimized(),
-            _ => !matches!(op.kind, OpKind::StackValue | OpKind::ConstValue { .. } | OpKind::ImplicitValue(_)),
+            _ => !op.kind.gives_value(),
         });
         (is_a_place && !location.is_list).then_some(())?;
         let flow =

@@ -362,6 +362,9 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub(super) fn judge_soundness(&mut self, step: &Step<'_, 'a>, probe: &SoundnessProbe<'a>) {
+        if probe.constant_is_judged.as_ref().is_some_and(|is_judged| is_judged.replace(true)) {
+            return;
+        }
         let frame = &step.frame.at_view(probe.point.view);
         let first_bits = |object: Object<'a>| {
             object.storage.bits(frame, 0, object.width().clamp(1, 128) as u32).failure.filter(|_| object.width() > 0)

@@ -1,5 +1,7 @@
 //! An expectation bound at one stop, ready to be judged each time the stop is reached.
 
+use std::cell::Cell;
+
 use super::Checker;
 use super::assignments::identity;
 use super::iterations::Counting;
@@ -7,7 +9,7 @@ use super::placing::mistake;
 use crate::analysis::watchlist::{Subject, bind_outwards};
 use crate::error::Error;
 use crate::eval::modules::Modules;
-use crate::eval::shortcut::Shortcut;
+use crate::eval::shortcut::{Shortcut, register_inputs};
 use crate::expect::{Form, Value};
 use crate::expr::bind::{BindError, Binder, Bound, Node};
 use crate::number::Kind;
@@ -49,6 +51,8 @@ pub(super) struct SoundnessProbe<'a> {
     pub point: Point<'a>,
     /// Before a variable is set, the pointers in its location may not be either.
     pub is_early: bool,
+    /// Whether it reads nothing from the machine, and so need be judged only once. Then, whether it has been.
+    pub constant_is_judged: Option<Cell<bool>>,
     /// The checks that fail with it.
     pub checks: Vec<usize>,
 }
@@ -78,6 +82,7 @@ impl<'a> SoundnessProbe<'a> {
                     bound,
                     point,
                     is_early: is_early(site, point, variable),
+                    constant_is_judged: register_inputs(expression).filter(Vec::is_empty).map(|_| Cell::new(false)),
                     checks: check.into_iter().collect(),
                 });
             }

@@ -70,7 +70,7 @@ impl Emulator {
     }
 
     /// Runs one instruction and gives the memory that it wrote. `None` if it needs a real step.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, cpu: &mut Cpu, pages: &mut Pages, memory: &Memory, clock: &mut u64) -> Option<Range<u64>> {
         let pc = cpu.core[Reg::RIP];
         let guess =
