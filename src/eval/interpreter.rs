@@ -196,12 +196,8 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
             OpKind::ImplicitPointer { target, offset } => {
                 return Ok(Next::Located(Place::Pointer { target: *target, offset: *offset }));
             }
-            OpKind::Branch { target, conditional, .. } => {
-                if !conditional || !self.pop(op)?.is_zero() {
-                    self.frame.spend()?;
-                    return Ok(Next::Jump(*target));
-                }
-            }
+            OpKind::Branch { conditional: true, .. } if self.pop(op)?.is_zero() => {}
+            OpKind::Branch { target, .. } => return self.frame.spend().map(|()| Next::Jump(*target)),
             OpKind::Call(die) => return self.call(die.variable().ok_or(Fault::BadReference)?.location()),
             OpKind::Drop => drop(self.pop(op)?),
             OpKind::Swap => self.top(op, 2)?.rotate_right(1),

@@ -19,12 +19,15 @@ pub struct Module<'a> {
     pub bias: Bias,
 }
 
+/// By return address and callee's entry.
+type Callers<'a> = FxHashMap<(u64, u64), Option<Rc<Caller<'a>>>>;
+
 #[derive(Default)]
 pub struct Modules<'a> {
     /// Each with the addresses of its code.
     loaded: Vec<(Range<u64>, Module<'a>)>,
-    /// By return address and callee's entry.
-    pub(super) callers: RefCell<FxHashMap<(u64, u64), Option<Rc<Caller<'a>>>>>,
+
+    pub(super) callers: RefCell<Callers<'a>>,
 }
 
 impl<'a> Modules<'a> {

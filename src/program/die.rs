@@ -19,7 +19,15 @@ pub struct Die<'a> {
     pub offset: UnitOffset,
 }
 
+/// Tells a DIE from every other that is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DieId(usize, usize);
+
 impl<'a> Die<'a> {
+    pub fn id(self) -> DieId {
+        DieId(std::ptr::from_ref(self.unit).addr(), self.offset.0)
+    }
+
     pub fn read(self) -> Option<Entry<'a>> {
         let raw = self.unit.checked("a DIE", self.unit.raw.entry(self.offset))?;
         Some(Entry { unit: self.unit, raw })
@@ -28,15 +36,7 @@ impl<'a> Die<'a> {
 
 impl PartialEq for Die<'_> {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.unit, other.unit) && self.offset == other.offset
-    }
-}
-
-impl Eq for Die<'_> {}
-
-impl std::hash::Hash for Die<'_> {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (std::ptr::from_ref(self.unit), self.offset).hash(state);
+        self.id() == other.id()
     }
 }
 

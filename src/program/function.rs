@@ -259,9 +259,9 @@ impl<'a> Body<'a> {
     fn add_omitted_variables(&mut self, number: usize, origin: Option<Entry<'a>>) {
         let Some(origin) = origin else { return };
         let inside = &self.scopes[number..self.scopes[number].end];
-        let present: FxHashSet<Die<'a>> =
-            inside.iter().flat_map(|scope| &scope.variables).map(|known| known.origin).collect();
+        let present: FxHashSet<_> =
+            inside.iter().flat_map(|scope| &scope.variables).map(|known| known.origin.id()).collect();
         let declared = origin.children().into_iter().filter(is_variable).map(Variable::new);
-        self.scopes[number].variables.extend(declared.filter(|variable| !present.contains(&variable.origin)));
+        self.scopes[number].variables.extend(declared.filter(|variable| !present.contains(&variable.origin.id())));
     }
 }

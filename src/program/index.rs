@@ -162,11 +162,10 @@ impl<'a> Unit<'a> {
                     entries.skip_attributes(&rest[..at])?;
                     match entries.read_attribute(rest[at])?.raw_value() {
                         AttributeValue::UnitRef(_) => {}
-                        AttributeValue::DebugInfoRef(_) | AttributeValue::DebugInfoRefSup(_) => {
-                            if stops(None) {
-                                return Ok(true);
-                            }
+                        AttributeValue::DebugInfoRef(_) | AttributeValue::DebugInfoRefSup(_) if stops(None) => {
+                            return Ok(true);
                         }
+                        AttributeValue::DebugInfoRef(_) | AttributeValue::DebugInfoRefSup(_) => {}
                         name if stops(Some(unit.file.dwarf.attr_string(&unit.raw, name)?.slice())) => return Ok(true),
                         _ => {}
                     }

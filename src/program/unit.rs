@@ -25,13 +25,16 @@ pub enum Language {
     Rust,
 }
 
+/// A unit's header, and the unit once it has been read, unless it is damaged.
+type Slot<'a> = (gimli::UnitHeader<Slice<'a>>, OnceLock<Option<Box<Unit<'a>>>>);
+
 /// The debug sections of one file: the program's, a dwz file's or a split unit's.
 pub struct DebugFile<'a> {
     pub(super) dwarf: gimli::Dwarf<Slice<'a>>,
     /// The units of `.debug_info` in order, then those of `.debug_types`.
-    slots: Vec<(gimli::UnitHeader<Slice<'a>>, OnceLock<Option<Box<Unit<'a>>>>)>,
+    slots: Vec<Slot<'a>>,
     signatures: FxHashMap<DebugTypeSignature, (usize, UnitOffset)>,
-    abbreviations: FrozenMap<usize, Box<Arc<gimli::Abbreviations>>>,
+    abbreviations: FrozenMap<usize, Arc<gimli::Abbreviations>>,
     packed_types: FrozenMap<DebugTypeSignature, &'a DebugFile<'a>>,
     pub(super) supplementary: Option<&'a DebugFile<'a>>,
     skeleton: Option<&'a Unit<'a>>,
@@ -91,11 +94,10 @@ impl<'a> DebugFile<'a> {
             return Err(gimli::Error::UnsupportedAddressSize(header.address_size()));
         }
         let key = header.debug_abbrev_offset().0;
-        let abbreviations = match self.abbreviations.get(&key) {
-            Some(known) => known,
-            None => self.abbreviations.insert(key, Box::new(self.dwarf.abbreviations(&header)?)),
-        };
-        let mut raw = gimli::Unit::new_with_abbreviations(&self.dwarf, header, abbreviations.clone())?;
+        let abbreviations =
+            self.abbreviations.map_get(&key, Arc::clone).map_or_else(|| self.dwarf.abbreviations(&header), Ok)?;
+        self.abbreviations.insert(key, abbreviations.clone());
+        let mut raw = gimli::Unit::new_with_abbreviations(&self.dwarf, header, abbreviations)?;
         if let Some(skeleton) = self.skeleton {
             raw.copy_relocated_attributes(&skeleton.raw);
         }

@@ -3,41 +3,42 @@
 use std::io::{self, Write};
 
 use annotate_snippets::Renderer;
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::text::diagnostic;
 use super::{Section, inert, short_path};
-use crate::finding::{Finding, Level, Verdict};
+use crate::finding::{Finding, Level, Report, Verdict};
 
-fn failure(findings: &[&Finding]) -> TestCaseStatus {
-    let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-    if let Some(first) = findings.iter().find(|finding| finding.level == Level::Error) {
-        status.set_type(first.rule.id()).set_message(&*inert(&first.message));
-    }
-    status.set_description(
-        findings.iter().map(|finding| diagnostic(finding, &Renderer::plain())).collect::<Vec<_>>().join("\n\n"),
-    );
-    status
+/// The element that tells why a case did not pass.
+struct Outcome {
+    element: &'static str,
+    message: String,
+    details: String,
 }
 
-fn with_message(mut status: TestCaseStatus, message: &str) -> TestCaseStatus {
-    status.set_message(&*inert(message));
-    status
+fn outcome(element: &'static str, message: &str) -> Option<Outcome> {
+    Some(Outcome { element, message: message.into(), details: String::new() })
 }
 
-fn suite(section: &Section<'_>) -> TestSuite {
-    let report = section.report;
+fn failure(findings: &[&Finding]) -> Option<Outcome> {
+    let first = findings.iter().find(|finding| finding.level == Level::Error)?;
+    let details = findings.iter().map(|finding| diagnostic(finding, &Renderer::plain())).collect::<Vec<_>>();
+    Some(Outcome { element: "failure", message: first.message.clone(), details: details.join("\n\n") })
+}
+
+fn cases(report: &Report) -> Vec<(String, Option<Outcome>)> {
     let mut cases = Vec::new();
     for test in &report.tests {
-        let status = match test.result {
-            Verdict::Pass => TestCaseStatus::success(),
+        let outcome = match test.result {
+            Verdict::Pass => None,
             Verdict::Fail | Verdict::Xpass => {
                 failure(&test.findings.iter().map(|&index| &report.findings[index]).collect::<Vec<_>>())
             }
-            Verdict::Xfail => with_message(TestCaseStatus::skipped(), "known failure"),
-            Verdict::Unsupported => with_message(TestCaseStatus::skipped(), "not checked in this run"),
+            Verdict::Xfail => outcome("skipped", "known failure"),
+            Verdict::Unsupported => outcome("skipped", "not checked in this run"),
         };
-        cases.push((format!("{}:{}: {}", short_path(&test.file).display(), test.line, test.expectation), status));
+        cases.push((format!("{}:{}: {}", short_path(&test.file).display(), test.line, test.expectation), outcome));
     }
     let in_tests: rustc_hash::FxHashSet<usize> =
         report.tests.iter().flat_map(|test| test.findings.iter().copied()).collect();
@@ -51,28 +52,50 @@ fn suite(section: &Section<'_>) -> TestSuite {
             [&finding.place.function, &finding.place.variable].map(|name| name.as_deref().unwrap_or_default());
         cases.push((format!("{}: {variable} in {function}", finding.rule.id()), failure(&[finding])));
     }
-    cases.extend(
-        report
-            .shortfalls
-            .iter()
-            .map(|reason| ("run".into(), with_message(TestCaseStatus::non_success(NonSuccessKind::Error), reason))),
-    );
+    cases.extend(report.shortfalls.iter().map(|reason| ("run".into(), outcome("error", reason))));
     if cases.is_empty() {
-        let nothing = || with_message(TestCaseStatus::skipped(), "nothing was checked");
-        cases.push(("run".into(), if report.checked > 0 { TestCaseStatus::success() } else { nothing() }));
+        cases.push(("run".into(), outcome("skipped", "nothing was checked").filter(|_| report.checked == 0)));
     }
-    let name = inert(&section.name()).into_owned();
-    let mut suite = TestSuite::new(&name);
-    suite.set_time(section.duration).add_test_cases(cases.into_iter().map(|(title, status)| {
-        let mut case = TestCase::new(&*inert(&title), status);
-        case.set_classname(&name);
-        case
-    }));
-    suite
+    cases
+}
+
+fn write_suite(xml: &mut Writer<&mut dyn Write>, section: &Section<'_>) -> io::Result<()> {
+    let (name, cases) = (inert(&section.name()).into_owned(), cases(section.report));
+    let count = |element| {
+        cases
+            .iter()
+            .filter(|(_, outcome)| outcome.as_ref().is_some_and(|found| found.element == element))
+            .count()
+            .to_string()
+    };
+    let (tests, time) = (cases.len().to_string(), format!("{:.3}", section.duration.as_secs_f64()));
+    let attributes = [
+        ("name", &name),
+        ("tests", &tests),
+        ("failures", &count("failure")),
+        ("errors", &count("error")),
+        ("skipped", &count("skipped")),
+        ("time", &time),
+    ];
+    let suite = xml.create_element("testsuite").with_attributes(attributes.map(|(key, value)| (key, value.as_str())));
+    suite.write_inner_content(|xml| {
+        cases.iter().try_for_each(|(title, outcome)| {
+            let case = xml.create_element("testcase").with_attributes([("name", &*inert(title)), ("classname", &name)]);
+            let Some(Outcome { element, message, details }) = outcome else { return case.write_empty().map(drop) };
+            case.write_inner_content(|xml| {
+                let reason = xml.create_element(*element).with_attribute(("message", &*inert(message)));
+                reason.write_text_content(BytesText::new(&inert(details))).map(drop)
+            })
+            .map(drop)
+        })
+    })?;
+    Ok(())
 }
 
 pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
-    let mut report = quick_junit::Report::new("dwcheck");
-    report.add_test_suites(sections.iter().map(suite));
-    out.write_all(report.to_string().map_err(io::Error::other)?.as_bytes())
+    let mut xml = Writer::new_with_indent(out, ' ', 2);
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    let suites = xml.create_element("testsuites").with_attribute(("name", "dwcheck"));
+    suites.write_inner_content(|xml| sections.iter().try_for_each(|section| write_suite(xml, section)))?;
+    xml.into_inner().write_all(b"\n")
 }

@@ -55,10 +55,11 @@ impl Format {
     }
 }
 
-/// Text from a program or a user, with nothing left in it that a terminal would obey.
+/// Text from a program or a user, with nothing left in it that a terminal would obey, or that XML forbids.
 pub fn inert(text: &str) -> Cow<'_, str> {
     let is_active = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
     if !text.contains(is_active) {
         return text.into();

@@ -14,8 +14,10 @@ use elsa::FrozenMap;
 use md5::{Digest, Md5};
 use tree_sitter::{Node, Parser, Tree};
 
+use crate::finding::Place;
 use crate::program::Program;
-use crate::program::lines::{SourceFile, SourceLine};
+use crate::program::lines::SourceFile;
+use crate::program::stops::Point;
 use crate::program::unit::Language;
 
 /// The sources of one job, each read once.
@@ -50,7 +52,10 @@ pub fn language_of(path: &Path) -> Option<Language> {
 pub fn is_foreign(path: &Path) -> bool {
     let is_system =
         ["/usr/include", "/usr/lib", "/usr/bin", "/rustc", "/rust/deps"].iter().any(|folder| path.starts_with(folder));
+    // GCC names the unit that LTO makes `<artificial>`.
     is_system
+        || path.ends_with("<artificial>")
+        || path.ends_with("<built-in>")
         || path.components().any(|part| {
             [".cargo", ".rustup", "libgcc", "sysdeps", "compiler-rt", "libsanitizer"]
                 .iter()
@@ -99,8 +104,11 @@ impl Sources {
         }
     }
 
-    pub fn line(&self, at: SourceLine<'_>, program: &Program<'_>) -> Option<String> {
-        self.get(at.file, program)?.line(at.line)
+    /// A point's place, with its file under the name that it was found by and with the text of its line.
+    pub fn place(&self, point: Point<'_>) -> Place {
+        let found = point.line.and_then(|at| Some((self.get(at.file, point.function().unit().program)?, at.line)));
+        let Some((source, line)) = found else { return Place::at(point) };
+        Place { file: Some(source.path.display().to_string()), source: source.line(line), ..Place::at(point) }
     }
 }
 

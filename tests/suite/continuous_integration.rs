@@ -76,7 +76,8 @@ fn a_suite_runs_each_compiler_and_splits_into_shards() {
         shards.map(|test| format!("{} {}", text(&test["target"]), text(&test["result"]))).collect();
     seen.sort();
     assert_eq!(seen, ["./bad.c FAIL", "./bad.c FAIL", "./good.c PASS", "./good.c PASS"]);
-    scratch.text(&format!("{suite} --format junit")).exits(1).says(r#"tests="6""#).says(r#"failures="2""#);
+    let junit = scratch.text(&format!("{suite} --format junit")).exits(1).stdout;
+    assert_eq!(["<testcase ", "<failure ", "<skipped "].map(|element| junit.matches(element).count()), [6, 2, 2]);
     let sarif: serde_json::Value =
         serde_json::from_str(&scratch.text(&format!("{suite} --format sarif")).stdout).unwrap();
     assert_eq!(

@@ -1,6 +1,6 @@
 //! Real compilers' output, as committed assembly, against its known answers.
 
-use crate::support::{Scratch, cases, json, passes, text};
+use crate::support::{Case, Scratch, cases, json, passes, text};
 
 #[test]
 fn every_case_reads_as_its_dwarf_says_with_both_engines() {
@@ -15,13 +15,9 @@ fn every_case_reads_as_its_dwarf_says_with_both_engines() {
 
 #[test]
 fn the_cases_are_judged_as_their_comments_say() {
-    let run = json("test $F/compiled").exits(0);
-    let results: Vec<String> = run
-        .records("test")
-        .iter()
-        .filter(|test| text(&test["file"]).contains("cases/"))
-        .map(|test| text(&test["result"]))
-        .collect();
+    let files: Vec<String> = cases().iter().map(Case::assembly).collect();
+    let run = json(&format!("test {}", files.join(" "))).exits(0);
+    let results: Vec<String> = run.records("test").iter().map(|test| text(&test["result"])).collect();
     let count = |result| results.iter().filter(|found| *found == result).count();
     assert_eq!((count("PASS"), count("XFAIL"), results.len()), (23, 37, 60));
 }

@@ -147,3 +147,20 @@ fn the_parser_survives_shuffled_tokens() {
     assert!(Expectation::parse(&format!("c = {}1", "(".repeat(100_000))).unwrap_err().message.contains("levels deep"));
     assert!(Expectation::parse(&format!("c = 1{}", "+1".repeat(100_000))).unwrap_err().message.contains("levels deep"));
 }
+
+#[test]
+fn a_recurrence_finds_its_own_loop() {
+    judge("$F/programs/loops.c var row --cc 'cc -O0'", "{0,+,1}", &[]);
+    let scratch = Scratch::new();
+    scratch.write(
+        "t.c",
+        "int sink;\nint main(void) {\n for (int k = 0; k < 2; k++)\n  for (int i = 0; i < 9; i++) {\n   if (i == 3) {\n\
+                          sink = i; // dwcheck: i = {0,+,1}\n    break; }\n   sink = 0;\n  }\n}",
+    );
+    assert_eq!(scratch.json("t.c var i --cc 'cc -O0'").exits(0).summary()["checked"], 2);
+}
+
+#[test]
+fn not_being_able_to_tell_is_no_known_failure() {
+    judge("$F/compiled/less.s var c --at less.c:4", "xfail {0,+,1}", &["never-checked"]);
+}

@@ -35,7 +35,7 @@ fn shadowed_operands_are_the_ones_that_the_declaration_saw() {
         "t.c",
         "int sink;\nint main(int a) {\n int c = a + 1;\n {\n  int a = 50;\n  sink = a++;\n }\n return 0; }",
     );
-    scratch.write("t.rs", "fn main() {\n let a = std::hint::black_box(200u8);\n let a = a / 2;\n let c = (a as i32) << 2;\n let a = 7;\n std::hint::black_box((a, c));\n}");
+    scratch.write("t.rs", "fn main() {\n let a = std::hint::black_box(200u8);\n let a = a / 2;\n let c = (a as i32) << 2;\n let a = 7;\n std::hint::black_box(a);\n std::hint::black_box(c);\n}");
     for (source, compiler) in [("t.c", "cc -O0"), ("t.rs", "rustc -C opt-level=0")] {
         assert!(
             scratch.json(&format!("{source} var c --cc '{compiler}'")).exits(0).summary()["checked"].as_u64().unwrap()
@@ -64,4 +64,30 @@ fn a_source_that_is_missing_or_changed_is_not_used() {
         .shell("cc -O0 -gdwarf-4 -g programs/less.c; touch -d '1 minute ago' a.out; cp $F/programs/less.c programs")
         .exits(0);
     scratch.json("a.out var c").exits(0).says("newer than the program");
+}
+
+#[test]
+fn a_later_line_that_runs_without_the_declaration_is_not_judged() {
+    let scratch = Scratch::new();
+    scratch.write("t.c", "int sink;\nvoid f(int a) {\n if (a)\n  return;\n int c = a + 77;\n sink = c;\n}\nint main(void) { f(1); f(0); }");
+    scratch.write(
+        "t.rs",
+        "fn f(a: i32) {\n let c = a + 1;\n std::hint::black_box(c);\n let k = 3;\n}\nfn main() { f(41); }",
+    );
+    for (source, compiler) in [("t.c", "cc -O0"), ("t.rs", "rustc -C opt-level=0")] {
+        assert_ne!(scratch.json(&format!("{source} var c --cc '{compiler}'")).exits(0).summary()["checked"], 0);
+    }
+}
+
+#[test]
+fn a_flag_that_is_stuck_in_a_loop_is_wrong() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "t.c",
+        "int sink;\nint main(void) {\n for (int n = 0; n < 6; n++) {\n  int c = n & 1;\n  sink = c;\n }\n}",
+    );
+    assert_eq!(
+        scratch.json("t.c var c --cc 'cc -O0' --location 'lit0, stack_value'").exits(1).rules(),
+        ["wrong-value"]
+    );
 }

@@ -133,3 +133,12 @@ fn a_cold_line_in_a_hot_function_is_still_reached() {
         [Some(2), None, None]
     );
 }
+
+#[test]
+fn a_program_that_stops_itself_waits_to_be_continued() {
+    let scratch = Scratch::new();
+    scratch.write("t.c", "#include <signal.h>\n#include <stdio.h>\n#include <unistd.h>\nint main(void) {\n int me = getpid();\n\
+                          if (!fork()) { usleep(200000); dprintf(1, \"woken, \"); while (!kill(me, SIGCONT)) usleep(9999); _exit(0); }\n\
+                          raise(SIGSTOP);\n puts(\"then on\"); }");
+    scratch.json("t.c var me --quiet --cc 'cc -O0'").exits(0).says("woken, then on");
+}

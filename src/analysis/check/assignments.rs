@@ -6,12 +6,12 @@ use rustc_hash::FxHashMap;
 use super::probe::Probe;
 use crate::engine::Written;
 use crate::eval::shortcut::Shortcut;
-use crate::program::variable::Variable;
+use crate::program::die::DieId;
 use crate::run::{Site, Step};
 
 /// A variable in the frame, at one site.
 pub(super) struct Tracked {
-    variable: usize,
+    variable: DieId,
     shortcut: Shortcut,
     size: usize,
     /// Whether its scope starts here, which in a loop makes it a new variable.
@@ -25,11 +25,7 @@ struct State {
 }
 
 #[derive(Default)]
-pub(super) struct Assignments(FxHashMap<(u64, usize), State>);
-
-pub(super) fn identity(variable: &Variable<'_>) -> usize {
-    std::ptr::from_ref(variable).addr()
-}
+pub(super) struct Assignments(FxHashMap<(u64, DieId), State>);
 
 impl Tracked {
     pub fn add<'a>(tracked: &mut Vec<Self>, site: &Site<'a>, probe: &Probe<'a>) {
@@ -41,13 +37,13 @@ impl Tracked {
                 .at(site.point.address, site.point.view)
                 .and_then(|found| Shortcut::of(&site.code, site.point.view, found, size));
             if let Some(shortcut @ Shortcut::InFrame { .. }) =
-                shortcut.filter(|_| tracked.iter().all(|known| known.variable != identity(variable)))
+                shortcut.filter(|_| tracked.iter().all(|known| known.variable != variable.die.id()))
             {
                 let scope = site.point.scope.declaring(variable);
                 let starts_scope = scope
                     .and_then(|scope| scope.ranges().first())
                     .is_some_and(|range| range.start == site.code.address);
-                tracked.push(Self { variable: identity(variable), shortcut, size: size as usize, starts_scope });
+                tracked.push(Self { variable: variable.die.id(), shortcut, size: size as usize, starts_scope });
             }
         }
     }

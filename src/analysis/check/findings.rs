@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::explain::Cause;
 use crate::finding::{Finding, Level, Place, Rule};
+use crate::program::die::DieId;
 use crate::program::stops::Point;
 use crate::program::variable::Variable;
 use crate::run::Step;
@@ -17,13 +18,13 @@ const FAILURES_TO_EXPLAIN: u64 = 16;
 pub(super) enum Key {
     Check(usize, Rule),
     /// By declaration, so that inlined copies count together.
-    Variable(usize, usize, Rule),
+    Variable(DieId, Rule),
     Message(String),
 }
 
 impl Key {
     pub fn of_variable(variable: &Variable<'_>, rule: Rule) -> Self {
-        Self::Variable(std::ptr::from_ref(variable.origin.unit).addr(), variable.origin.offset.0, rule)
+        Self::Variable(variable.origin.id(), rule)
     }
 }
 
@@ -39,8 +40,7 @@ pub(super) fn place_of<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &str
         step: Some(step.number),
         call: step.call.number,
         thread: Some(step.call.thread),
-        source: point.line.and_then(|line| sources.line(line, step.site.code.module.program)),
-        ..Place::at(point)
+        ..sources.place(point)
     }
 }
 

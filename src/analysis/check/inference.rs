@@ -5,13 +5,12 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::assignments::identity;
 use crate::analysis::watchlist::{CodeKey, code_key, somewhere_in};
 use crate::eval::modules::Modules;
 use crate::expr::Expr;
 use crate::expr::bind::{Binder, Bound, Node};
 use crate::number::Kind;
-use crate::program::die::Die;
+use crate::program::die::DieId;
 use crate::program::flow::Flow;
 use crate::program::function::Scope;
 use crate::program::ops::OpKind;
@@ -35,8 +34,8 @@ pub(super) struct Inference<'a> {
 
 #[derive(Default)]
 pub(super) struct Inferences<'a> {
-    declarations: FxHashMap<Die<'a>, Result<Declaration, Doubt>>,
-    by_variable: FxHashMap<usize, Result<Rc<Inference<'a>>, Doubt>>,
+    declarations: FxHashMap<DieId, Result<Declaration, Doubt>>,
+    by_variable: FxHashMap<DieId, Result<Rc<Inference<'a>>, Doubt>>,
     function_names: FxHashMap<usize, OnceCell<FxHashSet<String>>>,
     flows: FxHashMap<CodeKey, Rc<Flow<'a>>>,
 }
@@ -127,11 +126,11 @@ impl<'a> Inferences<'a> {
         modules: &Modules<'a>,
         sources: &Sources,
     ) -> Result<Rc<Inference<'a>>, Doubt> {
-        if let Some(known) = self.by_variable.get(&identity(variable)) {
+        if let Some(known) = self.by_variable.get(&variable.die.id()) {
             return known.clone();
         }
         let inference = self.infer(variable, scope, modules, sources).map(Rc::new);
-        self.by_variable.insert(identity(variable), inference.clone());
+        self.by_variable.insert(variable.die.id(), inference.clone());
         inference
     }
 
@@ -156,7 +155,7 @@ impl<'a> Inferences<'a> {
                 &is_function,
             )
         };
-        self.declarations.entry(variable.origin).or_insert_with(read).clone()
+        self.declarations.entry(variable.origin.id()).or_insert_with(read).clone()
     }
 
     fn infer(

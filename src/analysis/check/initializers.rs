@@ -5,7 +5,6 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Checker;
-use super::assignments::identity;
 use super::findings::{Key, place_of};
 use super::inference::{Inference, may_reorder};
 use super::rounds::{Mismatch, Rounds, Settled};
@@ -19,7 +18,7 @@ use crate::eval::modules::Modules;
 use crate::expr::bind::{Bound, Node};
 use crate::finding::{Finding, Place, Rule};
 use crate::number::{Arithmetic, Number};
-use crate::program::die::Die;
+use crate::program::die::DieId;
 use crate::program::ops::OpKind;
 use crate::program::stops::Point;
 use crate::program::unit::Language;
@@ -54,19 +53,19 @@ struct Tally {
 }
 
 #[derive(Default)]
-pub(super) struct Initializers<'a> {
+pub(super) struct Initializers {
     /// The declarations of variables that have a written expectation.
-    exempt: FxHashSet<Die<'a>>,
+    exempt: FxHashSet<DieId>,
     /// By frame and variable.
-    rounds: FxHashMap<(u64, usize), Rounds<Details>>,
+    rounds: FxHashMap<(u64, DieId), Rounds<Details>>,
     tallies: Vec<Tally>,
     by_name: FxHashMap<String, usize>,
 }
 
-impl<'a> Initializers<'a> {
-    pub fn exempt(&mut self, subject: Option<&Bound<'a>>) {
+impl Initializers {
+    pub fn exempt(&mut self, subject: Option<&Bound<'_>>) {
         if let Some(Bound { node: Node::Variable(variable, _), .. }) = subject {
-            self.exempt.insert(variable.origin);
+            self.exempt.insert(variable.origin.id());
         }
     }
 
@@ -96,7 +95,7 @@ impl<'a> Checker<'_, 'a> {
     ) -> Option<InitializerProbe<'a>> {
         let (point, tally) = (subject.point, self.initializers.tally(&subject.name));
         let inference = match subject.bound.as_ref().filter(|_| self.settings.infers)?.node {
-            Node::Variable(variable, _) if self.initializers.exempt.contains(&variable.origin) => return None,
+            Node::Variable(variable, _) if self.initializers.exempt.contains(&variable.origin.id()) => return None,
             Node::Variable(variable, _) => match point.scope.declaring(variable) {
                 Some(scope) => self.inferences.get(variable, scope, modules, self.settings.sources),
                 None => Err("it is not a local variable".into()),
@@ -130,7 +129,7 @@ impl<'a> Checker<'_, 'a> {
             return;
         };
         self.initializers.tallies[probe.tally].was_compared = true;
-        let key = (step.call.frame, identity(inference.variable));
+        let key = (step.call.frame, inference.variable.die.id());
         if probe.may_be_out_of_step {
             let settled = self.initializers.rounds.entry(key).or_default().expect(step.call.serial, expected);
             self.settle(settled, probe.tally);

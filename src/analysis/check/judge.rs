@@ -225,6 +225,12 @@ impl<'a> Checker<'_, 'a> {
                 return Judgement::CannotTell("it is marked as not yet initialized".into());
             }
             (Ok(actual), _) => actual,
+            (Err(_), _)
+                if (check.expectation.is_optional || !check.is_at_line)
+                    && let Err(reason) = counted =>
+            {
+                return Judgement::CannotTell(reason);
+            }
             (Err(failure), _) => return failure.into(),
         };
         match (form, &probe.against, counted) {

@@ -85,7 +85,7 @@ pub struct Checker<'j, 'a> {
     /// Mistakes that a module which is loaded later could still put right, by check.
     objections: FxHashMap<usize, Option<Error>>,
     inferences: inference::Inferences<'a>,
-    initializers: Initializers<'a>,
+    initializers: Initializers,
     iterations: Iterations<'a>,
     assignments: Assignments,
     findings: Findings,

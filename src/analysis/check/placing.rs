@@ -161,10 +161,12 @@ impl<'a> Checker<'_, 'a> {
         let points: Vec<Point<'a>> =
             points.iter().copied().filter(|point| self.applies_to(check, point.function().unit())).collect();
         let Some(&first) = points.first() else { return points };
-        let source = first.line.and_then(|line| self.settings.sources.line(line, first.function().unit().program));
         let found = &mut self.checks[check];
         found.has_code = true;
-        found.place.get_or_insert_with(|| Place { source, pc: first.line.map(|_| first.address), ..Place::at(first) });
+        found.place.get_or_insert_with(|| Place {
+            pc: first.line.map(|_| first.address),
+            ..self.settings.sources.place(first)
+        });
         if found.expectation.has_recurrence() {
             points.iter().for_each(|point| self.iterations.watch(point.function(), interest));
         }

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 
 use super::Checker;
-use super::assignments::identity;
 use super::iterations::Counting;
 use super::placing::mistake;
 use crate::analysis::watchlist::{Subject, bind_outwards};
@@ -13,6 +12,7 @@ use crate::eval::shortcut::{Shortcut, register_inputs};
 use crate::expect::{Form, Value};
 use crate::expr::bind::{BindError, Binder, Bound, Node};
 use crate::number::Kind;
+use crate::program::die::DieId;
 use crate::program::location::Location;
 use crate::program::stops::Point;
 use crate::program::types::Flavor;
@@ -41,7 +41,7 @@ pub(super) struct Probe<'a> {
     /// Over a whole scope: whether the stop comes before its variables are declared or in place.
     pub is_early: bool,
     /// Of the variables in the subject and the operands.
-    pub identities: Vec<usize>,
+    pub identities: Vec<DieId>,
 }
 
 /// A variable whose location must be well formed and readable at a stop.
@@ -163,7 +163,7 @@ impl<'a> Checker<'_, 'a> {
         };
         let mut probe =
             Probe { check, subject: subject.clone(), against, counting, is_early: false, identities: Vec::new() };
-        probe.identities = probe.variables().map(|(variable, _)| identity(variable)).collect();
+        probe.identities = probe.variables().map(|(variable, _)| variable.die.id()).collect();
         probe.is_early =
             !self.checks[check].is_at_line && probe.variables().any(|(variable, _)| is_early(site, point, variable));
         Ok(Some(probe))

@@ -81,6 +81,8 @@ fn is_denied(instruction: &Instruction) -> bool {
         // These address memory through fixed registers, or store only a part of their operand.
         Xlatb | Maskmovdqu | Vmaskmovdqu | Vcompressps | Vcompresspd | Vpcompressb | Vpcompressw | Vpcompressd
         | Vpcompressq => true,
+        // These read the descriptor tables, and fault or are emulated by the kernel.
+        Sldt | Str | Smsw | Sgdt | Sidt | Lar | Lsl | Verr | Verw | Lss | Lfs | Lgs => true,
         Vzeroall | Vzeroupper | Lea => true,
         _ => false,
     }

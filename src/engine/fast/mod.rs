@@ -261,9 +261,8 @@ impl State<'_> {
         if address & u64::from(operand.alignment_mask) != 0 {
             return None;
         }
-        if operand.is_read {
-            self.pages.read(self.memory, address, &mut bounce.0[..size])?;
-        }
+        // A store may be masked, and leave some bytes as they were.
+        self.pages.read(self.memory, address, &mut bounce.0[..size])?;
         if !operand.is_written {
             return self.call(native, thunks, bounce).map(|()| NO_WRITE);
         }

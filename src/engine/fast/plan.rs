@@ -1,6 +1,6 @@
 //! Choosing, once for each address, how its instruction will be run.
 
-use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
 use super::admit::{Features, admit};
 use super::native::{Thunk, Thunks};
@@ -35,7 +35,7 @@ pub(super) struct Operand {
     pub size: u8,
     /// The bounce buffer is aligned, so a fault for misalignment has to be foreseen.
     pub alignment_mask: u8,
-    pub is_read: bool,
+
     pub is_written: bool,
 }
 
@@ -154,7 +154,9 @@ pub(super) fn choose(
         Code::Movsb_m8_m8 | Code::Movsw_m16_m16 | Code::Movsd_m32_m32 | Code::Movsq_m64_m64 => string(true)?,
         Code::Stosb_m8_AL | Code::Stosw_m16_AX | Code::Stosd_m32_EAX | Code::Stosq_m64_RAX => string(false)?,
         Code::VEX_Vzeroupper if features.has(iced_x86::CpuidFeature::AVX) => Action::ZeroUpper,
-        Code::Endbr64 | Code::Pause | Code::Lfence | Code::Sfence | Code::Mfence => Action::Nothing,
+        // With a REX prefix, AMD's processors exchange two registers instead.
+        Code::Pause if instruction.len() == 2 => Action::Nothing,
+        Code::Endbr64 | Code::Lfence | Code::Sfence | Code::Mfence => Action::Nothing,
         Code::Prefetchnta_m8 | Code::Prefetcht0_m8 | Code::Prefetcht1_m8 | Code::Prefetcht2_m8 => Action::Nothing,
         _ if instruction.mnemonic() == Mnemonic::Nop => Action::Nothing,
         _ => {
@@ -164,7 +166,7 @@ pub(super) fn choose(
                     address: Address::of(instruction)?,
                     size,
                     alignment_mask: if needs_alignment(instruction) { size - 1 } else { 0 },
-                    is_read: access != OpAccess::Write,
+
                     is_written: writes(access),
                 }),
                 None => None,

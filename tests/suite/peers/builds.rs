@@ -37,6 +37,15 @@ fn an_entry_value_reads_the_same_in_every_build() {
 }
 
 #[test]
+fn gcc_location_views_in_split_units() {
+    for version in [4, 5] {
+        let scratch =
+            Scratch::build(&format!("gcc -O2 -g -gdwarf-{version} -gsplit-dwarf -c $F/programs/views.c; gcc views.o"));
+        assert_eq!(scratch.json("a.out check").exits(0).summary()["checked"], 4);
+    }
+}
+
+#[test]
 fn split_type_units_in_dwo_and_dwp_files() {
     let split = "clang++-22 -g -gsplit-dwarf -fdebug-types-section -c $F/programs/values.cpp -o a.o; clang++-22 a.o";
     for packing in ["", "; llvm-dwp-22 -e a.out -o a.out.dwp; rm a.dwo"] {

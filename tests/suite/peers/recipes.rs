@@ -32,8 +32,9 @@ fn git_bisect_finds_the_commit_and_skips_those_that_do_not_build() {
         .write("less.c", recipe("less.c").replace("long", "unsigned long"))
         .write("bisect-step", recipe("bisect-step"));
     let history = "git init -q repo; cd repo; git config user.name test; git config user.email test@example.org
-        commit() { printf 'all:\\n\\tmkdir -p build/bin; echo \"exec %s \\\\$$@\" > build/bin/clang; chmod +x build/bin/clang # %s\\n' \"$1\" $2 > Makefile; git add Makefile; git commit -qm $2; }
-        commit gcc old; commit false broken; commit 'gcc' good; commit clang-22 guilty; commit clang-22 later
+        printf 'all:\\n\\tmkdir -p build/bin; cp compiler build/bin/clang\\n' > Makefile
+        commit() { printf '#!/bin/sh\\nexec %s \"$@\" # %s\\n' $1 $2 > compiler; chmod +x compiler; git add Makefile compiler; git commit -qm $2; }
+        commit gcc old; commit gcc good; commit false broken; commit gcc mended; commit clang-22 guilty
         git bisect start HEAD HEAD~4; git bisect run sh ../bisect-step; git log -1 --format='first bad: %s' refs/bisect/bad";
     scratch.shell(history).exits(0).says("first bad: guilty");
 }
