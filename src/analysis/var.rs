@@ -72,10 +72,12 @@ impl<'a> Observer<'a> for Var<'_, 'a> {
         modules: &Modules<'a>,
         interest: &mut Interest<'a>,
     ) -> Result<(), Error> {
-        // Names may mean something else now.
-        self.plans = BySite::default();
         self.watchlist.watch(program, modules, interest);
         self.checker.watch_subjects(program, &self.watchlist, modules, interest)
+    }
+
+    fn forget_sites(&mut self) {
+        self.plans = BySite::default();
     }
 
     fn all_loaded(&mut self) -> Result<(), Error> {

@@ -60,12 +60,13 @@ struct Cpu {
 /// The costs of things in emulated steps, by which the stepping loop decides when to run natively instead.
 mod cost {
     pub const DECODING: u64 = 100;
+    pub const PAGE: u64 = 150;
     pub const REAL_STEP: u64 = 2_500;
     /// Stopping again at a breakpoint and filling the caches anew.
     pub const NATIVE_RUN: u64 = 10_000;
     /// Building the encoder's tables. A run that is over sooner takes real steps only.
     pub const WARM_UP: u64 = 40_000;
-    /// A turn ends with a real step, since only then are signals delivered.
+    /// Signals are noticed, and other threads run, only between turns.
     pub const TURN: u64 = 400_000;
 }
 
@@ -80,6 +81,8 @@ pub struct Engine {
     /// The work done so far, in emulated steps.
     clock: u64,
     turn_ends_at: u64,
+    /// The same, unless a signal is waiting for the real step that delivers it.
+    emulate_until: u64,
     real_steps: u64,
 }
 
@@ -101,6 +104,7 @@ impl Engine {
             written: Written::Anything,
             clock: 0,
             turn_ends_at: 0,
+            emulate_until: 0,
             real_steps: 0,
         })
     }
@@ -162,7 +166,7 @@ impl Engine {
 
     #[inline(always)]
     pub fn step(&mut self) -> Result<Stepped, Error> {
-        if (cost::WARM_UP..self.turn_ends_at).contains(&self.clock) && self.emulate().is_some() {
+        if (cost::WARM_UP..self.emulate_until).contains(&self.clock) && self.emulate().is_some() {
             Ok(Stepped::Done)
         } else {
             self.real_step()
@@ -236,6 +240,9 @@ impl Engine {
     fn reload(&mut self, after_anything: bool) -> Result<bool, Error> {
         if let Some(pages) = &mut self.pages {
             pages.get_mut().invalidate(after_anything, std::mem::take(&mut self.tracee.news.mappings_may_differ));
+            pages.get_mut().contested = self.tracee.contested_words().map(|address| address / PAGE_SIZE).collect();
+            self.emulate_until =
+                if after_anything && self.tracee.has_queued_signal(self.tid) { 0 } else { self.turn_ends_at };
         }
         let Some(core) = Core::fetch(self.tid)? else { return Ok(false) };
         self.cpu = Cpu { core, ..Cpu::default() };

@@ -43,6 +43,10 @@ pub(super) struct Pages {
     stack_may_have_grown: bool,
     /// Changes whenever code may have.
     pub code_version: u32,
+    /// The numbers of the pages in which the kernel may be at work for another thread.
+    pub contested: Vec<u64>,
+    /// The cost of the pages that have been loaded since this was last taken.
+    pub work: u64,
 }
 
 impl Default for Pages {
@@ -54,6 +58,8 @@ impl Default for Pages {
             mappings: None,
             stack_may_have_grown: false,
             code_version: 0,
+            contested: Vec::new(),
+            work: 0,
         }
     }
 }
@@ -197,13 +203,14 @@ impl Pages {
         let index = match self.by_number.get(&number) {
             Some(&index) => index,
             // The evaluator alone can ask for any amount; it then reads from the process.
-            None if self.pages.len() >= MAX_PAGES + 8 => return None,
+            None if self.pages.len() >= MAX_PAGES + 8 || self.contested.contains(&number) => return None,
             None => {
                 let (is_writable, is_executable) = self.permissions(memory, number * PAGE_SIZE)?;
                 let mut bytes = Box::new([0; SIZE + 16]);
                 memory.read(number * PAGE_SIZE, &mut bytes[..SIZE])?;
                 self.pages.push(Page { number, bytes, twin: None, is_writable, is_executable });
                 self.by_number.insert(number, self.pages.len() - 1);
+                self.work += super::cost::PAGE;
                 self.pages.len() - 1
             }
         };

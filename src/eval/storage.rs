@@ -62,6 +62,8 @@ impl Place<'_> {
     pub(super) fn require(&self, bits: u64) -> Result<(), Fault> {
         let size = match self {
             Self::Register(reg) => reg.size().unwrap_or(0),
+            // LLVM describes any amount of zeroed memory with one zero.
+            Self::Value(value) if *value == Number::generic(0) => return Ok(()),
             Self::Value(value) => value.kind().size(),
             Self::Bytes(bytes) => bytes.len(),
             _ => return Ok(()),

@@ -238,7 +238,8 @@ impl<'a> Elf<'a> {
 
     pub fn tls_block(&self) -> Option<TlsBlock> {
         let segment = self.segment(elf::PT_TLS)?;
-        if !self.is_runnable() {
+        // A library can be runnable too, as the C library is. An executable needs no slots for its own storage.
+        if self.slots().tls.is_some() || !self.is_runnable() {
             return self.slots().tls;
         }
         let (start, alignment) = (segment.p_vaddr(LE), segment.p_align(LE).max(1));

@@ -21,7 +21,7 @@ pub(super) struct Libraries<'o, 'a> {
     asked_for: &'o [String],
     pub modules: Modules<'a>,
     /// Every module that has been in scope.
-    seen: Vec<&'a Program<'a>>,
+    seen: Vec<(&'a Program<'a>, Interest<'a>)>,
     is_settled: bool,
     /// Since the last `exec`.
     loader_events: u32,
@@ -109,12 +109,17 @@ impl<'o, 'a> Libraries<'o, 'a> {
         }
         self.modules.replace(now.clone());
         for (range, module) in now.into_iter().filter(|(_, module)| !is_among(module, &before)) {
-            if !self.seen.iter().any(|known| std::ptr::eq(*known, module.program)) {
-                self.seen.push(module.program);
+            let known = self.seen.iter().position(|(known, _)| std::ptr::eq(*known, module.program));
+            if known.is_none() {
+                let mut interest = Interest::default();
+                observer.watch(module.program, &self.modules, &mut interest)?;
+                self.seen.push((module.program, interest));
             }
-            let mut interest = Interest::default();
-            observer.watch(module.program, &self.modules, &mut interest)?;
-            sites.add(module, range, interest, &mut tracee.memory);
+            sites.add(module, range, &self.seen[known.unwrap_or(self.seen.len() - 1)].1, &mut tracee.memory);
+        }
+        if self.modules.loaded() != before {
+            sites.renumber();
+            observer.forget_sites();
         }
         Ok(())
     }
@@ -130,8 +135,10 @@ impl<'o, 'a> Libraries<'o, 'a> {
             self.refresh(tracee, sites, observer)?;
         }
 
-        let may_load_more =
-            self.seen.iter().any(|program| ["dlopen", "dlmopen"].iter().any(|name| program.elf.mentions_symbol(name)));
+        let may_load_more = self
+            .seen
+            .iter()
+            .any(|(program, _)| ["dlopen", "dlmopen"].iter().any(|name| program.elf.mentions_symbol(name)));
         if may_load_more { Ok(()) } else { self.settle(observer) }
     }
 
@@ -139,7 +146,7 @@ impl<'o, 'a> Libraries<'o, 'a> {
         if std::mem::replace(&mut self.is_settled, true) {
             return Ok(());
         }
-        if self.seen.iter().all(|program| program.require_debug_info().is_err()) {
+        if self.seen.iter().all(|(program, _)| program.require_debug_info().is_err()) {
             self.target.require_debug_info()?;
         }
         // What was asked for may well be in the part that cannot be read.
@@ -148,6 +155,6 @@ impl<'o, 'a> Libraries<'o, 'a> {
     }
 
     pub fn damage(&self) -> Vec<String> {
-        self.seen.iter().flat_map(|program| program.damage()).collect()
+        self.seen.iter().flat_map(|(program, _)| program.damage()).collect()
     }
 }

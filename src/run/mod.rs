@@ -53,13 +53,16 @@ impl Step<'_, '_> {
 }
 
 pub trait Observer<'a> {
-    /// Adds what it wants to see of a module that has just been loaded.
+    /// Adds what it wants to see of a module that has been loaded for the first time.
     fn watch(
         &mut self,
         program: &'a Program<'a>,
         modules: &Modules<'a>,
         interest: &mut Interest<'a>,
     ) -> Result<(), Error>;
+
+    /// A module has come or gone. Names may mean something else now, and sites are numbered anew.
+    fn forget_sites(&mut self);
 
     /// No more modules can come, or the run has ended. This is the time to object to names that were not found.
     fn all_loaded(&mut self) -> Result<(), Error> {
@@ -135,6 +138,8 @@ pub fn run<'a>(
     }
     Ok(Outcome { steps: run.steps, ending, damage: run.libraries.damage() })
 }
+
+const SAVED_PC_IN_CONTEXT: u64 = std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64 + 8 * libc::REG_RIP as u64;
 
 /// A watched instruction that was observed, and then not run because a signal came first.
 struct Interruption {
@@ -253,6 +258,9 @@ impl<'a> Run<'_, 'a> {
         match hook {
             sites::Hook::SignalReturn => {
                 let frame = self.engine.core()[Reg::RSP];
+                // The handler may return past the instruction: after a system call, or because it has changed its context.
+                let resumes_at = self.engine.load(frame.wrapping_add(SAVED_PC_IN_CONTEXT), 8).map(|pc| pc as u64);
+                self.interruptions.retain(|found| found.frame != frame || Some(found.pc) == resumes_at);
                 self.interruptions.iter_mut().for_each(|found| found.is_returning |= found.frame == frame);
                 Ok(())
             }

@@ -115,11 +115,17 @@ impl Default for Sites<'_> {
 }
 
 impl<'a> Sites<'a> {
-    /// Forgets the addresses of an image that `exec` has replaced. Numbers are never used twice.
+    /// Forgets an image that `exec` has replaced.
     pub fn clear(&mut self) {
         self.modules.clear();
         self.hooks.clear();
         self.forget(|_| true);
+    }
+
+    pub fn renumber(&mut self) {
+        self.forget(|_| true);
+        self.marks.clear();
+        self.sites_made = 0;
     }
 
     fn forget(&mut self, is_affected: impl Fn(u64) -> bool) {
@@ -134,10 +140,10 @@ impl<'a> Sites<'a> {
         }
     }
 
-    pub fn add(&mut self, module: Module<'a>, code: Range<u64>, interest: Interest<'a>, memory: &mut Memory) {
+    pub fn add(&mut self, module: Module<'a>, code: Range<u64>, interest: &Interest<'a>, memory: &mut Memory) {
         let first = self.tracked.len();
         let mut numbers: FxHashMap<FileAddr, usize> = FxHashMap::default();
-        for (function, range) in interest.ranges {
+        for &(function, range) in &interest.ranges {
             let number = *numbers.entry(function.entry).or_insert_with(|| {
                 let entry_registers = interest.entry_registers.clone();
                 self.tracked.push(Tracked {
@@ -158,14 +164,11 @@ impl<'a> Sites<'a> {
         let by_address = added()
             .flat_map(|(number, tracked)| tracked.function.ranges.iter().map(move |range| (*range, number)))
             .collect();
-        self.modules.push((code.clone(), module, by_address));
-        self.forget(|pc| code.contains(&pc));
+        self.modules.push((code, module, by_address));
     }
 
     pub fn remove(&mut self, module: Module<'a>) {
-        for (code, ..) in self.modules.extract_if(.., |(_, known, _)| *known == module).collect::<Vec<_>>() {
-            self.forget(|pc| code.contains(&pc));
-        }
+        self.modules.retain(|(_, known, _)| *known != module);
     }
 
     #[inline]

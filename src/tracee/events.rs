@@ -11,18 +11,16 @@ use super::{Error, Exit, Pid, STOP_LIMIT, State, Thread, Tracee, kill_process, l
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// `ERESTARTSYS` to `ERESTART_RESTARTBLOCK`, which the kernel acts on before the program sees them.
 const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
+const RESTART_UNLESS_HANDLED: i64 = -514;
+const INTERRUPTED: i64 = -libc::EINTR as i64;
 const SYSCALL_SIZE: u64 = 2;
 
 impl Tracee {
-    /// Waiting for one thread by name leaves other children of ours alone.
-    pub(super) fn only_thread(&self) -> Option<Pid> {
-        if let [only] = &self.threads[..] { Some(only.tid) } else { None }
-    }
-
     /// Takes in one event. False if there was none and `blocks` is false.
     pub(super) fn collect(&mut self, blocks: bool) -> Result<bool, Error> {
-        let Some((tid, status)) = sys::wait(self.only_thread(), blocks)? else { return Ok(false) };
+        let Some((tid, status)) = sys::wait(None, blocks)? else { return Ok(false) };
         if !libc::WIFSTOPPED(status) {
+            self.early_stops.retain(|early| *early != tid);
             self.threads.retain(|thread| thread.tid != tid);
             if tid == self.pid {
                 let signal = libc::WIFSIGNALED(status).then(|| Exit::Signal(libc::WTERMSIG(status)));
@@ -48,7 +46,10 @@ impl Tracee {
         let regs = unless_killed(ptrace::getregs(tid))?;
         let (Some(mut regs), Some(thread)) = (regs, self.thread(tid)) else { return Ok(()) };
         thread.is_in_kernel = !thread.is_in_kernel;
+        thread.futexes =
+            [regs.rdi, regs.r8].map(|address| Some(address).filter(|_| thread.is_in_kernel && updates_futex(&regs)));
         if thread.is_in_kernel {
+            thread.quiet_syscalls = thread.quiet_syscalls.saturating_add(1);
             if thread.is_stopping {
                 // Our pending SIGSTOP would make the call fail with EINTR, so it is put off until that is taken.
                 (regs.rax, regs.orig_rax, regs.rip) = (regs.orig_rax, u64::MAX, regs.rip - SYSCALL_SIZE);
@@ -56,8 +57,10 @@ impl Tracee {
             }
             return self.resume(tid, Resume::ToSyscall);
         }
-        let will_restart = regs.orig_rax != u64::MAX && RESTART_CODES.contains(&(regs.rax as i64));
-        if thread.is_stepped && !will_restart {
+        // What becomes of an interrupted call is settled when its signal is delivered.
+        let is_interrupted =
+            regs.orig_rax != u64::MAX && (RESTART_CODES.contains(&(regs.rax as i64)) || regs.rax as i64 == INTERRUPTED);
+        if thread.is_stepped && !is_interrupted {
             thread.state = State::Ready;
         }
         self.news.mappings_may_differ |= changes_mappings(regs.orig_rax as i64);
@@ -74,6 +77,9 @@ impl Tracee {
         let is_breakpoint =
             signal == libc::SIGTRAP && code == Some(libc::SI_KERNEL) && !was_stepping && self.rewind_breakpoint(tid)?;
         let is_step = signal == libc::SIGTRAP && was_stepping && matches!(code, Some(1..=libc::SIGTRAP));
+        if !is_breakpoint && !is_step && (signal != libc::SIGSTOP || is_from_us) {
+            hide_interruption(tid)?;
+        }
         let Some(thread) = self.thread(tid) else { return Ok(()) };
         if is_breakpoint || is_step {
             (thread.state, thread.is_stepped) = (State::Ready, true);
@@ -147,6 +153,22 @@ impl Tracee {
         self.thread(parent).into_iter().for_each(|thread| thread.is_in_kernel = true);
         self.resume(parent, Resume::ToSyscall)
     }
+}
+
+/// Untraced, only a signal with a handler makes a call fail with `EINTR`. Traced, ignored ones do too, and so do ours.
+fn hide_interruption(tid: Pid) -> Result<(), Error> {
+    let regs =
+        unless_killed(ptrace::getregs(tid))?.filter(|regs| regs.orig_rax != u64::MAX && regs.rax as i64 == INTERRUPTED);
+    let Some(regs) = regs else { return Ok(()) };
+    unless_killed(ptrace::setregs(tid, libc::user_regs_struct { rax: RESTART_UNLESS_HANDLED as u64, ..regs })).map(drop)
+}
+
+/// Whether this is a call in which the kernel itself changes a futex, with an atomic operation.
+fn updates_futex(regs: &libc::user_regs_struct) -> bool {
+    let operation = regs.rsi as i32 & libc::FUTEX_CMD_MASK;
+    regs.orig_rax as i64 == libc::SYS_futex
+        && operation >= libc::FUTEX_WAKE_OP
+        && ![libc::FUTEX_WAIT_BITSET, libc::FUTEX_WAKE_BITSET].contains(&operation)
 }
 
 fn changes_mappings(syscall: i64) -> bool {

@@ -83,6 +83,10 @@ struct Thread {
     is_in_kernel: bool,
     /// Whether a `SIGSTOP` of ours is on its way.
     is_stopping: bool,
+    /// Made natively since any thread was last stepped.
+    quiet_syscalls: u32,
+    /// The words that the kernel may update in its current call.
+    futexes: [Option<u64>; 2],
     /// To deliver when it is resumed; 0 for none.
     signal: i32,
 }
@@ -104,12 +108,13 @@ pub struct Tracee {
     early_stops: Vec<Pid>,
     children: Vec<procfs::Identity>,
     pinning: affinity::Pinning,
+    round_started: std::time::Instant,
     pub memory: Memory,
     pub news: News,
     pub exit: Option<Exit>,
     /// Whether we ended it because it had stopped, and stayed so.
     pub was_left_stopped: bool,
-    /// ptrace requests must come from the thread that started the process.
+    /// ptrace requests must come from the thread that started the process, and any child of that thread may be reaped.
     _not_send: PhantomData<*const ()>,
 }
 
@@ -144,6 +149,7 @@ impl Tracee {
             early_stops: Vec::new(),
             children: Vec::new(),
             pinning: affinity::Pinning::default(),
+            round_started: std::time::Instant::now(),
             memory,
             news: News { mappings_may_differ: true, has_new_image: true },
             exit: None,
@@ -159,6 +165,15 @@ impl Tracee {
     /// Whether the kernel may be writing to memory for another thread.
     pub fn has_other_threads(&self) -> bool {
         self.threads.len() > 1
+    }
+
+    /// The words that the kernel may be updating atomically for other threads, which therefore cannot be cached.
+    pub fn contested_words(&self) -> impl Iterator<Item = u64> {
+        self.threads.iter().flat_map(|thread| thread.futexes).flatten()
+    }
+
+    pub fn has_queued_signal(&self, tid: Pid) -> bool {
+        sys::has_queued_signal(tid)
     }
 
     fn thread(&mut self, tid: Pid) -> Option<&mut Thread> {
@@ -183,7 +198,17 @@ impl Tracee {
 
 impl Thread {
     fn new(tid: Pid, number: Option<u32>) -> Self {
-        Self { tid, number, state: State::Ready, is_stepped: true, is_in_kernel: false, is_stopping: false, signal: 0 }
+        Self {
+            tid,
+            number,
+            state: State::Ready,
+            is_stepped: true,
+            is_in_kernel: false,
+            is_stopping: false,
+            quiet_syscalls: 0,
+            futexes: [None; 2],
+            signal: 0,
+        }
     }
 }
 
@@ -201,7 +226,7 @@ impl Drop for Tracee {
         }
         self.threads.iter().map(|thread| thread.tid).chain(self.early_stops.iter().copied()).for_each(kill_process);
         while !self.threads.is_empty() {
-            match sys::wait(self.only_thread(), true) {
+            match sys::wait(None, true) {
                 Ok(Some((tid, status))) if libc::WIFSTOPPED(status) => kill_process(tid),
                 Ok(Some((tid, _))) => self.threads.retain(|thread| thread.tid != tid),
                 _ => break,

@@ -6,8 +6,10 @@ use super::procfs::{self, Disposition};
 use super::sys::{self, Resume};
 use super::{Error, Pid, State, Thread, Tracee, unless_killed};
 
-/// How long native threads run while others wait to be stepped.
+/// Native threads run for as long as the last round of stepping took, and at most this long.
 const NATIVE_SLICE: Duration = Duration::from_millis(2);
+/// After this many system calls with no thread being stepped, a thread is no longer stopped at each.
+const QUIET_SYSCALLS: u32 = 200;
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// A `SIGCONT` throws a pending `SIGSTOP` away, so ours is sent again after this long.
 const STOP_PATIENCE: Duration = Duration::from_millis(100);
@@ -52,6 +54,8 @@ impl Tracee {
                 None => {
                     self.run_natively()?;
                     self.stop_native_threads()?;
+                    self.round_started = Instant::now();
+                    self.threads.iter_mut().for_each(|thread| thread.quiet_syscalls = 0);
                     self.round.extend(
                         self.threads.iter().filter(|thread| thread.state == State::Ready).map(|thread| thread.tid),
                     );
@@ -72,7 +76,7 @@ impl Tracee {
 
     /// Runs until a thread is ready; if one is already, for a slice at most.
     fn run_natively(&mut self) -> Result<(), Error> {
-        let deadline = self.any_ready().then(|| Instant::now() + NATIVE_SLICE);
+        let deadline = self.any_ready().then(|| Instant::now() + self.round_started.elapsed().min(NATIVE_SLICE));
         while self.exit.is_none() && (deadline.is_some() || !self.any_ready()) {
             while let Some(held) = self.threads.iter().position(|thread| thread.state == State::Held) {
                 self.resume_held(held)?;
@@ -91,7 +95,7 @@ impl Tracee {
     }
 
     fn resume_held(&mut self, index: usize) -> Result<(), Error> {
-        let Thread { tid, is_stepped, signal, .. } = self.threads[index];
+        let Thread { tid, is_stepped, signal, quiet_syscalls, .. } = self.threads[index];
         self.memory.restore_lifted();
         self.news.mappings_may_differ |= !is_stepped;
         if signal != 0
@@ -100,8 +104,9 @@ impl Tracee {
         {
             return self.enter_handler(tid).map(drop);
         }
-        // With several threads we must know which are in the kernel, since stopping those would interrupt their calls.
-        self.resume(tid, if is_stepped || self.has_other_threads() { Resume::ToSyscall } else { Resume::Freely })
+        // Knowing which threads are in the kernel spares them from being stopped there, which restarts their calls.
+        let is_followed = self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS;
+        self.resume(tid, if is_stepped || is_followed { Resume::ToSyscall } else { Resume::Freely })
     }
 
     fn stop_native_threads(&mut self) -> Result<(), Error> {

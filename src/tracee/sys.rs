@@ -1,6 +1,7 @@
 //! The system calls that nix cannot make for us: it has no name for a real-time signal, and no XSAVE register set.
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -73,6 +74,16 @@ pub fn register_set(tid: Pid, set: usize, buffer: &mut [u8], writes: bool) -> ni
     let mut span = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     // SAFETY: the kernel stays within the span, which is exactly `buffer`.
     Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), set, &raw mut span) }).map(|_| span.iov_len)
+}
+
+/// Whether a signal is queued for a thread or for its process.
+pub fn has_queued_signal(tid: Pid) -> bool {
+    [0, libc::PTRACE_PEEKSIGINFO_SHARED].into_iter().any(|flags| {
+        let (request, mut info) =
+            (libc::ptrace_peeksiginfo_args { off: 0, flags, nr: 1 }, MaybeUninit::<libc::siginfo_t>::uninit());
+        // SAFETY: the kernel reads the request, and writes at most the one `siginfo_t` that it asks for.
+        unsafe { libc::ptrace(libc::PTRACE_PEEKSIGINFO, tid.as_raw(), &raw const request, info.as_mut_ptr()) > 0 }
+    })
 }
 
 pub fn unblock_signal(tid: Pid, signal: i32) -> nix::Result<()> {

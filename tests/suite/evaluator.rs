@@ -191,6 +191,7 @@ fn eval_narrates_text_bytes_and_mir() {
         "-128"
     );
     assert_eq!(result("'DW_OP_entry_value(DW_OP_reg5 RDI), DW_OP_stack_value' --entry-reg rdi=9"), "9");
+    assert_eq!(result("'lit0, stack_value, piece 16'"), "0");
     scratch.text("eval 'lit1, plus'").exits(1).says("malformed-location");
     scratch.text("eval 'DW_OP_breg0 0'").exits(2).says("--reg rax=");
     scratch.text("eval 'DW_OP_lit1, DW_OP_pls'").exits(2).says("did you mean `DW_OP_plus`");

@@ -142,3 +142,23 @@ fn a_program_that_stops_itself_waits_to_be_continued() {
                           raise(SIGSTOP);\n puts(\"then on\"); }");
     scratch.json("t.c var me --quiet --cc 'cc -O0'").exits(0).says("woken, then on");
 }
+
+#[test]
+fn signals_around_system_calls_arrive_as_they_do_untraced() {
+    let scratch = Scratch::build("cc -O0 -g -pthread $F/programs/kernel.c");
+    for mode in ["raise", "ignored", "inherit", "exit"] {
+        let untraced = scratch.shell(&format!("./a.out {mode}")).exits(0).says("ok").stdout;
+        for _ in 0..5 {
+            assert_eq!(scratch.json(&format!("a.out var --all --quiet -- {mode}")).exits(0).stderr, untraced, "{mode}");
+        }
+    }
+}
+
+#[test]
+fn a_library_that_is_loaded_again_uses_each_expected_value_once() {
+    let scratch = Scratch::build(
+        "cc -g -DLIBRARY -shared -fPIC $F/programs/library.c -o liblinked.so; cp liblinked.so loaded.so
+         cc $F/programs/library.c -L. -llinked -ldl -Wl,-rpath,'$ORIGIN'",
+    );
+    scratch.write("expected", "library.c:8: amount = 1, 100, 101").json("a.out check expected -- ./loaded.so").exits(0);
+}

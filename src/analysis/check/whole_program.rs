@@ -122,8 +122,7 @@ impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
         interest: &mut Interest<'a>,
     ) -> Result<(), Error> {
         self.programs.push(program);
-        // Names may mean something else now.
-        self.plans = BySite::default();
+
         let sources = self.checker.settings.sources;
         if self.has_files {
             self.match_named_sources(program);
@@ -152,6 +151,10 @@ impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
             functions.for_each(|function| self.watch_initializers(function, modules, interest));
         }
         Ok(())
+    }
+
+    fn forget_sites(&mut self) {
+        self.plans = BySite::default();
     }
 
     fn all_loaded(&mut self) -> Result<(), Error> {

@@ -91,7 +91,7 @@ impl Emulator {
         };
         (cpu.core[Reg::RIP], cpu.core_is_ahead) = (next, true);
         self.last = (index, next != after);
-        *clock += 1;
+        *clock += 1 + std::mem::take(&mut pages.work);
         Some(written)
     }
 

@@ -58,9 +58,13 @@ fn split_type_units_in_dwo_and_dwp_files() {
 fn a_system_library_is_found_by_build_id_when_it_is_asked_for() {
     let scratch = Scratch::new();
     scratch
-        .write("t.c", "#include <stdlib.h>\nint main(void) { void *volatile p = malloc(1234); }")
+        .write(
+            "t.c",
+            "#include <stdlib.h>\nint main(void) { void *volatile p = malloc(1234); p = malloc(-1);\n return 0; }",
+        )
         .shell("gcc -g t.c")
         .exits(0);
     scratch.text("a.out var bytes --in __libc_malloc").exits(2);
     assert_eq!(scratch.json("a.out var bytes --in __libc_malloc --library libc.so").readings()[0], "1234");
+    assert_eq!(scratch.json("a.out var errno --at t.c:3 --library libc.so").readings(), ["12"]);
 }
