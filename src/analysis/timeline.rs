@@ -23,6 +23,7 @@ use crate::program::stops::Point;
 use crate::program::types::{Shape, Type};
 use crate::program::variable::Variable;
 use crate::run::{Call, Site, Step};
+use crate::source::Sources;
 
 /// No more of an aggregate can be shown, so no more of it is compared.
 const MAX_COMPARED: u64 = 32 * MAX_SHOWN as u64;
@@ -34,6 +35,8 @@ pub struct Label<'a> {
     pub point: Point<'a>,
     pub variable: String,
     pub location: Rc<LocationText>,
+    /// The text of the point's line, if its source is at hand.
+    pub source: Option<String>,
 }
 
 /// Both are empty where there is no location.
@@ -130,7 +133,7 @@ impl<'s> Timeline<'s> {
         self.sink.flush()
     }
 
-    pub fn plan<'a>(&mut self, site: &Site<'a>, subject: Subject<'a>) -> Item<'a> {
+    pub fn plan<'a>(&mut self, site: &Site<'a>, subject: Subject<'a>, sources: &Sources) -> Item<'a> {
         let (point, variables) = (subject.point, subject.bound.as_ref().map(Bound::variables).unwrap_or_default());
         let in_force: Vec<_> = variables
             .iter()
@@ -162,7 +165,13 @@ impl<'s> Timeline<'s> {
         let is_global = |variable: &Variable<'a>| {
             variable.is_static() || point.locals().all(|local| !std::ptr::eq(local, variable))
         };
-        let label = Label { id: self.labels, point, variable: subject.name, location: self.describe(&in_force) };
+        let label = Label {
+            id: self.labels,
+            point,
+            variable: subject.name,
+            source: sources.place(point).source,
+            location: self.describe(&in_force),
+        };
         self.labels += 1;
         Item { access, slot, is_local: !variables.iter().all(|(variable, _)| is_global(variable)), ty, label }
     }

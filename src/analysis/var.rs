@@ -10,6 +10,7 @@ use crate::expect::Expectation;
 use crate::finding::Report;
 use crate::program::Program;
 use crate::run::{self, Interest, Observer, Options, Step};
+use crate::source::Sources;
 use crate::tracee::Launch;
 
 pub struct Job<'j, 's> {
@@ -23,6 +24,7 @@ pub struct Job<'j, 's> {
 
 struct Var<'j, 'a> {
     watchlist: Watchlist<'j, 'a>,
+    sources: &'j Sources,
     timeline: Option<Timeline<'j>>,
     checker: Checker<'j, 'a>,
     plans: BySite<(Vec<Item<'a>>, Option<Plan<'a>>)>,
@@ -37,6 +39,7 @@ pub fn run<'a>(
     let repeats = job.every_step || job.request.region.line.is_some();
     let mut var = Var {
         watchlist: Watchlist::new(job.request),
+        sources: job.settings.sources,
         timeline: job.sink.map(|sink| Timeline::new(sink, repeats)),
         checker: Checker::for_subjects(job.settings, job.request, job.expectations),
         plans: BySite::default(),
@@ -52,9 +55,12 @@ impl<'a> Var<'_, 'a> {
     fn plan(&mut self, step: &Step<'_, 'a>) -> Result<(), Error> {
         let (site, modules) = (step.site, step.frame.modules);
         let items = match &mut self.timeline {
-            Some(timeline) => {
-                self.watchlist.shown_at(site, modules).into_iter().map(|subject| timeline.plan(site, subject)).collect()
-            }
+            Some(timeline) => self
+                .watchlist
+                .shown_at(site, modules)
+                .into_iter()
+                .map(|subject| timeline.plan(site, subject, self.sources))
+                .collect(),
             None => Vec::new(),
         };
         let tracked =

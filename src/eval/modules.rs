@@ -17,6 +17,8 @@ use crate::program::elf::TlsBlock;
 pub struct Module<'a> {
     pub program: &'a Program<'a>,
     pub bias: Bias,
+    /// Threads whose vector of blocks is of this generation or older may list an unloaded module's block as this one's.
+    pub stale_generation: u64,
 }
 
 /// By return address and callee's entry.
@@ -52,6 +54,12 @@ impl<'a> Modules<'a> {
     }
 }
 
+/// The generation of a thread's vector of thread-local blocks, which glibc raises when it brings that up to date.
+pub fn tls_generation(machine: &dyn Machine) -> u64 {
+    let vector = machine.word(Reg::FS_BASE).and_then(|thread| machine.load(thread.wrapping_add(8), 8));
+    vector.and_then(|vector| machine.load(vector as u64, 8)).unwrap_or(0) as u64
+}
+
 impl Module<'_> {
     pub(super) fn slot(self, machine: &dyn Machine, slot: FileAddr) -> Option<u64> {
         machine.load(self.bias.live(slot), 8).map(|value| value as u64)
@@ -64,7 +72,8 @@ impl Module<'_> {
         // glibc's vector of blocks: 16 bytes a module, its length just before it, and all ones until first use.
         let in_vector = |index: u64| {
             let vector = word(thread, 8)?;
-            let is_listed = index > 0 && index <= word(vector, 16u64.wrapping_neg())?;
+            let is_listed =
+                word(vector, 0)? > self.stale_generation && index > 0 && index <= word(vector, 16u64.wrapping_neg())?;
             word(vector, index.checked_mul(16)?).filter(|block| is_listed && ![0, u64::MAX].contains(block))
         };
         let at_distance = |distance: u64, offset: u64| Some(thread.wrapping_add(distance).wrapping_sub(offset));

@@ -1,6 +1,7 @@
 //! The timeline as text: one row for each observation, under a heading for each call.
 
-use std::collections::VecDeque;
+use std::cell::Cell;
+use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
 
 use super::{counted, inert};
@@ -18,6 +19,8 @@ const VALUE_WIDTH: usize = 24;
 
 /// What is the same in every row with one label.
 struct Template {
+    /// The line's place and text, to stand above the first row on it.
+    quotation: Cell<Option<String>>,
     function: String,
     before_value: String,
     /// How much of the value's column the variable's name leaves.
@@ -41,6 +44,7 @@ pub struct TextTimeline<W> {
     rows: u64,
     tail: VecDeque<Row>,
     last_call: Option<(u64, u32)>,
+    quoted: HashSet<String>,
     line: Vec<u8>,
 }
 
@@ -52,6 +56,11 @@ impl Template {
         let routine = point.scope.routine_scope();
         let inlined = (routine != point.function().root()).then(|| format!("  (in {})", routine.routine().name));
         Self {
+            quotation: Cell::new(
+                label.source.as_ref().map(|text| {
+                    inert(&format!("{:STEP_WIDTH$}  {:8}  {line:<20}  | {}\n", "", "", text.trim())).into()
+                }),
+            ),
             function: inert(point.function().name()).into(),
             before_value: inert(&format!(
                 "  {:<8}  {line:<20}  {instruction:<34}  {} = ",
@@ -74,6 +83,7 @@ impl<W: Write> TextTimeline<W> {
             rows: 0,
             tail: VecDeque::new(),
             last_call: None,
+            quoted: HashSet::new(),
             line: Vec::new(),
         }
     }
@@ -98,6 +108,9 @@ impl<W: Write> TextTimeline<W> {
                 number.into_iter().for_each(|number| line.extend(words.bytes().chain(digits.format(number).bytes())));
             }
             line.push(b'\n');
+        }
+        if let Some(quotation) = template.quotation.take().filter(|text| self.quoted.insert(text.clone())) {
+            line.extend_from_slice(quotation.as_bytes());
         }
         let step = digits.format(row.step);
         line.resize(line.len() + STEP_WIDTH.saturating_sub(step.len()), b' ');

@@ -25,11 +25,23 @@ pub(super) struct Libraries<'o, 'a> {
     is_settled: bool,
     /// Since the last `exec`.
     loader_events: u32,
+    /// Of the thread that is loading or unloading, and of the last one that unloaded thread-local storage.
+    pub generation: u64,
+    stale_generation: u64,
 }
 
 impl<'o, 'a> Libraries<'o, 'a> {
     pub fn new(target: &'a Program<'a>, asked_for: &'o [String]) -> Self {
-        Self { target, asked_for, modules: Modules::default(), seen: Vec::new(), is_settled: false, loader_events: 0 }
+        Self {
+            target,
+            asked_for,
+            modules: Modules::default(),
+            seen: Vec::new(),
+            is_settled: false,
+            loader_events: 0,
+            generation: 0,
+            stale_generation: 0,
+        }
     }
 
     fn is_in_scope(&self, path: &Path, executable: &Path) -> bool {
@@ -43,6 +55,7 @@ impl<'o, 'a> Libraries<'o, 'a> {
         (mapping.is_executable && mapping.inode != 0).then_some(())?;
         let program = self.target.loader.open(&mapping.path).ok()?;
         Some(Module {
+            stale_generation: self.stale_generation,
             program,
             bias: Bias(mapping.range.start.wrapping_sub(program.elf.address_of_code_page(mapping.offset)?.0)),
         })
@@ -64,7 +77,7 @@ impl<'o, 'a> Libraries<'o, 'a> {
         if let Some(entry) = procfs::auxiliary_value(tracee.pid(), libc::AT_ENTRY) {
             sites.add_hook(entry, Hook::ProgramEntry, &mut tracee.memory);
         }
-        self.loader_events = 0;
+        (self.loader_events, self.stale_generation) = (0, 0);
         if procfs::auxiliary_value(tracee.pid(), libc::AT_BASE) == Some(0) {
             self.refresh(tracee, sites, observer)
         } else {
@@ -93,19 +106,25 @@ impl<'o, 'a> Libraries<'o, 'a> {
         let executable = procfs::executable(tid);
         let mappings = procfs::mappings(tid);
         let in_scope = mappings.iter().filter(|mapping| self.is_in_scope(&mapping.path, &executable));
+        let before = self.modules.loaded().to_vec();
         let mut now: Vec<(Range<u64>, Module<'a>)> = Vec::new();
         for (range, module) in in_scope.filter_map(|mapping| Some((mapping.range.clone(), self.module_of(mapping)?))) {
             match now.last_mut().filter(|(_, last)| *last == module) {
                 Some((whole, _)) => whole.end = range.end,
-                None => now.push((range, module)),
+                None => now.push((
+                    range,
+                    before.iter().map(|(_, known)| *known).find(|known| *known == module).unwrap_or(module),
+                )),
             }
         }
-        let before = self.modules.loaded().to_vec();
         let is_among =
             |module: &Module<'a>, list: &[(Range<u64>, Module<'a>)]| list.iter().any(|(_, known)| known == module);
         for (range, module) in before.iter().filter(|(_, module)| !is_among(module, &now)) {
             tracee.memory.forget_breakpoints(range.clone());
             sites.remove(*module);
+            if module.program.elf.tls_size().is_some() {
+                self.stale_generation = self.generation;
+            }
         }
         self.modules.replace(now.clone());
         for (range, module) in now.into_iter().filter(|(_, module)| !is_among(module, &before)) {

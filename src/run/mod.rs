@@ -20,7 +20,7 @@ use crate::arch::Reg;
 use crate::engine::{Engine, EngineKind, Written};
 use crate::error::Error;
 use crate::eval::frame::{Frame, Ledger, Position};
-use crate::eval::modules::Modules;
+use crate::eval::modules::{Modules, tls_generation};
 use crate::machine::Machine;
 use crate::program::Program;
 use crate::program::lines::View;
@@ -264,7 +264,10 @@ impl<'a> Run<'_, 'a> {
                 self.interruptions.iter_mut().for_each(|found| found.is_returning |= found.frame == frame);
                 Ok(())
             }
-            sites::Hook::Loader => self.libraries.on_loader_event(&mut self.engine.tracee, &mut self.sites, observer),
+            sites::Hook::Loader => {
+                self.libraries.generation = tls_generation(&self.engine);
+                self.libraries.on_loader_event(&mut self.engine.tracee, &mut self.sites, observer)
+            }
             sites::Hook::ProgramEntry => {
                 self.engine.clear_dead_stack()?;
                 self.libraries.on_program_entry(&mut self.engine.tracee, &mut self.sites, observer)

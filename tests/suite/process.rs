@@ -68,6 +68,7 @@ fn libraries_are_followed_through_dlopen_and_dlclose() {
     assert_eq!(readings("amount"), ["1", "100", "101"]);
     assert_eq!(readings("counter"), ["21", "110", "111"], "the executable has its own copy of the first");
     assert_eq!(readings("slot"), ["2", "101", "102"]);
+    assert_eq!(scratch.json("a.out var slot --at library.c:6 -- ./loaded.so").readings(), ["1", "error", "error"]);
     assert_eq!(scratch.json("a.out var counter").readings(), ["10", "20", "21"]);
 }
 
