@@ -1,7 +1,9 @@
 //! Whether a variable must equal its initializer for as long as it is in scope. In any doubt, it need not.
 
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
 use tree_sitter::Node;
 
 use super::{Source, c_family, descendants, first_line, rust};
@@ -27,25 +29,33 @@ pub(super) fn doubt<T>(reason: impl Into<String>) -> Result<T, Doubt> {
     Err(reason.into())
 }
 
-impl Source {
-    /// `is_function` tells whether a name is known to be a function's, and so no macro.
-    pub fn declaration(
-        &self,
+/// Reads declarations, and keeps what it learns of the functions around them.
+#[derive(Default)]
+pub struct Reader<'s>(c_family::Functions<'s>);
+
+impl<'s> Reader<'s> {
+    /// `known_functions` are names that are surely not macros.
+    pub fn read(
+        &mut self,
+        source: &'s Source,
         name: &str,
         line: u32,
         language: Language,
-        is_function: &dyn Fn(&str) -> bool,
+        known_functions: Rc<FxHashSet<String>>,
     ) -> Result<Declaration, Doubt> {
-        let (root, span) = self.root(language).zip(self.span_of_line(line)).ok_or("its line is not in the source")?;
+        let (root, span) =
+            source.root(language).zip(source.span_of_line(line)).ok_or("its line is not in the source")?;
         let around =
             root.descendant_for_byte_range(span.start, span.end.saturating_sub(1).max(span.start)).unwrap_or(root);
-        let on_line = named_on_line(self, around, name, line);
+        let on_line = named_on_line(source, around, name, line);
         match language {
-            Language::Rust => rust::analyze(self, &on_line),
-            _ => c_family::analyze(self, &on_line, language, is_function),
+            Language::Rust => rust::analyze(source, &on_line),
+            _ => c_family::analyze(source, &on_line, language, &mut self.0, known_functions),
         }
     }
+}
 
+impl Source {
     /// A node's tokens, without the comments among them.
     pub(super) fn code(&self, node: Node<'_>) -> String {
         let (mut text, mut next) = (String::new(), node.start_byte());

@@ -1,6 +1,5 @@
 //! Turning a variable's initializer into a relation, where the source and the debug info agree that this is sound.
 
-use std::cell::OnceCell;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +17,7 @@ use crate::program::stops::Point;
 use crate::program::types::Shape;
 use crate::program::unit::{Language, Unit};
 use crate::program::variable::Variable;
-use crate::source::declaration::{Declaration, Doubt};
+use crate::source::declaration::{Declaration, Doubt, Reader};
 use crate::source::{Sources, is_foreign};
 
 pub(super) struct Inference<'a> {
@@ -33,10 +32,11 @@ pub(super) struct Inference<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Inferences<'a> {
+pub(super) struct Inferences<'s, 'a> {
+    reader: Reader<'s>,
     declarations: FxHashMap<DieId, Result<Declaration, Doubt>>,
     by_variable: FxHashMap<DieId, Result<Rc<Inference<'a>>, Doubt>>,
-    function_names: FxHashMap<usize, OnceCell<FxHashSet<String>>>,
+    function_names: FxHashMap<usize, Rc<FxHashSet<String>>>,
     flows: FxHashMap<CodeKey, Rc<Flow<'a>>>,
 }
 
@@ -117,14 +117,14 @@ fn known_functions<'a>(unit: &'a Unit<'a>, origin: &'a Unit<'a>) -> FxHashSet<St
     unit.function_names().into_iter().chain(origin.function_names()).chain(symbols).collect()
 }
 
-impl<'a> Inferences<'a> {
+impl<'s, 'a> Inferences<'s, 'a> {
     /// `scope` is the one that declares the variable.
     pub fn get(
         &mut self,
         variable: &'a Variable<'a>,
         scope: Scope<'a>,
         modules: &Modules<'a>,
-        sources: &Sources,
+        sources: &'s Sources,
     ) -> Result<Rc<Inference<'a>>, Doubt> {
         if let Some(known) = self.by_variable.get(&variable.die.id()) {
             return known.clone();
@@ -138,22 +138,20 @@ impl<'a> Inferences<'a> {
         &mut self,
         variable: &'a Variable<'a>,
         scope: Scope<'a>,
-        sources: &Sources,
+        sources: &'s Sources,
     ) -> Result<Declaration, Doubt> {
         let (routine, unit) = (scope.routine(), scope.function.unit());
-        let names = self.function_names.entry(std::ptr::from_ref(unit).addr()).or_default();
-        let is_function = |name: &str| names.get_or_init(|| known_functions(unit, routine.origin.unit)).contains(name);
         let read = || {
             let declared = variable
                 .declared_at
                 .filter(|at| !is_foreign(&at.file.path))
                 .ok_or("it is not declared in the program's own source")?;
-            sources.verified(declared.file, unit.program)?.declaration(
-                &variable.name,
-                declared.line,
-                routine.language,
-                &is_function,
-            )
+            let source = sources.verified(declared.file, unit.program)?;
+            let names = self
+                .function_names
+                .entry(std::ptr::from_ref(unit).addr())
+                .or_insert_with(|| known_functions(unit, routine.origin.unit).into());
+            self.reader.read(source, &variable.name, declared.line, routine.language, names.clone())
         };
         self.declarations.entry(variable.origin.id()).or_insert_with(read).clone()
     }
@@ -163,7 +161,7 @@ impl<'a> Inferences<'a> {
         variable: &'a Variable<'a>,
         scope: Scope<'a>,
         modules: &Modules<'a>,
-        sources: &Sources,
+        sources: &'s Sources,
     ) -> Result<Inference<'a>, Doubt> {
         let (language, unit, point) = (scope.routine().language, scope.function.unit(), somewhere_in(scope));
         if variable.is_parameter {

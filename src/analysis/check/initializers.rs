@@ -22,6 +22,7 @@ use crate::program::die::DieId;
 use crate::program::ops::OpKind;
 use crate::program::stops::Point;
 use crate::program::unit::Language;
+use crate::program::variable::Variable;
 use crate::run::Step;
 use crate::source::declaration::Doubt;
 
@@ -69,6 +70,10 @@ impl Initializers {
         }
     }
 
+    pub fn is_exempt(&self, variable: &Variable<'_>) -> bool {
+        self.exempt.contains(&variable.origin.id())
+    }
+
     fn tally(&mut self, name: &str) -> usize {
         *self.by_name.entry(name.into()).or_insert_with(|| {
             self.tallies.push(Tally { name: name.into(), ..Tally::default() });
@@ -95,7 +100,7 @@ impl<'a> Checker<'_, 'a> {
     ) -> Option<InitializerProbe<'a>> {
         let (point, tally) = (subject.point, self.initializers.tally(&subject.name));
         let inference = match subject.bound.as_ref().filter(|_| self.settings.infers)?.node {
-            Node::Variable(variable, _) if self.initializers.exempt.contains(&variable.origin.id()) => return None,
+            Node::Variable(variable, _) if self.initializers.is_exempt(variable) => return None,
             Node::Variable(variable, _) => match point.scope.declaring(variable) {
                 Some(scope) => self.inferences.get(variable, scope, modules, self.settings.sources),
                 None => Err("it is not a local variable".into()),

@@ -84,7 +84,7 @@ pub struct Checker<'j, 'a> {
     files_read: rustc_hash::FxHashSet<std::path::PathBuf>,
     /// Mistakes that a module which is loaded later could still put right, by check.
     objections: FxHashMap<usize, Option<Error>>,
-    inferences: inference::Inferences<'a>,
+    inferences: inference::Inferences<'j, 'a>,
     initializers: Initializers,
     iterations: Iterations<'a>,
     assignments: Assignments,

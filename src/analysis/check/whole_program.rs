@@ -83,8 +83,10 @@ impl<'a> WholeProgram<'_, 'a> {
     fn watch_initializers(&mut self, function: &'a Function<'a>, modules: &Modules<'a>, interest: &mut Interest<'a>) {
         let region = self.checker.region;
         for scope in function.scopes().filter(|scope| region.has_routine(*scope)) {
-            let is_inferred =
-                |variable| self.checker.inferences.get(variable, scope, modules, self.checker.settings.sources).is_ok();
+            let is_inferred = |variable| {
+                !self.checker.initializers.is_exempt(variable)
+                    && self.checker.inferences.get(variable, scope, modules, self.checker.settings.sources).is_ok()
+            };
             if scope.variables().iter().filter(|variable| !variable.location().entries.is_empty()).any(is_inferred) {
                 function
                     .stop_addresses()

@@ -1,0 +1,327 @@
+//! Initializers in C and C++. A variable is taken to keep its value only if every use of its name is plainly a read.
+
+mod uses;
+
+use std::rc::Rc;
+
+use elsa::FrozenMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tree_sitter::Node;
+
+use super::declaration::{Declaration, Doubt, doubt};
+use super::macros::Macros;
+use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
+use crate::number::Kind;
+use crate::program::unit::Language;
+use uses::Use;
+
+const LOOPS: [&str; 4] = ["for_statement", "for_range_loop", "while_statement", "do_statement"];
+const BLOCKS: [&str; 7] = [
+    "compound_statement",
+    "for_statement",
+    "for_range_loop",
+    "while_statement",
+    "if_statement",
+    "switch_statement",
+    "catch_clause",
+];
+const FUNCTIONS: [&str; 2] = ["function_definition", "lambda_expression"];
+/// The system's functions and macros that are common in tests, and only read their arguments.
+const READERS: [&str; 8] = ["printf", "fprintf", "snprintf", "dprintf", "putchar", "assert", "__builtin_expect", "abs"];
+
+/// A function, with what one pass over it shows. It is kept, so that many variables cost no more than their uses.
+pub(super) struct Function<'f> {
+    source: &'f Source,
+    node: Node<'f>,
+    language: Language,
+    macros: &'f Macros,
+    known_functions: Rc<FxHashSet<String>>,
+    /// Every use of each name, whatever it means there.
+    occurrences: FxHashMap<&'f str, Vec<Node<'f>>>,
+    /// The declarations of each name in order, with their scopes.
+    declarations: FxHashMap<&'f str, Vec<(Node<'f>, Node<'f>)>>,
+    /// Labels and cases, by which a scope can be entered.
+    entrances: Vec<Node<'f>>,
+    has_jumps: bool,
+    /// The first use of each name that is or may be a macro, and whether we have not seen its definition.
+    macros_used: Vec<(Node<'f>, bool)>,
+    /// By declaration, the uses that are not reads.
+    changes: FrozenMap<usize, Vec<(Node<'f>, Use)>>,
+}
+
+/// By the identity of their syntax nodes.
+pub(super) type Functions<'f> = FxHashMap<usize, Result<Function<'f>, Doubt>>;
+
+/// The declaration or parameter that an identifier declares, and the declarator that is its whole part of it.
+fn declaration_of(name: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
+    let mut declarator = name;
+    for parent in ancestors(name) {
+        let is_wrapper = matches!(
+            parent.kind(),
+            "reference_declarator"
+                | "parenthesized_declarator"
+                | "structured_binding_declarator"
+                | "attributed_declarator"
+        );
+        (is_wrapper || is_field(declarator, parent, "declarator")).then_some(())?;
+        if !parent.kind().ends_with("_declarator") {
+            return Some((parent, declarator));
+        }
+        declarator = parent;
+    }
+    None
+}
+
+/// The block or function to whose end a declaration is in scope.
+fn scope_of(declaration: Node<'_>) -> Node<'_> {
+    ancestors(declaration)
+        .find(|node| BLOCKS.contains(&node.kind()) || FUNCTIONS.contains(&node.kind()))
+        .unwrap_or(declaration)
+}
+
+fn is_builtin(source: &Source, ty: Node<'_>) -> bool {
+    matches!(ty.kind(), "primitive_type" | "sized_type_specifier")
+        || source.text(ty).strip_prefix("std::").is_some_and(|name| name.ends_with("_t") && Kind::named(name).is_some())
+}
+
+fn has_plain_type(source: &Source, declaration: Node<'_>) -> bool {
+    let is_plain =
+        |ty: Node<'_>| is_builtin(source, ty) || ty.named_child(0).is_some_and(|inner| inner.kind() == "auto");
+    declaration.child_by_field_name("type").is_some_and(is_plain)
+}
+
+pub(super) fn analyze<'f>(
+    source: &'f Source,
+    on_line: &[Node<'f>],
+    language: Language,
+    functions: &mut Functions<'f>,
+    known_functions: Rc<FxHashSet<String>>,
+) -> Result<Declaration, Doubt> {
+    let [(name, (statement, declarator))] =
+        on_line.iter().filter_map(|&name| Some((name, declaration_of(name)?))).collect::<Vec<_>>()[..]
+    else {
+        return doubt("its line does not declare it exactly once");
+    };
+    let value = initializer(statement, declarator).ok_or("it has no initializer")?;
+    let node = ancestors(statement).find(|node| FUNCTIONS.contains(&node.kind())).ok_or("it is not in a function")?;
+    let function = functions
+        .entry(node.id())
+        .or_insert_with(|| Function::read(source, node, language, known_functions))
+        .as_ref()?;
+    let operands = function.operands(value)?;
+    let scope = scope_of(statement);
+    function.check_entrances(statement, scope)?;
+    let mut changes_later = None;
+    let mut declared_at = Vec::new();
+    for operand in operands {
+        let own = function
+            .resolve(operand)
+            .filter(|own| *own != name)
+            .ok_or_else(|| format!("`{}` is not a local variable", source.text(operand)))?;
+        declared_at.push((source.text(own).to_string(), first_line(own)));
+        if function.check_steady(own, statement, scope)? {
+            changes_later = Some(source.text(own).into());
+        }
+    }
+    function.check_steady(name, statement, scope)?;
+    let lines = last_line(statement) + 1..=last_line(scope);
+    Ok(Declaration { initializer: source.code(value), operands: declared_at, lines, changes_later })
+}
+
+/// The expression in `= a`, `(a)` or `{a}`.
+fn initializer<'t>(statement: Node<'t>, declarator: Node<'t>) -> Option<Node<'t>> {
+    let value = declarator.child_by_field_name("value").filter(|_| statement.kind() == "declaration")?;
+    match value.kind() {
+        "argument_list" | "initializer_list" => value.named_child(0).filter(|_| value.named_child_count() == 1),
+        _ => Some(value),
+    }
+}
+
+impl<'f> Function<'f> {
+    /// Refuses a function whose text may not be what was compiled.
+    fn read(
+        source: &'f Source,
+        node: Node<'f>,
+        language: Language,
+        known_functions: Rc<FxHashSet<String>>,
+    ) -> Result<Self, Doubt> {
+        if node.child_by_field_name("body").is_none_or(|body| body.has_error()) {
+            return doubt("its function could not be parsed");
+        }
+        let macros = source.macros.get_or_init(|| Macros::of(&source.path, &source.bytes));
+        let (occurrences, declarations, entrances, macros_used, changes) = Default::default();
+        let mut function = Self {
+            source,
+            node,
+            language,
+            macros,
+            known_functions,
+            occurrences,
+            declarations,
+            entrances,
+            has_jumps: false,
+            macros_used,
+            changes,
+        };
+        for inner in descendants(node) {
+            match inner.kind() {
+                kind if kind.starts_with("preproc") => return doubt("its function has preprocessor directives"),
+                "co_await_expression" | "co_yield_statement" | "co_return_statement" => {
+                    return doubt("it is in a coroutine");
+                }
+                "labeled_statement" | "case_statement" => function.entrances.push(inner),
+                "goto_statement" => function.has_jumps = true,
+                "identifier" | "type_identifier" => function.note_name(inner),
+                _ => {}
+            }
+        }
+        Ok(function)
+    }
+
+    fn note_name(&mut self, node: Node<'f>) {
+        let name = self.source.text(node);
+        self.occurrences.entry(name).or_default().push(node);
+        if let Some((declaration, _)) = declaration_of(node) {
+            self.declarations.entry(name).or_default().push((node, scope_of(declaration)));
+        }
+        // One from a header that we lack, or from the command line, could do anything.
+        let may_be_unseen = match node.parent().map_or("", |parent| parent.kind()) {
+            "expression_statement" => true,
+            "call_expression" => self.macros.missing_header.is_some() || name == name.to_uppercase(),
+            _ => false,
+        };
+        let is_defined = self.macros.defines(name);
+        let is_unseen = may_be_unseen && !is_defined && !self.is_known_function(name) && self.resolve(node).is_none();
+        if (is_defined || is_unseen) && self.macros_used.iter().all(|(known, _)| self.source.text(*known) != name) {
+            self.macros_used.push((node, is_unseen));
+        }
+    }
+
+    fn declarations_of(&self, name: Node<'f>) -> &[(Node<'f>, Node<'f>)] {
+        self.declarations.get(self.source.text(name)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The identifiers of an initializer that only computes.
+    fn operands(&self, value: Node<'f>) -> Result<Vec<Node<'f>>, Doubt> {
+        let is_cast_name = |node: Node<'f>| self.source.text(node) == "static_cast";
+        let mut operands = Vec::new();
+        for node in descendants(value) {
+            match node.kind() {
+                _ if self.macros.defines(self.source.text(node)) => return doubt("its initializer has a macro"),
+                _ if !node.is_named() || is_cast_name(node) => {}
+                "identifier" => operands.push(node),
+                "call_expression" | "template_function"
+                    if node.child(0).is_some_and(|first| self.source.text(first).starts_with("static_cast")) => {}
+                "binary_expression"
+                | "unary_expression"
+                | "parenthesized_expression"
+                | "conditional_expression"
+                | "cast_expression" => {}
+                "type_descriptor"
+                | "primitive_type"
+                | "sized_type_specifier"
+                | "type_qualifier"
+                | "abstract_pointer_declarator" => {}
+                "type_identifier" if self.is_plain_type_name(node) => {}
+                // Whether it is negative depends on an option that clang does not record.
+                "escape_sequence" if self.source.text(node).len() > 3 => {
+                    return doubt("its initializer has a character whose sign is not known");
+                }
+                "number_literal" | "char_literal" | "character" | "escape_sequence" | "true" | "false" | "null"
+                | "comment" => {}
+                "template_argument_list" | "argument_list" => {}
+                "sizeof_expression" if node.child_by_field_name("type").is_some() => {}
+                "call_expression" => return doubt("its initializer has a call or a macro"),
+                "pointer_expression" | "subscript_expression" | "field_expression" => {
+                    return doubt("its initializer reads memory or takes an address");
+                }
+                _ => return doubt("its initializer is not plain arithmetic"),
+            }
+        }
+        Ok(operands)
+    }
+
+    /// Whether a type's name can mean only one type in the unit: it is no local typedef, member or template parameter.
+    fn is_plain_type_name(&self, name: Node<'f>) -> bool {
+        self.language == Language::C && self.declarations_of(name).is_empty()
+    }
+
+    /// The declaration that a name means where it is used.
+    fn resolve(&self, usage: Node<'f>) -> Option<Node<'f>> {
+        let is_visible = |(declared, scope): &&(Node<'f>, Node<'f>)| {
+            declared.start_byte() <= usage.start_byte() && encloses(*scope, usage)
+        };
+        self.declarations_of(usage).iter().rfind(is_visible).map(|(declared, _)| *declared)
+    }
+
+    /// Refuses a scope that can be entered past `statement`.
+    fn check_entrances(&self, statement: Node<'f>, scope: Node<'f>) -> Result<(), Doubt> {
+        for &node in
+            self.entrances.iter().filter(|node| encloses(scope, **node) && node.start_byte() > statement.start_byte())
+        {
+            let switch = ancestors(node)
+                .find(|outer| outer.kind() == "switch_statement")
+                .filter(|_| node.kind() == "case_statement");
+            if switch.is_none_or(|switch| encloses(switch, statement)) {
+                return doubt("a `goto` or a `case` can enter its scope");
+            }
+        }
+        Ok(())
+    }
+
+    /// The uses of a variable that may change it.
+    fn changes(&self, declared: Node<'f>) -> &[(Node<'f>, Use)] {
+        self.changes.get(&declared.id()).unwrap_or_else(|| {
+            let classified =
+                self.occurrences[self.source.text(declared)].iter().filter_map(|&usage| match declaration_of(usage) {
+                    // The parser takes `archive & a;` and `__real__ a = 1;` for declarations.
+                    Some((found, _)) => (usage.start_byte() > declared.start_byte()
+                        && !has_plain_type(self.source, found))
+                    .then_some((usage, Use::Escape)),
+                    None => {
+                        self.resolve(usage).filter(|meant| *meant == declared).map(|_| (usage, self.classify(usage)))
+                    }
+                });
+            self.changes.insert(declared.id(), classified.filter(|(_, kind)| *kind != Use::Read).collect())
+        })
+    }
+
+    /// Refuses a variable that may be unset, or may change in `scope` after `statement`. True if it is assigned at
+    /// some time after that scope.
+    fn check_steady(&self, declared: Node<'f>, statement: Node<'f>, scope: Node<'f>) -> Result<bool, Doubt> {
+        let name = self.source.text(declared);
+        let (declaration, declarator) = declaration_of(declared).ok_or("it is not declared")?;
+        let is_set =
+            declaration.kind().ends_with("parameter_declaration") || initializer(declaration, declarator).is_some();
+        let is_static = descendants(declaration)
+            .any(|node| matches!(node.kind(), "static" | "extern" | "thread_local" | "_Thread_local" | "__thread"));
+        if !is_set || is_static {
+            return doubt(format!("`{name}` is static, or has no initializer"));
+        }
+        let may_change =
+            |(node, is_unseen): &&(Node<'f>, bool)| *is_unseen || self.macros.may_touch(self.source.text(*node), name);
+        if let Some((node, _)) = self.macros_used.iter().find(may_change) {
+            return doubt(format!(
+                "`{}` on line {} may be a macro that changes `{name}`",
+                self.source.text(*node),
+                first_line(*node)
+            ));
+        }
+        let in_loop =
+            |node: Node<'f>| ancestors(statement).any(|outer| LOOPS.contains(&outer.kind()) && encloses(outer, node));
+        let mut changes_later = false;
+        for &(usage, usage_kind) in self.changes(declared) {
+            let is_deferred = ancestors(usage).find(|outer| FUNCTIONS.contains(&outer.kind())) != Some(self.node);
+            let is_after = usage.start_byte() > statement.start_byte();
+            if usage_kind == Use::Escape || is_deferred || (is_after && encloses(scope, usage)) {
+                return doubt(format!("`{name}` may be changed on line {}", first_line(usage)));
+            }
+            changes_later |= is_after || in_loop(usage) || self.has_jumps;
+        }
+        Ok(changes_later)
+    }
+
+    fn is_known_function(&self, name: &str) -> bool {
+        !self.macros.defines(name) && (READERS.contains(&name) || self.known_functions.contains(name))
+    }
+}
