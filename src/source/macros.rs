@@ -44,7 +44,9 @@ impl Macros {
         let (mut seen, mut pending) = (FxHashSet::default(), macros.read(path, bytes));
         while let Some(header) = pending.pop() {
             if seen.insert(header.canonicalize().unwrap_or_default()) {
-                pending.extend(macros.read(&header, &crate::files::read(&header).unwrap_or_default()));
+                pending.extend(
+                    macros.read(&header, &super::Source::read(&header).map(|source| source.bytes).unwrap_or_default()),
+                );
             }
         }
         macros

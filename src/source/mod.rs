@@ -32,7 +32,7 @@ pub struct Source {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     line_starts: OnceCell<Vec<usize>>,
-    md5: OnceCell<u128>,
+    md5: u128,
     /// One for each language.
     trees: [OnceCell<Option<Tree>>; 3],
     macros: OnceCell<macros::Macros>,
@@ -87,14 +87,10 @@ impl Sources {
         let source =
             self.get(file, program).ok_or_else(|| format!("{} was not found (see --source-map)", file.name))?;
         let modified = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
-        let digest = || u128::from_be_bytes(Md5::digest(&source.bytes).into());
+
         match file.md5 {
             // GNU as writes the checksum backwards.
-            Some(sum)
-                if [u128::from_le_bytes(sum), u128::from_be_bytes(sum)].contains(source.md5.get_or_init(digest)) =>
-            {
-                Ok(source)
-            }
+            Some(sum) if [u128::from_le_bytes(sum), u128::from_be_bytes(sum)].contains(&source.md5) => Ok(source),
             Some(_) => Err(format!("{} differs from the file that was compiled", source.path.display())),
             None if modified(&source.path) <= modified(&program.real_path) => Ok(source),
             None => Err(format!(
@@ -114,8 +110,18 @@ impl Sources {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, crate::error::Error> {
-        let (line_starts, md5, trees, macros) = Default::default();
-        Ok(Self { path: path.into(), bytes: crate::files::read(path)?, line_starts, md5, trees, macros })
+        let (line_starts, trees, macros) = Default::default();
+        let mut bytes = crate::files::read(path)?;
+        let md5 = u128::from_be_bytes(Md5::digest(&bytes).into());
+        // To C compilers a lone carriage return ends a line. Offsets stay those of the file.
+        if language_of(path) != Some(Language::Rust) {
+            for at in 0..bytes.len() {
+                if bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n') {
+                    bytes[at] = b'\n';
+                }
+            }
+        }
+        Ok(Self { path: path.into(), bytes, line_starts, md5, trees, macros })
     }
 
     /// The bytes of a line, counted from 1, with its ending.

@@ -24,11 +24,21 @@ fn update_fills_blanks_and_changes_nothing_else() {
 }
 
 #[test]
+fn a_lone_carriage_return_ends_a_line_of_c() {
+    let scratch = Scratch::new();
+    let source = |values: &str| COUNTING.replace(" VALUES", values).replace('\n', "\r");
+    scratch.write("t.c", source("")).text("t.c check --cc 'cc -O0' --update").exits(0);
+    assert_eq!(scratch.read("t.c"), source(" 0, 1, 2").as_bytes());
+    assert_eq!(scratch.json("t.c check --cc 'cc -O0'").exits(0).summary()["checked"], 3);
+}
+
+#[test]
 fn expectation_files_as_people_save_them() {
     let scratch = Scratch::build("cc $F/compiled/less.s");
     scratch.write("plain", "less.c:4: a = 1, 18446744073709551615\nless.c:5: b = 2\n");
     scratch.write("saved", "\u{feff}# café\r\n\r\n\tless.c : 4 :\ta = 1, 18446744073709551615 \r\nless.c:5: b = 2");
-    for file in ["plain", "saved"] {
+    scratch.write("returns", "# old\rless.c:4: a = 1, 18446744073709551615\rless.c:5: b = 2\r");
+    for file in ["plain", "saved", "returns"] {
         assert_eq!(scratch.json(&format!("a.out check {file}")).exits(0).summary()["checked"], 4);
     }
     scratch.write("wide", b"\xff\xfel\0e\0").text("a.out check wide").exits(2).says("UTF-8");

@@ -129,6 +129,7 @@ pub fn json(arguments: &str) -> Run {
 
 pub struct Case {
     pub file: String,
+    #[cfg_attr(not(feature = "peers"), expect(dead_code, reason = "only the tests against peers compile a case"))]
     pub compiler: String,
     pub variable: String,
     pub line: String,
