@@ -177,7 +177,11 @@ fn random_instructions_in_random_states() {
     let (mut random, mut forms) = (fastrand::Rng::with_seed(4), std::collections::HashSet::new());
     let (has_avx, has_avx512) = (is_x86_feature_detected!("avx"), is_x86_feature_detected!("avx512bw"));
     let rounds = std::env::var("DWCHECK_RANDOM_INSTRUCTIONS").map_or(20_000, |count| count.parse().unwrap());
-    let instructions = std::iter::repeat_with(|| (random_instruction(&mut random), random.fork()));
+    // Shifts and rotations of `dl` and `dx` by every count, which chance seldom finds.
+    let shifts = (0..8u8).flat_map(|kind| (0..64).map(move |count| (0xc2 | kind << 3, count)));
+    let mut shifts = shifts.flat_map(|(form, count)| [vec![0xc0, form, count], vec![0x66, 0xc1, form, count]]);
+    let instructions =
+        std::iter::repeat_with(|| (shifts.next().unwrap_or_else(|| random_instruction(&mut random)), random.fork()));
     let decode = |code: &[u8]| Decoder::with_ip(64, code, CODE, DecoderOptions::NONE).decode();
     let start = twins.fast.core().clone();
     for (code, mut random) in instructions.filter(|(code, _)| !decode(code).is_invalid()).take(rounds) {

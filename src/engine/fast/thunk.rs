@@ -170,7 +170,21 @@ pub(super) fn assemble(admitted: &Admitted) -> Option<(Vec<u8>, Precondition)> {
         in_use.filter(|register| general_register(*register).is_some_and(Reg::is_callee_saved)).collect();
     saved.extend(extended.is_needed().then_some(Register::RSI));
     let slot = |register| general_register(register).map(|reg| offset_of!(Core, general) + 8 * usize::from(reg.0));
-    let uses_flags = instruction.rflags_read() | instruction.rflags_modified() != 0;
+    // The decoder lists no flags for a count that moves nothing, yet a whole turn through the carry changes overflow.
+    let is_shift = matches!(
+        instruction.mnemonic(),
+        Mnemonic::Rcl
+            | Mnemonic::Rcr
+            | Mnemonic::Rol
+            | Mnemonic::Ror
+            | Mnemonic::Shl
+            | Mnemonic::Sal
+            | Mnemonic::Shr
+            | Mnemonic::Sar
+            | Mnemonic::Shld
+            | Mnemonic::Shrd
+    );
+    let uses_flags = is_shift || instruction.rflags_read() | instruction.rflags_modified() != 0;
 
     let mut code = Assembler(Encoder::new(64));
     saved.iter().try_for_each(|register| code.emit(Instruction::with1(Code::Push_r64, *register)))?;
