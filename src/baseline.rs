@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::finding::{Finding, Level, Report, Rule};
+use crate::syntax::without_whitespace;
 
 const VERSION: u32 = 1;
 
@@ -38,7 +39,7 @@ impl Key {
             function: place.function.clone(),
             variable: place.variable.clone(),
             rule: finding.rule,
-            expectation: finding.evidence.expectation.as_ref().map(|text| text.split_whitespace().collect()),
+            expectation: finding.evidence.expectation.as_deref().map(without_whitespace),
         }
     }
 }
@@ -60,10 +61,11 @@ impl Baseline {
         struct Header {
             dwcheck_baseline: u32,
         }
-        let text = crate::files::read_text(path)?;
+        let bytes = crate::files::read(path)?;
+        let text = crate::files::text_of(path, &bytes)?;
         let unreadable = |error| Error::Request(format!("{} is not a dwcheck baseline: {error}", path.display()));
-        match serde_json::from_str::<Header>(&text).map_err(unreadable)?.dwcheck_baseline {
-            VERSION => serde_json::from_str(&text).map_err(unreadable),
+        match serde_json::from_str::<Header>(text).map_err(unreadable)?.dwcheck_baseline {
+            VERSION => serde_json::from_str(text).map_err(unreadable),
             other => {
                 Err(Error::Request(format!("{} is a baseline of version {other}; upgrade dwcheck", path.display())))
             }

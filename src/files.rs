@@ -23,10 +23,10 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
 }
 
 /// The text of a UTF-8 file, without any byte-order mark.
-pub fn read_text(path: &Path) -> Result<String, Error> {
-    let text = String::from_utf8(read(path)?).ok().filter(|text| !text.contains('\0'));
+pub fn text_of<'b>(path: &Path, bytes: &'b [u8]) -> Result<&'b str, Error> {
+    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| Error::Request(format!("{} is not UTF-8 text; save it as UTF-8", path.display())))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(text.trim_start_matches('\u{feff}'))
 }
 
 /// Replaces a file's contents all at once, keeping its permissions and any link to it.

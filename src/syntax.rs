@@ -190,3 +190,7 @@ pub fn split_top_level(text: &str, separator: char) -> Vec<&str> {
     let ends = top_level(text).filter(|(_, c)| *c == separator).map(|(at, _)| at).chain([text.len()]);
     ends.map(|end| text[std::mem::replace(&mut start, end + separator.len_utf8())..end].trim()).collect()
 }
+
+pub fn without_whitespace(text: &str) -> String {
+    text.split_whitespace().collect()
+}

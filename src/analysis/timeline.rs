@@ -21,7 +21,6 @@ use crate::number::{Kind, Number, low_bits};
 use crate::program::ops::Expression;
 use crate::program::stops::Point;
 use crate::program::types::{Shape, Type};
-use crate::program::variable::Variable;
 use crate::run::{Call, Site, Step};
 use crate::source::Sources;
 
@@ -162,9 +161,7 @@ impl<'s> Timeline<'s> {
         let first = variables.first().map_or(0, |(variable, _)| std::ptr::from_ref(*variable).addr());
         let slot = *self.slot_numbers.entry((subject.index, first)).or_insert(self.slots.len());
         self.slots.resize_with(self.slots.len().max(slot + 1), Slot::default);
-        let is_global = |variable: &Variable<'a>| {
-            variable.is_static() || point.locals().all(|local| !std::ptr::eq(local, variable))
-        };
+        let is_local = variables.iter().any(|(variable, _)| point.has_automatic(variable));
         let label = Label {
             id: self.labels,
             point,
@@ -173,7 +170,7 @@ impl<'s> Timeline<'s> {
             location: self.describe(&in_force),
         };
         self.labels += 1;
-        Item { access, slot, is_local: !variables.iter().all(|(variable, _)| is_global(variable)), ty, label }
+        Item { access, slot, is_local, ty, label }
     }
 
     /// Equal texts are one object, so that a change of location is a change of address.

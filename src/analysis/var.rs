@@ -54,18 +54,14 @@ impl<'a> Var<'_, 'a> {
     #[cold]
     fn plan(&mut self, step: &Step<'_, 'a>) -> Result<(), Error> {
         let (site, modules) = (step.site, step.frame.modules);
+        let tracks = self.checker.tracks_assignments();
+        let shown = if tracks || self.timeline.is_some() { self.watchlist.shown_at(site, modules) } else { Vec::new() };
+        let tracked = if tracks { &shown[..] } else { &[] };
+        let checks = self.checker.plan(site, modules, self.watchlist.judged_at(site, modules), tracked)?;
         let items = match &mut self.timeline {
-            Some(timeline) => self
-                .watchlist
-                .shown_at(site, modules)
-                .into_iter()
-                .map(|subject| timeline.plan(site, subject, self.sources))
-                .collect(),
+            Some(timeline) => shown.into_iter().map(|subject| timeline.plan(site, subject, self.sources)).collect(),
             None => Vec::new(),
         };
-        let tracked =
-            if self.checker.tracks_assignments() { self.watchlist.shown_at(site, modules) } else { Vec::new() };
-        let checks = self.checker.plan(site, modules, self.watchlist.judged_at(site, modules), &tracked)?;
         self.plans.insert(site.id, (items, checks));
         Ok(())
     }

@@ -20,7 +20,7 @@ pub fn from_file(path: &Path) -> Result<Vec<Expectation>, Error> {
     let source = Source::read(path)?;
     match language_of(path) {
         Some(language) => from_comments(&source, language, path),
-        None => crate::files::read_text(path).and_then(|_| from_lines(&source)),
+        None => crate::files::text_of(path, &source.bytes).and_then(|_| from_lines(&source)),
     }
 }
 

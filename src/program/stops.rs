@@ -7,6 +7,7 @@ use super::Program;
 use super::function::{Function, Scope};
 use super::lines::{Row, SourceLine, View};
 use super::unit::Unit;
+use super::variable::Variable;
 use crate::addr::{AddrRange, FileAddr};
 
 /// A place in the program as a debugger would present it.
@@ -19,6 +20,11 @@ pub struct Point<'a> {
 }
 
 impl<'a> Point<'a> {
+    /// Whether a variable is one of the locals here that each call has its own copy of.
+    pub fn has_automatic(self, variable: &Variable<'a>) -> bool {
+        !variable.is_static() && self.locals().any(|local| std::ptr::eq(local, variable))
+    }
+
     pub fn function(self) -> &'a Function<'a> {
         self.scope.function
     }

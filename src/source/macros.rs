@@ -44,9 +44,8 @@ impl Macros {
         let (mut seen, mut pending) = (FxHashSet::default(), macros.read(path, bytes));
         while let Some(header) = pending.pop() {
             if seen.insert(header.canonicalize().unwrap_or_default()) {
-                pending.extend(
-                    macros.read(&header, &super::Source::read(&header).map(|source| source.bytes).unwrap_or_default()),
-                );
+                let bytes = super::with_c_line_ends(crate::files::read(&header).unwrap_or_default());
+                pending.extend(macros.read(&header, &bytes));
             }
         }
         macros

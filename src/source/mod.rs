@@ -111,16 +111,9 @@ impl Sources {
 impl Source {
     pub fn read(path: &Path) -> Result<Self, crate::error::Error> {
         let (line_starts, trees, macros) = Default::default();
-        let mut bytes = crate::files::read(path)?;
-        let md5 = u128::from_be_bytes(Md5::digest(&bytes).into());
-        // To C compilers a lone carriage return ends a line. Offsets stay those of the file.
-        if language_of(path) != Some(Language::Rust) {
-            for at in 0..bytes.len() {
-                if bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n') {
-                    bytes[at] = b'\n';
-                }
-            }
-        }
+        let saved = crate::files::read(path)?;
+        let md5 = u128::from_be_bytes(Md5::digest(&saved).into());
+        let bytes = if language_of(path) == Some(Language::Rust) { saved } else { with_c_line_ends(saved) };
         Ok(Self { path: path.into(), bytes, line_starts, md5, trees, macros })
     }
 
@@ -175,6 +168,16 @@ impl Source {
             .flat_map(descendants)
             .any(|node| node.kind().ends_with("identifier") && self.text(node) == name)
     }
+}
+
+/// To C compilers a lone carriage return ends a line. Offsets stay those of the file.
+fn with_c_line_ends(mut bytes: Vec<u8>) -> Vec<u8> {
+    for at in 0..bytes.len() {
+        if bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n') {
+            bytes[at] = b'\n';
+        }
+    }
+    bytes
 }
 
 fn first_line(node: Node<'_>) -> u32 {

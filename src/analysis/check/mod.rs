@@ -23,6 +23,7 @@ use crate::finding::{Finding, Place, Report, Rule, TestResult, Verdict};
 use crate::program::stops::Point;
 use crate::run::{Site, Step};
 use crate::source::Sources;
+use crate::syntax::without_whitespace;
 use assignments::{Assignments, Tracked};
 use findings::{Findings, Key};
 use initializers::{InitializerProbe, Initializers};
@@ -263,8 +264,9 @@ impl<'j, 'a> Checker<'j, 'a> {
     pub fn finish(mut self, report: &mut Report) -> Vec<(Origin, String)> {
         let is_complete = report.program_exit.is_some();
         self.settle_initializers();
-        let squeezed = |text: &str| text.split_whitespace().collect::<String>();
-        let subjects: Vec<String> = self.checks.iter().map(|check| squeezed(&check.expectation.subject.text)).collect();
+
+        let subjects: Vec<String> =
+            self.checks.iter().map(|check| without_whitespace(&check.expectation.subject.text)).collect();
         let (mut fillings, offset) = (Vec::new(), report.findings.len());
         for mut check in std::mem::take(&mut self.checks) {
             let result = self.conclude(&mut check, is_complete);
@@ -282,7 +284,7 @@ impl<'j, 'a> Checker<'j, 'a> {
                 fillings.push((origin, check.observed.join(", ")));
             }
         }
-        self.explain_silence(|name| subjects.contains(&squeezed(name)));
+        self.explain_silence(|name| subjects.contains(&without_whitespace(name)));
         (report.checked, report.unchecked) = (self.checked, self.unchecked);
         report.findings.extend(self.findings.into_vec());
         fillings

@@ -19,7 +19,7 @@ use crate::program::stops::Point;
 use crate::program::unit::{Language, Unit};
 use crate::run::Interest;
 use crate::source::{is_foreign, language_of};
-use crate::syntax::{SyntaxError, is_word_char};
+use crate::syntax::{SyntaxError, is_word_char, without_whitespace};
 
 /// An error with a caret under the first use of `word` in an expectation, or under all of it.
 pub(super) fn mistake(expectation: &Expectation, word: Option<&str>, message: String) -> Error {
@@ -64,10 +64,13 @@ impl<'a> Checker<'_, 'a> {
         {
             files = all_files(program);
         }
-        let squeezed = |expr: &Expr| expr.text.split_whitespace().collect::<String>();
+
         let is_wanted = |expectation: &Expectation| {
             request.subjects.is_empty()
-                || request.subjects.iter().any(|subject| squeezed(subject) == squeezed(&expectation.subject))
+                || request
+                    .subjects
+                    .iter()
+                    .any(|subject| without_whitespace(&subject.text) == without_whitespace(&expectation.subject.text))
         };
         self.read_comments(files, is_wanted)?;
         self.anchor(program, modules, interest);

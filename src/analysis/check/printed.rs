@@ -1,5 +1,7 @@
 //! Comparing values by the text that dwcheck prints for them.
 
+use crate::syntax::without_whitespace;
+
 /// The parts of some text, with every second one inside a string.
 fn parts(text: &str) -> impl Iterator<Item = (bool, &str)> {
     let mut is_escaped = false;
@@ -14,7 +16,7 @@ fn parts(text: &str) -> impl Iterator<Item = (bool, &str)> {
 /// White space outside strings does not count, nor does the escape that keeps a string from ending a comment.
 pub(super) fn is_same_text(left: &str, right: &str) -> bool {
     let squeezed = |(is_string, part): (bool, &str)| {
-        if is_string { part.replace("\\x2f", "/") } else { part.split_whitespace().collect() }
+        if is_string { part.replace("\\x2f", "/") } else { without_whitespace(part) }
     };
     parts(left).map(squeezed).eq(parts(right).map(squeezed))
 }

@@ -58,10 +58,9 @@ pub(super) struct SoundnessProbe<'a> {
 }
 
 fn is_early<'a>(site: &Site<'a>, point: Point<'a>, variable: &Variable<'a>) -> bool {
-    let is_local = point.locals().any(|local| std::ptr::eq(local, variable)) && !variable.is_static();
     let is_undeclared = !variable.is_parameter
         && point.line.zip(variable.declared_at).is_some_and(|(here, declared)| declared.is_from(here));
-    is_local && (is_undeclared || (site.is_in_prologue && !variable.location().is_list))
+    point.has_automatic(variable) && (is_undeclared || (site.is_in_prologue && !variable.location().is_list))
 }
 
 impl<'a> SoundnessProbe<'a> {
