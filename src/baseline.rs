@@ -28,6 +28,13 @@ pub struct Baseline {
     /// A key stands here once for each finding that it excuses.
     #[serde(default)]
     findings: Vec<Key>,
+    /// At the first of each run of equal keys, how many of them have been used.
+    #[serde(skip)]
+    used: Vec<usize>,
+}
+
+fn is_recorded(finding: &Finding) -> bool {
+    finding.level != Level::Note || finding.rule == Rule::LostVariable
 }
 
 impl Key {
@@ -48,12 +55,16 @@ impl Baseline {
     pub fn of<'r>(reports: impl IntoIterator<Item = &'r Report>) -> Self {
         let findings =
             reports.into_iter().flat_map(|report| report.findings.iter().map(|finding| (finding, &report.case)));
-        let mut findings: Vec<Key> = findings
-            .filter(|(finding, _)| finding.level != Level::Note)
+        let findings: Vec<Key> = findings
+            .filter(|(finding, _)| is_recorded(finding))
             .map(|(finding, case)| Key::of(finding, case))
             .collect();
+        Self::sorted(findings)
+    }
+
+    fn sorted(mut findings: Vec<Key>) -> Self {
         findings.sort();
-        Self { dwcheck_baseline: VERSION, findings }
+        Self { dwcheck_baseline: VERSION, used: vec![0; findings.len()], findings }
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -65,7 +76,7 @@ impl Baseline {
         let text = crate::files::text_of(path, &bytes)?;
         let unreadable = |error| Error::Request(format!("{} is not a dwcheck baseline: {error}", path.display()));
         match serde_json::from_str::<Header>(text).map_err(unreadable)?.dwcheck_baseline {
-            VERSION => serde_json::from_str(text).map_err(unreadable),
+            VERSION => serde_json::from_str(text).map(|stored: Self| Self::sorted(stored.findings)).map_err(unreadable),
             other => {
                 Err(Error::Request(format!("{} is a baseline of version {other}; upgrade dwcheck", path.display())))
             }
@@ -79,10 +90,11 @@ impl Baseline {
 
     /// Lowers the findings that it knows to notes. Each key is used up by the finding that it excuses.
     pub fn excuse(&mut self, report: &mut Report) {
-        for finding in report.findings.iter_mut().filter(|finding| finding.level != Level::Note) {
+        for finding in report.findings.iter_mut().filter(|finding| is_recorded(finding)) {
             let key = Key::of(finding, &report.case);
-            if let Some(at) = self.findings.iter().position(|known| *known == key) {
-                self.findings.swap_remove(at);
+            let first = self.findings.partition_point(|known| *known < key);
+            if self.used.get(first).is_some_and(|used| self.findings.get(first + used) == Some(&key)) {
+                self.used[first] += 1;
                 finding.mark_known();
             }
         }

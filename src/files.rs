@@ -9,17 +9,21 @@ use crate::error::Error;
 /// Far above any source, expectation or baseline file.
 const MAX_SIZE: u64 = 256 << 20;
 
+fn unreadable(path: &Path, reason: impl std::fmt::Display) -> Error {
+    Error::Request(format!("cannot read {}: {reason}", path.display()))
+}
+
+/// A path from debug info may name a pipe or a device, which would never end.
+pub fn require_file(path: &Path) -> Result<u64, Error> {
+    let found = path.metadata().map_err(|error| unreadable(path, error))?;
+    if found.is_file() { Ok(found.len()) } else { Err(unreadable(path, "it is a directory or a device")) }
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    let unreadable =
-        |reason: &dyn std::fmt::Display| Error::Request(format!("cannot read {}: {reason}", path.display()));
-    // A path from debug info may name a pipe or a device, which would never end.
-    match path.metadata().map_err(|error| unreadable(&error))? {
-        found if !found.is_file() => Err(unreadable(&"it is a directory or a device")),
-        found if found.len() > MAX_SIZE => {
-            Err(unreadable(&format_args!("it is over the limit of {} MiB", MAX_SIZE >> 20)))
-        }
-        _ => std::fs::read(path).map_err(|error| unreadable(&error)),
+    if require_file(path)? > MAX_SIZE {
+        return Err(unreadable(path, format_args!("it is over the limit of {} MiB", MAX_SIZE >> 20)));
     }
+    std::fs::read(path).map_err(|error| unreadable(path, error))
 }
 
 /// The text of a UTF-8 file, without any byte-order mark.

@@ -46,11 +46,13 @@ rules! {
     NeverChecked "never-checked" Error "An expectation was never compared with anything";
     UnexpectedPass "unexpected-pass" Error "An expectation that is marked as a known failure holds";
     MalformedLocation "malformed-location" Error "An expression breaks DWARF's rules or cannot be evaluated";
+    WrongCallSiteValue "wrong-call-site-value" Error "A call site misdescribes an argument";
     MixedTypes "mixed-types" Warning "An operation has operands of different types";
     ExcessPieces "excess-pieces" Warning "A location's pieces are larger than its variable";
     SuspectValue "suspect-value" Warning "A value is probably wrong, but there is an innocent explanation";
     UnusableSource "unusable-source" Warning "A source file is missing, or is not the one that was compiled";
     Unchecked "unchecked" Note "Something could not be checked, for the reason given";
+    LostVariable "lost-variable" Note "A variable that has a value in the reference is never shown";
     MovedLine "moved-line" Note "A line has no code, so a later one stands for it";
 }
 

@@ -1,6 +1,7 @@
 //! The jobs. Each takes a program and gives a report or records; none prints.
 
 pub mod check;
+pub mod diff;
 pub mod explain;
 pub mod locs;
 pub mod standalone;

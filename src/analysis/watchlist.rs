@@ -42,6 +42,24 @@ impl Region {
         Err(Error::Request(format!("no function with debug info is named `{name}`{hint}")))
     }
 
+    /// Objects if the function or the line is in none of the programs.
+    pub fn verify<'a>(&self, programs: &[&'a Program<'a>]) -> Result<(), Error> {
+        let Some((file, line)) = &self.line else { return self.verify_function(programs) };
+        let places = programs.iter().map(|program| program.breakpoints(file, *line));
+        places.reduce(Result::or).transpose()?;
+        self.verify_function(programs)
+    }
+
+    /// The frames at a stop that lie in the region.
+    pub fn frames_at<'a>(&self, stop: Point<'a>) -> impl Iterator<Item = Point<'a>> {
+        let is_on_line = move |frame: &Point<'a>| {
+            self.line
+                .as_ref()
+                .is_none_or(|(file, line)| frame.line.is_some_and(|at| at.line == *line && at.file.is_named(file)))
+        };
+        stop.frames().filter(move |frame| self.has_routine(frame.scope) && is_on_line(frame))
+    }
+
     pub fn has_routine(&self, scope: Scope<'_>) -> bool {
         self.function.as_ref().is_none_or(|name| scope.routine().is_named(name))
     }
@@ -66,6 +84,18 @@ pub struct Subject<'a> {
     /// `None` at a named line where the debug info has it out of scope.
     pub bound: Option<Bound<'a>>,
     pub replacement: Option<(&'a Variable<'a>, &'a Location<'a>)>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn locals_of(point: Point<'a>) -> impl Iterator<Item = Self> {
+        point.locals().map(move |local| Self {
+            index: None,
+            name: local.name.to_string(),
+            point,
+            bound: Some(Bound::variable(local)),
+            replacement: None,
+        })
+    }
 }
 
 /// An instruction, whichever module it is in.

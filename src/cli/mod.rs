@@ -2,6 +2,7 @@
 //! options, calls one analysis and renders the result.
 
 mod check;
+mod diff;
 mod eval;
 mod locs;
 mod options;
@@ -43,6 +44,8 @@ enum Command {
     Locs(locs::Arguments),
     /// Run the target, and check every expectation and initializer in its sources
     Check(check::Arguments),
+    /// Find wrong values by comparison with an unoptimized build
+    Diff(diff::Arguments),
     /// Narrate one DWARF or LLVM expression
     Eval(eval::Arguments),
     /// Build and check a suite of sources
@@ -74,6 +77,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         (Some(Command::Var(arguments)), Some(target)) => var::run(&target, arguments),
         (Some(Command::Locs(arguments)), Some(target)) => locs::run(&target, arguments),
         (Some(Command::Check(arguments)), Some(target)) => check::run(&target, arguments),
+        (Some(Command::Diff(arguments)), Some(target)) => diff::run(&target, arguments),
         (Some(Command::Eval(arguments)), None) => eval::run(arguments),
         (Some(Command::Test(arguments)), None) => test::run(arguments),
         (Some(Command::Eval(_) | Command::Test(_)), Some(_)) => usage("`eval` and `test` take no target before them"),

@@ -54,7 +54,7 @@ pub struct TargetOptions {
     at: Option<(PathBuf, u32)>,
     /// The command that builds a source target; -g is added [default: the language's compiler at -O2]
     #[arg(long, value_name = "COMMAND")]
-    cc: Option<String>,
+    pub cc: Option<String>,
 }
 
 impl TargetOptions {
@@ -146,7 +146,12 @@ impl<'s> Session<'s> {
     /// Standard output is kept for the report, unless that is text for people.
     pub fn launch(&self, target: &Target) -> Launch {
         let output = if self.options.format == Format::Text { Output::Inherited } else { Output::ToStderr };
-        Launch { program: target.program.clone(), arguments: self.options.arguments.clone(), input: None, output }
+        Launch {
+            program: target.program.clone(),
+            arguments: self.options.arguments.clone(),
+            output,
+            ..Launch::default()
+        }
     }
 
     pub fn clear_progress(&self) {

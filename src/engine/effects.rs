@@ -1,23 +1,67 @@
-//! What an instruction that takes a real step will do to memory, from its encoding alone.
+//! What an instruction will do to memory, from its encoding alone.
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 
 use super::Written;
 use crate::arch::Reg;
-use crate::tracee::registers::Core;
+use crate::tracee::registers::{Core, ZERO};
+
+/// A memory operand.
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub base: Reg,
+    pub index: Reg,
+    shift: u8,
+    is_thread_local: bool,
+    displacement: u64,
+}
+
+impl Address {
+    /// `None` for 32-bit, vector and `gs` addressing.
+    pub fn of(instruction: &Instruction) -> Option<Self> {
+        let part = |register: Register| match register {
+            Register::None | Register::RIP => Some(Reg(ZERO as u16)),
+            _ => general_register(register).filter(|_| register.is_gpr64()),
+        };
+        (instruction.segment_prefix() != Register::GS).then_some(Self {
+            base: part(instruction.memory_base())?,
+            index: part(instruction.memory_index())?,
+            shift: instruction.memory_index_scale().trailing_zeros() as u8,
+            is_thread_local: instruction.segment_prefix() == Register::FS,
+            displacement: instruction.memory_displacement64(),
+        })
+    }
+
+    pub fn from_register(base: Reg, offset: i64) -> Self {
+        Self { base, index: Reg(ZERO as u16), shift: 0, is_thread_local: false, displacement: offset as u64 }
+    }
+
+    pub(super) fn without_segment(self) -> Self {
+        Self { is_thread_local: false, ..self }
+    }
+
+    #[inline(always)]
+    pub fn resolve(&self, core: &Core) -> u64 {
+        let segment = if self.is_thread_local { core.fs_base } else { 0 };
+        core[self.base]
+            .wrapping_add(core[self.index] << (self.shift & 3))
+            .wrapping_add(self.displacement)
+            .wrapping_add(segment)
+    }
+}
 
 /// The DWARF register that a general register is part of.
-pub(super) fn general_register(register: Register) -> Option<Reg> {
+pub fn general_register(register: Register) -> Option<Reg> {
     const BY_ENCODING: [u16; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
     let number = register.is_gpr().then(|| register.full_register().number())?;
     Some(Reg(BY_ENCODING.get(number).copied().unwrap_or(number as u16)))
 }
 
-pub(super) fn writes(access: OpAccess) -> bool {
+pub fn writes(access: OpAccess) -> bool {
     matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
-pub(super) fn repeats(instruction: &Instruction) -> bool {
+pub fn repeats(instruction: &Instruction) -> bool {
     instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix())
 }
 

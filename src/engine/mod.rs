@@ -1,7 +1,7 @@
 //! One step of the program: on the processor through ptrace, or inside our own process by the fast engine. Both leave
 //! the same state and report the same writes. Nothing here knows about debug info.
 
-mod effects;
+pub mod effects;
 pub mod fast;
 mod pages;
 

@@ -61,6 +61,15 @@ impl<'a> Frame<'_, 'a> {
         self.passed(&|argument| argument.value.as_ref().filter(|_| is_passed_in(argument, reg)))
     }
 
+    /// The caller's side of an entry value, in words.
+    pub fn describe_passing(&self, reg: Reg) -> Option<String> {
+        let caller = self.caller(self.code()?, self.unwound().ok()?.return_address().ok()?)?;
+        let (code, site) = caller.calls.last()?;
+        let value = site.details().arguments.iter().find(|argument| is_passed_in(argument, reg))?.value.as_ref()?;
+        let line = code.function.line_at(code.address).map(|line| format!(" ({line})")).unwrap_or_default();
+        Some(format!("the call in {} at {}{line} gives {reg} as {value}", code.function.name(), site.address()?))
+    }
+
     fn passed(&self, choose: Choice<'_, 'a>) -> Option<Number> {
         let (code, unwound) = (self.code()?, self.unwound().ok()?);
         let caller = self.caller(code, unwound.return_address().ok()?)?;

@@ -72,6 +72,20 @@ impl<'a> Program<'a> {
         Decoder::with_ip(64, self.instruction_bytes(address), address.0, DecoderOptions::NONE).decode()
     }
 
+    /// The symbol that a call or a jump goes to, through the PLT or the GOT if need be.
+    pub fn callee_symbol(&self, call: &Instruction) -> Option<&'a str> {
+        let through_slot = |jump: &Instruction| {
+            let is_indirect = jump.is_jmp_near_indirect() || jump.is_call_near_indirect();
+            (is_indirect && jump.is_ip_rel_memory_operand()).then_some(())?;
+            self.elf.symbol_in_slot(FileAddr(jump.ip_rel_memory_address()))
+        };
+        let Some(target) = branch_target(call) else { return through_slot(call) };
+        let first = self.instruction_at(target);
+        let is_marker = first.code() == iced_x86::Code::Endbr64;
+        let stub = if is_marker { self.instruction_at(FileAddr(first.next_ip())) } else { first };
+        self.elf.symbol_at(target).or_else(|| through_slot(&stub))
+    }
+
     /// The instruction at an address in Intel syntax, with the name of what it calls.
     pub fn disassemble(&'a self, address: FileAddr) -> String {
         thread_local! {

@@ -46,10 +46,12 @@ pub enum TlsBlock {
 }
 
 #[derive(Default)]
-struct DynamicSlots {
+struct DynamicSlots<'a> {
     tls: Option<TlsBlock>,
     /// For each exported object, the slot through which the module's own code reaches it.
     objects: FxHashMap<FileAddr, FileAddr>,
+    /// The symbol whose address each slot gets.
+    names: FxHashMap<FileAddr, &'a str>,
 }
 
 pub struct Elf<'a> {
@@ -59,7 +61,7 @@ pub struct Elf<'a> {
     addresses: Vec<u64>,
     code: Vec<AddrRange>,
     symbols: OnceLock<FxHashMap<FileAddr, &'a str>>,
-    slots: OnceLock<DynamicSlots>,
+    slots: OnceLock<DynamicSlots<'a>>,
 }
 
 #[allow(unsafe_code)]
@@ -232,6 +234,21 @@ impl<'a> Elf<'a> {
         symbols.get(&address).copied()
     }
 
+    /// The functions and objects of the symbol table, with their extents.
+    pub fn sized_symbols(&self) -> impl Iterator<Item = (AddrRange, &'a str)> {
+        (self.file.symbols())
+            .filter(|symbol| symbol.is_definition() && matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Data))
+            .filter_map(|symbol| Some((AddrRange::sized(symbol.address(), symbol.size()), symbol.name().ok()?)))
+    }
+
+    /// From the start of the first loaded segment to the end of the last.
+    pub fn extent(&self) -> AddrRange {
+        let loaded = || self.file.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_LOAD);
+        let start = loaded().map(|header| header.p_vaddr(LE)).min();
+        let end = loaded().map(|header| header.p_vaddr(LE).saturating_add(header.p_memsz(LE))).max();
+        AddrRange::new(start.unwrap_or(0), end.unwrap_or(0))
+    }
+
     pub fn tls_size(&self) -> Option<u64> {
         self.segment(elf::PT_TLS).map(|segment| segment.p_memsz(LE))
     }
@@ -252,17 +269,22 @@ impl<'a> Elf<'a> {
         self.slots().objects.get(&address).copied()
     }
 
-    fn slots(&self) -> &DynamicSlots {
+    pub(super) fn symbol_in_slot(&self, slot: FileAddr) -> Option<&'a str> {
+        self.slots().names.get(&slot).copied()
+    }
+
+    fn slots(&self) -> &DynamicSlots<'a> {
         self.slots.get_or_init(|| {
             let mut slots = DynamicSlots::default();
             let table = self.file.dynamic_symbol_table();
             for (slot, relocation) in self.file.dynamic_relocations().into_iter().flatten() {
                 let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
                 let value = match (relocation.target(), &table) {
-                    (RelocationTarget::Symbol(index), Some(table)) => match table.symbol_by_index(index) {
-                        Ok(symbol) if !symbol.is_undefined() => symbol.address(),
-                        _ => continue,
-                    },
+                    (RelocationTarget::Symbol(index), Some(table)) => {
+                        let Ok(symbol) = table.symbol_by_index(index) else { continue };
+                        slots.names.extend(symbol.name().map(|name| (FileAddr(slot), name)));
+                        if symbol.is_undefined() { continue } else { symbol.address() }
+                    }
                     _ => 0,
                 };
                 let (slot, offset) = (FileAddr(slot), value.wrapping_add_signed(relocation.addend()));

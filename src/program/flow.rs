@@ -52,6 +52,21 @@ impl<'a> Flow<'a> {
         std::iter::once(self.function.entry).chain(pads).filter_map(|address| self.index_of(address)).collect()
     }
 
+    /// False if every way on from an instruction ends in a trap, or in a call that is known never to return.
+    pub fn can_return(&self, start: usize) -> bool {
+        let program = self.function.unit().program;
+        let ends = |index: usize| {
+            let callee =
+                self.instructions[index].is_call_near().then(|| program.callee_symbol(&self.instructions[index]));
+            callee.flatten().is_some_and(|name| ["abort", "__assert_fail", "__stack_chk_fail"].contains(&name))
+        };
+        let is_reached = self.reach(vec![start], ends);
+        self.instructions
+            .iter()
+            .zip(is_reached)
+            .any(|(found, is_reached)| is_reached && found.flow_control() == FlowControl::Return)
+    }
+
     /// For each instruction, whether it can be reached from `starts` without running one that `blocks`.
     pub fn reach(&self, mut starts: Vec<usize>, blocks: impl Fn(usize) -> bool) -> Vec<bool> {
         let mut is_reached = vec![false; self.instructions.len()];

@@ -27,6 +27,7 @@ pub(super) struct Index<'a> {
     pub imports: Vec<&'a Unit<'a>>,
     pub has_location_lists: bool,
     pub has_call_sites: bool,
+    pub has_locals: bool,
     containers: Vec<Container>,
     global_dies: Vec<UnitOffset>,
     globals: OnceLock<Vec<Variable<'a>>>,
@@ -50,6 +51,7 @@ impl<'a> Index<'a> {
             imports: Vec::new(),
             has_location_lists: false,
             has_call_sites: false,
+            has_locals: false,
             containers: Vec::new(),
             global_dies: Vec::new(),
             globals: OnceLock::new(),
@@ -85,6 +87,7 @@ impl<'a> Index<'a> {
                     }
                 }
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter | dw::DW_TAG_constant if nesting.in_function => {
+                    self.has_locals = true;
                     let lists = [dw::DW_FORM_sec_offset, dw::DW_FORM_loclistx, dw::DW_FORM_data4];
                     self.has_location_lists |= form(dw::DW_AT_location).is_some_and(|form| lists.contains(&form));
                 }

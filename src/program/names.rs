@@ -16,7 +16,7 @@ const VARIABLE_TAGS: [gimli::DwTag; 4] =
 const RECORD_TAGS: [gimli::DwTag; 3] = [dw::DW_TAG_structure_type, dw::DW_TAG_class_type, dw::DW_TAG_union_type];
 
 /// `name` without template arguments: `ns::Map<int>::get<T>` gives `ns::Map::get`.
-fn without_arguments(name: &str) -> String {
+pub fn without_arguments(name: &str) -> String {
     let mut depth = 0usize;
     let outside = |c: &char| {
         let before = depth;

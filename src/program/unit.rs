@@ -197,9 +197,19 @@ impl<'a> Unit<'a> {
 
     /// Judged by its debug info, since clang does not record its options.
     pub fn is_optimized(&'a self) -> bool {
-        self.index().has_location_lists
+        // rustc has some location lists at every level.
+        (self.index().has_location_lists && self.language != Language::Rust)
             || self.index().has_call_sites
             || self.producer.split(' ').rfind(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0")
+    }
+
+    /// None for code that has line tables only, such as Rust's standard library.
+    pub fn own_functions(&'a self) -> &'a [Function<'a>] {
+        let is_users = || {
+            self.main_file()
+                .is_some_and(|file| !file.path.starts_with("/rustc") && !file.path.starts_with("/rust/deps"))
+        };
+        if self.index().has_locals || is_users() { self.functions() } else { &[] }
     }
 
     pub fn functions(&'a self) -> &'a [Function<'a>] {

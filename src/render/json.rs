@@ -10,7 +10,7 @@ use crate::analysis::BySite;
 use crate::analysis::timeline::{Label, Observation, Sink};
 use crate::eval::Marks;
 use crate::eval::format::{State, Style};
-use crate::finding::{Level, Report};
+use crate::finding::{Level, Report, Rule};
 use crate::tracee::Exit;
 
 const SCHEMA: u32 = 1;
@@ -45,7 +45,13 @@ pub fn write_record(out: &mut dyn Write, r#type: &'static str, fields: impl Seri
 pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
     for section in sections {
         let case = section.compiler.map(|_| section);
-        section.report.findings.iter().try_for_each(|finding| write_in(out, case, "finding", finding))?;
+        // Of the variables that are lost, only the new ones are news.
+        section
+            .report
+            .findings
+            .iter()
+            .filter(|it| !(it.known && it.rule == Rule::LostVariable))
+            .try_for_each(|finding| write_in(out, case, "finding", finding))?;
         section.report.tests.iter().try_for_each(|test| write_in(out, case, "test", test))?;
     }
     write_summary(out, &sections.iter().map(|section| section.report).collect::<Vec<_>>())

@@ -4,6 +4,7 @@ pub mod evaluation;
 pub mod json;
 pub mod junit;
 pub mod locs;
+mod lost;
 pub mod sarif;
 pub mod suite;
 pub mod text;

@@ -6,12 +6,19 @@ use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
 
 use super::{counted, inert, short_path};
 use crate::eval::narrate::Narrated;
-use crate::finding::{Finding, Level, Place, Report, Verdict};
+use crate::finding::{Finding, Level, Place, Report, Rule, Verdict};
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    super::lost::write(out, report)?;
     write_findings(out, report)?;
     let mut parts = vec![counted(report.steps, "step"), format!("{} checked", counted(report.checked, "reading"))];
-    parts.extend((report.unchecked > 0).then(|| format!("{} unchecked", report.unchecked)));
+    parts.extend((report.unchecked > 0).then(|| {
+        format!(
+            "{} unchecked ({}% judged)",
+            report.unchecked,
+            100 * report.checked / (report.checked + report.unchecked)
+        )
+    }));
     let verdicts = [
         (Verdict::Pass, "passed"),
         (Verdict::Fail, "failed"),
@@ -29,7 +36,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 }
 
 pub fn write_findings(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let mut findings: Vec<&Finding> = report.findings.iter().collect();
+    let mut findings: Vec<&Finding> = report.findings.iter().filter(|it| it.rule != Rule::LostVariable).collect();
     // The gravest come last, where they stay on the screen.
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
     findings.into_iter().try_for_each(|finding| writeln!(out, "{}\n", diagnostic(finding, &Renderer::styled())))

@@ -24,6 +24,7 @@ use crate::eval::modules::{Modules, tls_generation};
 use crate::machine::Machine;
 use crate::program::Program;
 use crate::program::lines::View;
+use crate::tracee::registers::Core;
 use crate::tracee::{Exit, Launch, Stepped};
 
 /// The program, about to run one watched instruction.
@@ -36,6 +37,8 @@ pub struct Step<'s, 'a> {
     pub frame: Frame<'s, 'a>,
     /// What was written since the step before.
     pub written: &'s Written,
+    /// The instruction that this thread ran last, or 0 if it has been running natively.
+    pub previous_pc: u64,
     engine: &'s Engine,
 }
 
@@ -44,6 +47,15 @@ impl Step<'_, '_> {
     #[inline]
     pub fn machine(&self) -> &impl Machine {
         self.engine
+    }
+
+    #[inline]
+    pub fn core(&self) -> &Core {
+        self.engine.core()
+    }
+
+    pub fn has_other_threads(&self) -> bool {
+        self.engine.tracee.has_other_threads()
     }
 
     /// Whether reads are failing because the process has been killed. Such a failure says nothing about debug info.
@@ -327,6 +339,7 @@ impl<'a> Run<'_, 'a> {
             call: activation.call,
             frame,
             written,
+            previous_pc: last_pc,
             engine: &self.engine,
         })?;
         Ok(Visit::Observed)

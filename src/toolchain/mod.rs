@@ -1,5 +1,6 @@
 //! Building a source file into a program, in a folder that goes when the program does.
 
+pub mod flags;
 pub mod suite;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,15 @@ impl SourceKind {
             "h" | "hh" | "hpp" | "hxx" | "inl" | "inc" => None,
             _ => language_of(path).map(Self::Compiled),
         }
+    }
+
+    /// The same, unless the file is a program whatever its name.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        let start = || {
+            let mut start = [0; 4];
+            std::io::Read::read_exact(&mut std::fs::File::open(path)?, &mut start).map(|()| start)
+        };
+        Self::of(path).filter(|_| !(path.is_file() && start().is_ok_and(|start| start == *b"\x7fELF")))
     }
 
     pub fn default_compiler(self) -> &'static str {
@@ -53,8 +63,7 @@ pub struct Target {
 impl Target {
     /// Builds `path` if it is a source file.
     pub fn prepare(path: &Path, compiler: Option<&str>) -> Result<Self, Error> {
-        let is_source = |_: &SourceKind| !crate::files::read(path).is_ok_and(|bytes| bytes.starts_with(b"\x7fELF"));
-        match (SourceKind::of(path).filter(is_source), compiler) {
+        match (SourceKind::of_file(path), compiler) {
             (Some(kind), _) => Self::build(path, kind, compiler.unwrap_or(kind.default_compiler())),
             (None, None) => Ok(Self { program: path.into(), command: Vec::new(), source: None, _folder: None }),
             (None, Some(_)) => {
@@ -63,11 +72,32 @@ impl Target {
         }
     }
 
+    /// The target and its unoptimized build: `reference` if that is given, which may be a source too.
+    pub fn with_reference(
+        path: &Path,
+        compiler: Option<&str>,
+        reference: Option<&Path>,
+    ) -> Result<(Self, Self), Error> {
+        let source = reference.unwrap_or(path);
+        let kind = SourceKind::of_file(source).filter(|kind| *kind != SourceKind::Assembly);
+        if reference.is_none() && kind.is_none() {
+            crate::files::require_file(path)?;
+            return Err(Error::Request(format!(
+                "{} is not a source, so name its unoptimized build too, as in `dwcheck ./prog-O2 diff ./prog-O0`",
+                path.display()
+            )));
+        }
+        let own = compiler.filter(|_| SourceKind::of_file(path).is_some() || kind.is_none());
+        let plain = kind.map(|kind| flags::unoptimized(compiler.unwrap_or(kind.default_compiler()))).transpose()?;
+        std::thread::scope(|scope| {
+            let reference = scope.spawn(|| Self::prepare(source, plain.as_deref()));
+            Ok((Self::prepare(path, own)?, reference.join().expect("building does not panic")?))
+        })
+    }
+
     fn build(source: &Path, kind: SourceKind, compiler: &str) -> Result<Self, Error> {
-        crate::files::read(source)?;
-        let mut words = shlex::split(compiler)
-            .filter(|words| !words.is_empty())
-            .ok_or_else(|| Error::Request(format!("--cc `{compiler}` is not a command")))?;
+        crate::files::require_file(source)?;
+        let mut words = flags::split(compiler)?;
         let sets_level =
             |word: &String| ["-g", "-g0", "-g1", "-g2", "-g3"].contains(&word.as_str()) || word.contains("debuginfo=");
         // Assembly brings its own debug info, to which the assembler must add nothing.

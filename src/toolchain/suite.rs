@@ -162,6 +162,7 @@ impl Suite<'_> {
             arguments: self.arguments.into(),
             input,
             output: Output::Discarded,
+            ..Launch::default()
         };
         let loader = Loader::default();
         Ok(whole_program::run(loader.open(&target.program)?, launch, &self.options, settings, &Region::default(), &[])?

@@ -1,4 +1,4 @@
-//! Starting a program under ptrace, the same way every time.
+//! Starting a program under ptrace: the same way every time, unless it is to be perturbed.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -19,30 +19,38 @@ pub enum Output {
     ToStderr,
     /// Both streams go nowhere.
     Discarded,
+    /// Standard output and standard error go to these files.
+    Captured([File; 2]),
 }
 
 #[derive(Debug, Default)]
 pub struct Launch {
     pub program: PathBuf,
+    /// What the program is told that it is called, if not its path.
+    pub name: Option<PathBuf>,
 
     pub arguments: Vec<OsString>,
     /// Ours, if none is given.
     pub input: Option<File>,
     pub output: Output,
+    /// Whether addresses are randomised and fresh heap memory is filled, to show what depends on either.
+    pub is_perturbed: bool,
 }
 
 impl Launch {
     pub(super) fn spawn(self) -> Result<Pid, Error> {
         // A bare name would be looked for on the PATH.
         let mut command = Command::new(PathBuf::from(".").join(&self.program));
-        command.arg0(&self.program).args(self.arguments);
+        command.arg0(self.name.as_ref().unwrap_or(&self.program)).args(self.arguments);
+        command.envs(self.is_perturbed.then_some(("MALLOC_PERTURB_", "165")));
         command.stdin(self.input.map_or_else(Stdio::inherit, Stdio::from));
         match self.output {
             Output::Inherited => &mut command,
             Output::ToStderr => command.stdout(std::io::stderr()),
             Output::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
+            Output::Captured([output, errors]) => command.stdout(output).stderr(errors),
         };
-        sys::trace_child(&mut command);
+        sys::trace_child(&mut command, self.is_perturbed);
         match command.spawn() {
             Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
             Err(error) if error.raw_os_error() == Some(sys::TRACING_REFUSED as i32) => Err(Error::Forbidden),

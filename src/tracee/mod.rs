@@ -239,3 +239,10 @@ impl Drop for Tracee {
 pub fn anonymous_file(label: &str) -> Option<std::fs::File> {
     nix::sys::memfd::memfd_create(label, nix::sys::memfd::MFdFlags::MFD_CLOEXEC).ok().map(Into::into)
 }
+
+/// A pipe that holds one page, so that a write of a page waits until the last has been read.
+pub fn narrow_pipe() -> std::io::Result<(std::fs::File, std::io::PipeWriter)> {
+    let (reader, writer) = std::io::pipe()?;
+    nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(memory::PAGE_SIZE as i32))?;
+    Ok((std::os::fd::OwnedFd::from(reader).into(), writer))
+}

@@ -15,11 +15,14 @@ pub const NT_X86_XSTATE: usize = 0x202;
 /// Stands for a refused `PTRACE_TRACEME` among the errors of `spawn`, where `exec` never gives it.
 pub const TRACING_REFUSED: Errno = Errno::ENOTRECOVERABLE;
 
-/// Makes the child stop under ptrace at its `exec`, with address randomisation off.
-pub fn trace_child(command: &mut Command) {
-    let prepare = || {
+/// Makes the child stop under ptrace at its `exec`, with address randomisation on or off.
+pub fn trace_child(command: &mut Command, is_randomised: bool) {
+    let prepare = move || {
         // Some containers forbid this, and the run is still right without it.
-        let _ = personality::get().and_then(|persona| personality::set(persona | Persona::ADDR_NO_RANDOMIZE));
+        let _ = personality::get().and_then(|mut persona| {
+            persona.set(Persona::ADDR_NO_RANDOMIZE, !is_randomised);
+            personality::set(persona)
+        });
         nix::sys::ptrace::traceme().map_err(|_| TRACING_REFUSED.into())
     };
     // SAFETY: between fork and exec the closure makes only system calls, and does not allocate.

@@ -34,7 +34,7 @@ pub(super) struct Findings {
     by_key: FxHashMap<Key, usize>,
 }
 
-pub(super) fn place_of<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &str, sources: &Sources) -> Place {
+pub fn place_of<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &str, sources: &Sources) -> Place {
     Place {
         variable: Some(variable.into()),
         step: Some(step.number),

@@ -3,7 +3,7 @@
 use super::Checker;
 use super::findings::{Key, place_of};
 use super::printed::{has_address, is_same_text, without_string_addresses};
-use super::probe::{Against, Probe, SoundnessProbe, bind_expected};
+use super::probe::{Against, Probe, bind_expected};
 use crate::analysis::explain::{evidence, value_text};
 use crate::eval::format::{Style, number_text, write_value};
 use crate::eval::frame::Frame;
@@ -364,58 +364,6 @@ impl<'a> Checker<'_, 'a> {
         }
         if let (Judgement::Differs(_, Some(expected)), Some(bound)) = (failure, &subject.bound) {
             self.findings.narrow_causes(index, |cause| cause.fits(frame, bound, relation, expected));
-        }
-    }
-
-    pub(super) fn judge_soundness(&mut self, step: &Step<'_, 'a>, probe: &SoundnessProbe<'a>) {
-        if probe.constant_is_judged.as_ref().is_some_and(|is_judged| is_judged.replace(true)) {
-            return;
-        }
-        let frame = &step.frame.at_view(probe.point.view);
-        let first_bits = |object: Object<'a>| {
-            object.storage.bits(frame, 0, object.width().clamp(1, 128) as u32).failure.filter(|_| object.width() > 0)
-        };
-        let (failure, marks) = frame.marking(|| probe.bound.object(frame).map_or_else(Some, first_bits));
-        let failure = failure.filter(|failure| match failure {
-            Failure::Malformed(_) => true,
-            Failure::Unreadable(_) => !probe.is_early && !step.process_is_gone(),
-            _ => false,
-        });
-        let flaws = [
-            (
-                Rule::MalformedLocation,
-                failure.is_some() || marks.contains(Marks::WIDE_DEREF),
-                "DW_OP_deref_size may read at most 8 bytes (DWARF 5, 2.5.1.3)",
-            ),
-            (
-                Rule::MixedTypes,
-                marks.contains(Marks::MIXED_TYPES),
-                "an operation has operands of different types, which gdb may refuse (DWARF 5, 2.5.1.4)",
-            ),
-            (
-                Rule::ExcessPieces,
-                marks.contains(Marks::EXCESS_PIECES),
-                "its pieces are larger than the variable (DWARF 5, 2.6.1.2)",
-            ),
-        ];
-        for (rule, _, flaw) in flaws.into_iter().filter(|(_, is_there, _)| *is_there) {
-            let index = self.findings.count_or_add(Key::of_variable(probe.variable, rule), || {
-                let (name, failure) = (&probe.variable.name, failure.filter(|_| rule == Rule::MalformedLocation));
-                let message = format!(
-                    "in the location of `{name}`, {}",
-                    failure.map_or(flaw.into(), |failure| failure.to_string())
-                );
-                let mut evidence = evidence(frame, &probe.bound, &[]);
-                evidence.notes.clear();
-                Finding {
-                    evidence,
-                    ..Finding::new(rule, message, place_of(step, probe.point, name, self.settings.sources))
-                }
-            });
-            for &check in &probe.checks {
-                let known = &mut self.checks[check].findings;
-                known.extend((!known.contains(&index)).then_some(index));
-            }
         }
     }
 }

@@ -2,6 +2,7 @@
 //! the stops that it is given.
 
 mod assignments;
+mod call_sites;
 mod findings;
 mod inference;
 mod initializers;
@@ -11,6 +12,7 @@ mod placing;
 mod printed;
 mod probe;
 mod rounds;
+mod soundness;
 pub mod whole_program;
 
 use rustc_hash::FxHashMap;
@@ -25,10 +27,13 @@ use crate::run::{Site, Step};
 use crate::source::Sources;
 use crate::syntax::without_whitespace;
 use assignments::{Assignments, Tracked};
+use call_sites::ArgumentProbe;
+pub use findings::place_of;
 use findings::{Findings, Key};
 use initializers::{InitializerProbe, Initializers};
 use iterations::{Iterations, LoopEvents};
-use probe::{Probe, SoundnessProbe};
+use probe::Probe;
+use soundness::SoundnessProbe;
 
 #[derive(Clone, Copy)]
 pub struct Settings<'s> {
@@ -70,6 +75,7 @@ pub struct Plan<'a> {
     loops: LoopEvents,
     tracked: Vec<Tracked>,
     soundness: Vec<SoundnessProbe<'a>>,
+    arguments: Vec<ArgumentProbe<'a>>,
     probes: Vec<Probe<'a>>,
     initializers: Vec<InitializerProbe<'a>>,
 }
@@ -79,6 +85,8 @@ pub struct Checker<'j, 'a> {
     /// What `var` was asked for; `None` for `check`.
     request: Option<&'j Request>,
     region: &'j Region,
+    /// Whether it judges the soundness of every subject, and not only of those that it compares.
+    judges_all: bool,
     checks: Vec<Check>,
     /// The checks that are anchored to a line, by where they stop.
     anchored: FxHashMap<CodeKey, Vec<(usize, Point<'a>)>>,
@@ -90,6 +98,8 @@ pub struct Checker<'j, 'a> {
     iterations: Iterations<'a>,
     assignments: Assignments,
     findings: Findings,
+    /// The step at which a call site was last found wrong.
+    last_wrong_argument: u64,
     checked: u64,
     unchecked: u64,
 }
@@ -159,6 +169,7 @@ impl<'j, 'a> Checker<'j, 'a> {
             settings,
             request,
             region,
+            judges_all: request.is_some(),
             checks,
             anchored,
             files_read,
@@ -168,9 +179,15 @@ impl<'j, 'a> Checker<'j, 'a> {
             iterations,
             assignments,
             findings,
+            last_wrong_argument: 0,
             checked: 0,
             unchecked: 0,
         }
+    }
+
+    /// A checker with no expectations, for all the locals at the stops that it is shown.
+    pub fn for_locals(settings: Settings<'j>, region: &'j Region) -> Self {
+        Self { judges_all: true, ..Self::new(settings, None, region) }
     }
 
     /// A checker for `var`, with the expectations that were given for each subject.
@@ -207,8 +224,9 @@ impl<'j, 'a> Checker<'j, 'a> {
             let given: Vec<usize> = self.given_for(subject).collect();
             given.iter().try_for_each(|&check| self.add_probe(&mut plan, site, modules, check, subject))?;
             let initializer = given.is_empty().then(|| self.initializer_probe(subject, modules)).flatten();
-            if self.request.is_some() || initializer.is_some() {
+            if self.judges_all || initializer.is_some() {
                 SoundnessProbe::add(&mut plan.soundness, site, subject, None);
+                ArgumentProbe::add(&mut plan.arguments, subject);
             }
             plan.initializers.extend(initializer);
         }
@@ -255,6 +273,7 @@ impl<'j, 'a> Checker<'j, 'a> {
         self.iterations.arrive(step, &plan.loops);
         plan.tracked.iter().for_each(|tracked| self.assignments.update(step, tracked));
         plan.soundness.iter().for_each(|probe| self.judge_soundness(step, probe));
+        plan.arguments.iter().for_each(|probe| self.judge_argument(step, probe));
         plan.probes.iter().for_each(|probe| self.judge(step, probe));
         plan.initializers.iter().for_each(|probe| self.judge_initializer(step, probe));
         self.iterations.leave(step, &plan.loops);

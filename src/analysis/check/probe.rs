@@ -1,16 +1,13 @@
 //! An expectation bound at one stop, ready to be judged each time the stop is reached.
 
-use std::cell::Cell;
-
 use super::Checker;
 use super::iterations::Counting;
 use super::placing::mistake;
 use crate::analysis::watchlist::{Subject, bind_outwards};
 use crate::error::Error;
 use crate::eval::modules::Modules;
-use crate::eval::shortcut::{Shortcut, register_inputs};
 use crate::expect::{Form, Value};
-use crate::expr::bind::{BindError, Binder, Bound, Node};
+use crate::expr::bind::{BindError, Binder, Bound};
 use crate::number::Kind;
 use crate::program::die::DieId;
 use crate::program::location::Location;
@@ -44,49 +41,10 @@ pub(super) struct Probe<'a> {
     pub identities: Vec<DieId>,
 }
 
-/// A variable whose location must be well formed and readable at a stop.
-pub(super) struct SoundnessProbe<'a> {
-    pub variable: &'a Variable<'a>,
-    pub bound: Bound<'a>,
-    pub point: Point<'a>,
-    /// Before a variable is set, the pointers in its location may not be either.
-    pub is_early: bool,
-    /// Whether it reads nothing from the machine, and so need be judged only once. Then, whether it has been.
-    pub constant_is_judged: Option<Cell<bool>>,
-    /// The checks that fail with it.
-    pub checks: Vec<usize>,
-}
-
-fn is_early<'a>(site: &Site<'a>, point: Point<'a>, variable: &Variable<'a>) -> bool {
+pub(super) fn is_early<'a>(site: &Site<'a>, point: Point<'a>, variable: &Variable<'a>) -> bool {
     let is_undeclared = !variable.is_parameter
         && point.line.zip(variable.declared_at).is_some_and(|(here, declared)| declared.is_from(here));
     point.has_automatic(variable) && (is_undeclared || (site.is_in_prologue && !variable.location().is_list))
-}
-
-impl<'a> SoundnessProbe<'a> {
-    pub fn add(probes: &mut Vec<Self>, site: &Site<'a>, subject: &Subject<'a>, check: Option<usize>) {
-        let point = subject.point;
-        for (variable, location) in subject.bound.iter().flat_map(Bound::variables) {
-            let Some(expression) = location.at(point.address, point.view) else { continue };
-            let is_same = |probe: &&mut Self| {
-                std::ptr::eq(probe.variable, variable)
-                    && location.at(point.address, probe.point.view).is_some_and(|own| std::ptr::eq(own, expression))
-            };
-            if let Some(known) = probes.iter_mut().find(is_same) {
-                known.checks.extend(check);
-            } else if Shortcut::of(&site.code, point.view, expression, variable.ty().size.unwrap_or(0)).is_none() {
-                let bound = Bound { ty: variable.ty(), node: Node::Variable(variable, location) };
-                probes.push(Self {
-                    variable,
-                    bound,
-                    point,
-                    is_early: is_early(site, point, variable),
-                    constant_is_judged: register_inputs(expression).filter(Vec::is_empty).map(|_| Cell::new(false)),
-                    checks: check.into_iter().collect(),
-                });
-            }
-        }
-    }
 }
 
 impl<'a> Probe<'a> {

@@ -10,11 +10,11 @@ use crate::analysis::watchlist::{Region, Subject};
 use crate::error::Error;
 use crate::eval::modules::Modules;
 use crate::expect::{Anchor, Origin, read};
-use crate::expr::bind::Bound;
+
 use crate::finding::{Place, Report, Rule};
 use crate::program::Program;
 use crate::program::function::Function;
-use crate::program::stops::Point;
+
 use crate::run::{self, Interest, Observer, Options, Step};
 use crate::source::{Source, is_foreign};
 use crate::tracee::Launch;
@@ -95,25 +95,6 @@ impl<'a> WholeProgram<'_, 'a> {
             }
         }
     }
-
-    fn subjects_at(&self, stop: Point<'a>) -> impl Iterator<Item = Subject<'a>> {
-        let region = self.checker.region;
-        let is_on_line = move |frame: &Point<'a>| {
-            region
-                .line
-                .as_ref()
-                .is_none_or(|(file, line)| frame.line.is_some_and(|at| at.line == *line && at.file.is_named(file)))
-        };
-        stop.frames().filter(move |frame| region.has_routine(frame.scope) && is_on_line(frame)).flat_map(|point| {
-            point.locals().map(move |local| Subject {
-                index: None,
-                name: local.name.to_string(),
-                point,
-                bound: Some(Bound::variable(local)),
-                replacement: None,
-            })
-        })
-    }
 }
 
 impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
@@ -168,7 +149,8 @@ impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
     fn observe(&mut self, step: &Step<'_, 'a>) -> Result<(), Error> {
         if self.plans.get(step.site.id).is_none() {
             let stops = step.site.stops.iter().filter(|_| self.checker.settings.infers);
-            let subjects = stops.flat_map(|&stop| self.subjects_at(stop)).collect();
+            let subjects =
+                stops.flat_map(|&stop| self.checker.region.frames_at(stop).flat_map(Subject::locals_of)).collect();
             self.plans.insert(step.site.id, self.checker.plan(step.site, step.frame.modules, subjects, &[])?);
         }
         if let Some(Some(plan)) = self.plans.get(step.site.id) {

@@ -1,21 +1,11 @@
 //! Choosing, once for each address, how its instruction will be run.
 
-use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 
 use super::admit::{Features, admit};
 use super::native::{Thunk, Thunks};
 use crate::arch::Reg;
-use crate::engine::effects::{general_register, repeats, writes};
-use crate::tracee::registers::{Core, ZERO};
-
-#[derive(Clone, Copy)]
-pub(super) struct Address {
-    base: Reg,
-    index: Reg,
-    shift: u8,
-    is_thread_local: bool,
-    displacement: u64,
-}
+use crate::engine::effects::{Address, general_register, repeats, writes};
 
 pub(super) enum Source {
     Constant(u64),
@@ -70,32 +60,6 @@ pub(super) enum Action {
     RealStep,
 }
 
-impl Address {
-    /// `None` for 32-bit, vector and `gs` addressing.
-    fn of(instruction: &Instruction) -> Option<Self> {
-        let part = |register: Register| match register {
-            Register::None | Register::RIP => Some(Reg(ZERO as u16)),
-            _ => general_register(register).filter(|_| register.is_gpr64()),
-        };
-        (instruction.segment_prefix() != Register::GS).then_some(Self {
-            base: part(instruction.memory_base())?,
-            index: part(instruction.memory_index())?,
-            shift: instruction.memory_index_scale().trailing_zeros() as u8,
-            is_thread_local: instruction.segment_prefix() == Register::FS,
-            displacement: instruction.memory_displacement64(),
-        })
-    }
-
-    #[inline(always)]
-    pub fn resolve(&self, core: &Core) -> u64 {
-        let segment = if self.is_thread_local { core.fs_base } else { 0 };
-        core[self.base]
-            .wrapping_add(core[self.index] << (self.shift & 3))
-            .wrapping_add(self.displacement)
-            .wrapping_add(segment)
-    }
-}
-
 fn source(instruction: &Instruction) -> Option<Source> {
     Some(match instruction.op0_kind() {
         OpKind::NearBranch64 => Source::Constant(instruction.near_branch64()),
@@ -148,7 +112,7 @@ pub(super) fn choose(
         Code::Leaveq => Action::Pop { into: Reg::RBP, from: Reg::RBP },
         code @ (Code::Lea_r64_m | Code::Lea_r32_m) => Action::LoadAddress {
             into: destination()?,
-            address: Address { is_thread_local: false, ..Address::of(instruction)? },
+            address: Address::of(instruction)?.without_segment(),
             mask: if code == Code::Lea_r32_m { u32::MAX.into() } else { u64::MAX },
         },
         Code::Movsb_m8_m8 | Code::Movsw_m16_m16 | Code::Movsd_m32_m32 | Code::Movsq_m64_m64 => string(true)?,

@@ -1,0 +1,175 @@
+//! Keys for routines, variables and their scalar parts that are the same in two builds of one source. Things that
+//! share a key pool their values, which can hide a fault but never make one.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use crate::number::{Kind, Number};
+use crate::program::function::Routine;
+use crate::program::types::{Member, Record, Shape, Type};
+use crate::program::variable::Variable;
+
+/// The parts of a variable past this many are not judged.
+pub const MAX_LEAVES: usize = 256;
+const MAX_DEPTH: usize = 16;
+
+pub type Key = u64;
+
+pub fn key_of(parts: impl Hash) -> Key {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(parts)
+}
+
+/// A quick key for two numbers in order.
+#[inline]
+pub fn mix(left: u64, right: u64) -> Key {
+    let fold = |a: u64, b: u64| {
+        let product = u128::from(a) * u128::from(b);
+        (product >> 64) as u64 ^ product as u64
+    };
+    fold(fold(left ^ 0x243f_6a88_85a3_08d3, 0x9e37_79b9_7f4a_7c15) ^ right, 0xd6e8_feb8_6659_fd93)
+}
+
+pub fn routine_key(routine: &Routine<'_>) -> Key {
+    key_of((&routine.name, routine.declared_at.map(|at| (at.file.path.file_name(), at.line))))
+}
+
+pub fn variable_key(routine: Key, variable: &Variable<'_>) -> Key {
+    key_of((routine, &variable.name, variable.declared_at.map(|at| at.line)))
+}
+
+/// A Rust enum's field has a meaning only while the tag selects its variant.
+#[derive(Clone)]
+pub struct Guard {
+    pub bit_offset: u64,
+    pub width: u32,
+    pub tags: Vec<u128>,
+    /// False for the variant that takes all tags but those.
+    pub is_among: bool,
+}
+
+/// One number or pointer inside a variable.
+#[derive(Clone)]
+pub struct Leaf<'a> {
+    pub key: Key,
+    /// From the variable's name on.
+    pub path: String,
+    pub ty: &'a Type<'a>,
+    pub kind: Kind,
+    pub bit_offset: u64,
+    pub width: u32,
+    pub is_pointer: bool,
+    pub guards: Vec<Guard>,
+}
+
+impl<'a> Leaf<'a> {
+    /// Unions and padding have none.
+    pub fn all_of(variable: &Variable<'a>, key: Key) -> Vec<Self> {
+        let mut flattener = Flattener { variable: key, leaves: Vec::new(), guards: Vec::new(), effort: 0 };
+        flattener.visit(variable.ty(), variable.name.to_string(), 0, None, 0);
+        flattener.leaves
+    }
+
+    /// What the sets of values hold for some bits. All NaNs are one value, and so are both zeros.
+    #[inline]
+    pub fn fingerprint(&self, bits: u128) -> u64 {
+        match self.kind.is_float().then(|| Number::new(self.kind, bits)) {
+            Some(float) if float.is_nan() => u64::MAX,
+            Some(float) if float.is_zero() => 0,
+            _ if self.width > 64 => mix((bits >> 64) as u64, bits as u64),
+            _ => bits as u64,
+        }
+    }
+
+    pub fn number(&self, bits: u128) -> Number {
+        match self.kind {
+            Kind::Int { signed, .. } => {
+                Number::new(Kind::Int { bits: self.width as u8, signed }, bits).convert(self.kind)
+            }
+            kind => Number::new(kind, bits),
+        }
+    }
+
+    /// The number behind a fingerprint, where that can be told.
+    pub fn number_behind(&self, fingerprint: u64) -> Option<Number> {
+        (self.width <= 64 && !self.is_pointer).then(|| self.number(fingerprint.into()))
+    }
+}
+
+struct Flattener<'a> {
+    variable: Key,
+    leaves: Vec<Leaf<'a>>,
+    guards: Vec<Guard>,
+    /// The types visited, since an array can be huge and have no leaves.
+    effort: usize,
+}
+
+impl<'a> Flattener<'a> {
+    fn is_full(&self) -> bool {
+        self.leaves.len() == MAX_LEAVES || self.effort > 8 * MAX_LEAVES
+    }
+
+    fn visit(&mut self, ty: &'a Type<'a>, path: String, bit_offset: u64, bit_size: Option<u32>, depth: usize) {
+        self.effort += 1;
+        match (ty.shape(), ty.scalar) {
+            _ if self.is_full() || depth > MAX_DEPTH => {}
+            (shape, Some(kind)) => {
+                let width = bit_size.unwrap_or(kind.bits());
+                self.leaves.push(Leaf {
+                    key: key_of((self.variable, &path, bit_offset, width, kind.is_float())),
+                    path,
+                    ty,
+                    kind,
+                    bit_offset,
+                    width,
+                    is_pointer: matches!(shape, Shape::Pointer { .. }),
+                    guards: self.guards.clone(),
+                });
+            }
+            (Shape::Array { element, extent }, _) => {
+                let (length, size) = extent.constant().zip(element.size).unwrap_or_default();
+                for index in 0..length.min(MAX_LEAVES as u64) {
+                    let offset = bit_offset.wrapping_add(index.wrapping_mul(size).wrapping_mul(8));
+                    if !self.is_full() {
+                        self.visit(element, format!("{path}[{index}]"), offset, None, depth + 1);
+                    }
+                }
+            }
+            (Shape::Record(record), _) if !record.is_union => {
+                record.members.iter().for_each(|member| self.member(member, &path, bit_offset, depth));
+                self.variants(record, &path, bit_offset, depth);
+            }
+            _ => {}
+        }
+    }
+
+    fn member(&mut self, member: &'a Member<'a>, path: &str, bit_offset: u64, depth: usize) {
+        let name = member.name.strip_prefix("__").filter(|rest| rest.parse::<u32>().is_ok()).unwrap_or(&member.name);
+        let path = if name.is_empty() { path.into() } else { format!("{path}.{name}") };
+        if member.locator.is_none() {
+            self.visit(member.ty.get(), path, bit_offset.wrapping_add(member.bit_offset), member.bit_size, depth + 1);
+        }
+    }
+
+    fn variants(&mut self, record: &'a Record<'a>, path: &str, bit_offset: u64, depth: usize) {
+        let Some((tag, kind)) = record.discriminant.as_ref().and_then(|tag| Some((tag, tag.ty.get().scalar?))) else {
+            return;
+        };
+        let listed = |value: &Option<u128>| value.map(|value| Number::new(kind, value).bits());
+        let all: Vec<u128> = record.variants.iter().filter_map(|(value, _)| listed(value)).collect();
+        let guard = |tags, is_among| Guard {
+            bit_offset: bit_offset.wrapping_add(tag.bit_offset),
+            width: kind.bits(),
+            tags,
+            is_among,
+        };
+        // Where the tag is a niche in a field, its other values are that field's.
+        let has_niche = all.len() < record.variants.len();
+        self.guards.extend(has_niche.then(|| guard(all.clone(), true)));
+        self.member(tag, path, bit_offset, depth);
+        self.guards.pop_if(|_| has_niche);
+        for (value, variant) in &record.variants {
+            self.guards.push(listed(value).map_or_else(|| guard(all.clone(), false), |own| guard(vec![own], true)));
+            self.member(variant, path, bit_offset, depth);
+            self.guards.pop();
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! `diff`: judging an optimized build by what an unoptimized run shows to be possible. `docs/diff.md` gives the rules.
+
+mod effects;
+mod identity;
+mod objects;
+mod optimized;
+mod record;
+mod reference;
+mod sameness;
+pub mod streams;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::check::Settings;
+use super::watchlist::Region;
+use crate::error::Error;
+use crate::finding::{Finding, Report, Rule};
+use crate::program::Program;
+use crate::run::{self, Options};
+use crate::tracee::{Exit, Launch};
+use optimized::{Judge, Observed};
+use record::Record;
+use reference::{Handover, Recorder};
+use sameness::Outline;
+use streams::{Captured, Input};
+
+/// What all the runs of a comparison share.
+#[derive(Clone, Copy)]
+pub struct Setup<'s> {
+    pub options: &'s Options<'s>,
+    pub arguments: &'s [OsString],
+    pub input: &'s Input,
+    /// What the program is told that it is called.
+    pub name: &'s Path,
+    /// In bytes.
+    pub budget: usize,
+}
+
+impl Setup<'_> {
+    fn launch(&self, program: &Program<'_>, captured: &Captured) -> Result<Launch, Error> {
+        Ok(Launch {
+            program: program.path.clone(),
+            name: Some(PathBuf::from(self.name)),
+            arguments: self.arguments.into(),
+            input: Some(self.input.open()?),
+            output: captured.output()?,
+            is_perturbed: false,
+        })
+    }
+}
+
+struct Recording {
+    record: Record,
+    /// `None` once the second run has been made.
+    handover: Option<Handover>,
+    rounds_loosely: bool,
+    exit: Option<Exit>,
+    captured: Captured,
+    shortfalls: Vec<String>,
+}
+
+/// An unoptimized build. It is run when the first build is judged, and once more when the first alarm is raised.
+pub struct Reference<'s, 'a> {
+    program: &'a Program<'a>,
+    outline: Outline,
+    setup: Setup<'s>,
+    recording: Option<Recording>,
+}
+
+pub struct Comparison {
+    pub report: Report,
+    /// The optimized build's, if it was run.
+    pub output: Option<Captured>,
+}
+
+impl<'s, 'a> Reference<'s, 'a> {
+    pub fn new(program: &'a Program<'a>, setup: Setup<'s>) -> Result<Self, Error> {
+        sameness::require_unoptimized(program)?;
+        Ok(Self { program, outline: Outline::of(program), setup, recording: None })
+    }
+
+    fn record(&self, rounds_loosely: bool, handover: Option<Handover>) -> Result<Recording, Error> {
+        let captured = Captured::new()?;
+        let launch = Launch { is_perturbed: handover.is_some(), ..self.setup.launch(self.program, &captured)? };
+        let mut recorder = Recorder::new(self.setup.budget, rounds_loosely, handover);
+        let outcome = run::run(self.program, launch, self.setup.options, &mut recorder)?;
+        let Report { program_exit: exit, shortfalls, .. } = Report::of_run(&outcome, self.setup.options);
+        let (record, handover) = recorder.finish();
+        let shortfalls = shortfalls
+            .into_iter()
+            .map(|reason| format!("nothing was judged, because in the reference {reason}"))
+            .collect();
+        Ok(Recording { record, handover: Some(handover), rounds_loosely, exit, captured, shortfalls })
+    }
+
+    pub fn judge<'t>(
+        &mut self,
+        target: &'t Program<'t>,
+        settings: Settings<'_>,
+        region: &Region,
+    ) -> Result<Comparison, Error> {
+        if let Some(reason) = self.outline.difference(&Outline::of(target)) {
+            let (own, other) = (target.path.display(), self.program.path.display());
+            return Err(Error::Request(format!("{own} and {other} are not the same program: {reason}")));
+        }
+        let mut recording = match self.recording.take() {
+            Some(recording) => recording,
+            None => self.record(sameness::rounds_loosely(target, settings.build_command), None)?,
+        };
+        let comparison = self.compare(&mut recording, target, settings, region);
+        self.recording = Some(recording);
+        comparison
+    }
+
+    fn compare<'t>(
+        &self,
+        recording: &mut Recording,
+        target: &'t Program<'t>,
+        settings: Settings<'_>,
+        region: &Region,
+    ) -> Result<Comparison, Error> {
+        if recording.exit.is_none() {
+            return Ok(Comparison {
+                report: Report { shortfalls: recording.shortfalls.clone(), ..Report::default() },
+                output: None,
+            });
+        }
+        let (captured, mut judge) =
+            (Captured::new()?, Judge::new(&recording.record, settings, region, self.setup.budget));
+        let outcome = run::run(target, self.setup.launch(target, &captured)?, self.setup.options, &mut judge)?;
+        let mut report = Report::of_run(&outcome, self.setup.options);
+        let observed = judge.finish(&mut report);
+        let mut difference = match (report.program_exit, recording.exit) {
+            (Some(own), Some(other)) if own != other => Some(format!("the target {own}, and the reference {other}")),
+            (Some(_), _) => captured.difference(&recording.captured)?,
+            (None, _) => None,
+        };
+        let is_in_doubt = !observed.alarms.all.is_empty() || stray_store(&recording.record, &observed).is_some();
+        // Coming last, the second run also sees any clock that has moved on since the first.
+        if let Some(handover) =
+            recording.handover.take_if(|_| is_in_doubt && report.program_exit.is_some() && difference.is_none())
+        {
+            let second = self.record(recording.rounds_loosely, Some(handover))?;
+            recording.record.weaken_by(&second.record);
+            recording.shortfalls.extend(second.shortfalls);
+        }
+        difference =
+            difference.or_else(|| stray_store(&recording.record, &observed).filter(|_| report.program_exit.is_some()));
+        report.shortfalls.extend(
+            difference.map(|how| format!("nothing was judged, because the two builds behave differently: {how}")),
+        );
+        report.shortfalls.extend(recording.shortfalls.iter().cloned());
+        if report.shortfalls.iter().any(|reason| !outcome.damage.contains(reason)) {
+            (report.findings, report.unchecked, report.checked) = (Vec::new(), report.checked + report.unchecked, 0);
+        } else {
+            conclude(&mut report, &recording.record, observed, region, self.setup.budget);
+        }
+        Ok(Comparison { report, output: Some(captured) })
+    }
+}
+
+/// Stores to volatile variables are behaviour too, and many test programs have no other.
+fn stray_store(record: &Record, observed: &Observed) -> Option<String> {
+    let differs = |(name, own): &(&String, &record::Stores)| {
+        !own.is_open && observed.volatiles.get(*name).is_some_and(|other| other.digest != own.digest)
+    };
+    let names = record.volatiles.iter().filter(differs).map(|(name, _)| name);
+    let name = names.min().filter(|_| !record.has_diverged && !record.is_cut_short)?;
+    Some(format!("they store different values to the volatile `{name}`"))
+}
+
+fn conclude(report: &mut Report, record: &Record, observed: Observed, region: &Region, budget: usize) {
+    let (findings, withdrawn) = observed.alarms.into_findings(record);
+    let withdrawn = withdrawn.min(report.checked);
+    (report.checked, report.unchecked) = (report.checked - withdrawn, report.unchecked + withdrawn);
+    // Where the initializer is contradicted too, that finding names a cause.
+    let subject = |finding: &Finding| (finding.place.function.clone(), finding.place.variable.clone());
+    let known: Vec<_> = report.findings.iter().filter(|it| it.rule == Rule::WrongValue).map(subject).collect();
+    report.findings.retain(|finding| finding.rule != Rule::Unchecked);
+    report.findings.extend(findings.into_iter().filter(|finding| !known.contains(&subject(finding))));
+
+    let dropped = record.leaves.iter().filter(|leaf| leaf.is_dropped).count();
+    let megabytes = budget >> 20;
+    if record.is_cut_short {
+        report.shortfalls.push(format!(
+            "nothing was ruled out, because following the program's memory takes over {megabytes} MB; raise --memory"
+        ));
+    } else if dropped > 0 {
+        let message = format!(
+            "the values of {dropped} of the variables did not fit into {megabytes} MB, so those were not judged; raise --memory"
+        );
+        report.findings.push(Finding::new(Rule::Unchecked, message, Default::default()));
+    }
+
+    let is_wanted = |function: &Option<String>| {
+        region.function.as_ref().is_none_or(|name| function.as_ref().is_some_and(|own| own.ends_with(name)))
+    };
+    let lost = record
+        .variables
+        .iter()
+        .filter(|(key, variable)| !observed.shown.contains(key) && is_wanted(&variable.place.function));
+    let mut lost: Vec<_> = lost.map(|(_, variable)| variable).filter(|_| region.line.is_none()).collect();
+    lost.sort_by_key(|it| (std::cmp::Reverse(it.stops), &it.place.file, it.place.line, &it.place.variable));
+    report.findings.extend(lost.into_iter().map(|variable| {
+        let message = format!(
+            "`{}` has a value in the reference, and is never shown",
+            variable.place.variable.as_deref().unwrap_or_default()
+        );
+        Finding { count: variable.stops, ..Finding::new(Rule::LostVariable, message, variable.place.clone()) }
+    }));
+}

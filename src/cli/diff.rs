@@ -1,0 +1,69 @@
+//! `dwcheck TARGET diff`
+
+use std::path::{Path, PathBuf};
+
+use super::options::{RunOptions, Session, TargetOptions};
+use crate::analysis::diff::streams::Input;
+use crate::analysis::diff::{Comparison, Reference, Setup};
+use crate::error::Error;
+use crate::program::Loader;
+use crate::render::Format;
+use crate::toolchain::Target;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  dwcheck ./prog-O2 diff ./prog-O0\n  \
+                        dwcheck prog.c diff --cc 'clang-22 -O2' --report bug.md")]
+pub struct Arguments {
+    /// The same program built with -O0 -g, or its source [default: built from a source target]
+    #[arg(value_name = "REFERENCE")]
+    reference: Option<PathBuf>,
+    #[command(flatten)]
+    comparing: CompareOptions,
+    #[command(flatten)]
+    target: TargetOptions,
+    #[command(flatten)]
+    run: RunOptions,
+}
+
+#[derive(clap::Args)]
+pub struct CompareOptions {
+    /// The most memory for what the reference shows. Past it, variables go unchecked
+    #[arg(long, value_name = "MEGABYTES", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
+    memory: u32,
+}
+
+impl CompareOptions {
+    pub fn budget(&self) -> usize {
+        (self.memory as usize) << 20
+    }
+}
+
+pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
+    let session = Session::open(&arguments.run)?;
+    let (target, reference) =
+        Target::with_reference(path, arguments.target.cc.as_deref(), arguments.reference.as_deref())?;
+    let (loader, sources, options, input) =
+        (Loader::default(), session.sources(&target), session.run_options(), Input::ours()?);
+    let setup = Setup {
+        options: &options,
+        arguments: &arguments.run.arguments,
+        input: &input,
+        name: path,
+        budget: arguments.comparing.budget(),
+    };
+    let program = loader.open(&target.program)?;
+    let mut judge = Reference::new(loader.open(&reference.program)?, setup)?;
+    let comparison = judge.judge(program, session.settings(&target, &sources), &arguments.target.region());
+    session.clear_progress();
+    let Comparison { mut report, output } = comparison?;
+    if let Some(output) = output {
+        match arguments.run.format {
+            Format::Text => output.replay(&mut std::io::stdout(), &mut std::io::stderr())?,
+            _ => output.replay(&mut std::io::stderr(), &mut std::io::stderr())?,
+        }
+    }
+    if report.checked + report.unchecked == 0 && report.exit_status() == 0 && report.findings.is_empty() {
+        report.shortfalls.push("nothing was compared: the run reached no local variable".into());
+    }
+    session.conclude(path, report)
+}
