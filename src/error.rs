@@ -24,6 +24,8 @@ pub enum Error {
     /// An error, with what probably lies behind it.
     #[error("{0}\nnote: {1}")]
     Because(Box<Error>, String),
+    #[error("the job was interrupted")]
+    Interrupted,
     #[error("cannot write the report: {0}")]
     Output(#[from] std::io::Error),
 }

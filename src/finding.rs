@@ -97,6 +97,12 @@ pub struct Place {
     pub step: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<u64>,
+    /// How many times the run has been at this instruction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hit: Option<u64>,
+    /// How many inlined frames lie inside the variable's.
+    #[serde(skip)]
+    pub inline_depth: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread: Option<u32>,
     /// The function whose calls are counted, when the code is inlined into it.
@@ -176,12 +182,28 @@ pub struct TestResult {
     pub findings: Vec<usize>,
 }
 
+/// The part of a compiler that makes a finding appear.
+#[derive(Clone, Debug, Serialize)]
+pub struct Culprit {
+    pub pass: String,
+    /// The function whose variable is wrong.
+    pub function: Option<String>,
+    pub variable: Option<String>,
+    /// What LLVM ran the pass on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// Two commands that differ in that pass alone.
+    pub good: String,
+    pub bad: String,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// In a suite, the source and the compiler that it is about.
     pub case: Option<String>,
     pub findings: Vec<Finding>,
     pub tests: Vec<TestResult>,
+    pub culprits: Vec<Culprit>,
     pub steps: u64,
     /// Readings that were compared with something, and those that could not be.
     pub checked: u64,

@@ -2,13 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use super::bisect::{find_culprit, write_report};
 use super::options::{RunOptions, Session, TargetOptions};
 use crate::analysis::diff::streams::Input;
 use crate::analysis::diff::{Comparison, Reference, Setup};
 use crate::error::Error;
 use crate::program::Loader;
 use crate::render::Format;
+use crate::run::Options;
 use crate::toolchain::Target;
+use crate::toolchain::bisect::subject;
+use crate::toolchain::dossier::Occasion;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck ./prog-O2 diff ./prog-O0\n  \
@@ -17,6 +21,9 @@ pub struct Arguments {
     /// The same program built with -O0 -g, or its source [default: built from a source target]
     #[arg(value_name = "REFERENCE")]
     reference: Option<PathBuf>,
+    /// Write a bug report on the first finding, in Markdown. For a source target, that also names the pass
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     comparing: CompareOptions,
     #[command(flatten)]
@@ -33,6 +40,16 @@ pub struct CompareOptions {
 }
 
 impl CompareOptions {
+    pub fn setup<'s>(
+        &self,
+        name: &'s Path,
+        run: &'s RunOptions,
+        options: &'s Options<'s>,
+        input: &'s Input,
+    ) -> Setup<'s> {
+        Setup { options, arguments: &run.arguments, input, name, budget: self.budget() }
+    }
+
     pub fn budget(&self) -> usize {
         (self.memory as usize) << 20
     }
@@ -44,16 +61,11 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         Target::with_reference(path, arguments.target.cc.as_deref(), arguments.reference.as_deref())?;
     let (loader, sources, options, input) =
         (Loader::default(), session.sources(&target), session.run_options(), Input::ours()?);
-    let setup = Setup {
-        options: &options,
-        arguments: &arguments.run.arguments,
-        input: &input,
-        name: path,
-        budget: arguments.comparing.budget(),
-    };
+    let setup = arguments.comparing.setup(path, &arguments.run, &options, &input);
     let program = loader.open(&target.program)?;
     let mut judge = Reference::new(loader.open(&reference.program)?, setup)?;
-    let comparison = judge.judge(program, session.settings(&target, &sources), &arguments.target.region());
+    let (settings, region) = (session.settings(&target, &sources), arguments.target.region());
+    let comparison = judge.judge(program, settings, &region);
     session.clear_progress();
     let Comparison { mut report, output } = comparison?;
     if let Some(output) = output {
@@ -64,6 +76,22 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     }
     if report.checked + report.unchecked == 0 && report.exit_status() == 0 && report.findings.is_empty() {
         report.shortfalls.push("nothing was compared: the run reached no local variable".into());
+    }
+    if let Some((file, finding)) = arguments.report.as_ref().zip(subject(&report, None).cloned()) {
+        let mut again =
+            |build: &Target| Ok(judge.judge(Loader::default().open(&build.program)?, settings, &region)?.report);
+        let culprit = find_culprit(&session, path, &target, &mut again, &finding)?;
+        let named = arguments.reference.iter().map(|path| path.display().to_string());
+        let check = ["diff".into()].into_iter().chain(named).chain(arguments.target.words()).collect();
+        let occasion = Occasion {
+            path,
+            target: &target,
+            check,
+            arguments: &arguments.run.arguments,
+            interrupt: options.interrupt,
+        };
+        write_report(file, &occasion, &finding, culprit.clone())?;
+        report.culprits.extend(culprit);
     }
     session.conclude(path, report)
 }

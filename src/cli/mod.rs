@@ -1,9 +1,11 @@
 //! The command line: `dwcheck TARGET COMMAND`, and the commands that have no target. Each command's file parses its
 //! options, calls one analysis and renders the result.
 
+mod bisect;
 mod check;
 mod diff;
 mod eval;
+mod hunt;
 mod locs;
 mod options;
 mod test;
@@ -25,7 +27,7 @@ use crate::render::inert;
     version,
     subcommand_precedence_over_arg = true,
     arg_required_else_help = true,
-    override_usage = "dwcheck TARGET var|locs|check [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test [OPTIONS]",
+    override_usage = "dwcheck TARGET var|locs|check|diff|bisect [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|hunt [OPTIONS]",
     after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck prog.c var c --expect 'a < b' --cc 'clang-22 -O2'\n\n\
                   Exit status: 0 if nothing is wrong, 1 if something is, 2 if the job could not be done."
 )]
@@ -46,6 +48,10 @@ enum Command {
     Check(check::Arguments),
     /// Find wrong values by comparison with an unoptimized build
     Diff(diff::Arguments),
+    /// Name the compiler pass that makes a value wrong
+    Bisect(bisect::Arguments),
+    /// Generate programs, and find wrong values in them
+    Hunt(hunt::Arguments),
     /// Narrate one DWARF or LLVM expression
     Eval(eval::Arguments),
     /// Build and check a suite of sources
@@ -78,11 +84,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         (Some(Command::Locs(arguments)), Some(target)) => locs::run(&target, arguments),
         (Some(Command::Check(arguments)), Some(target)) => check::run(&target, arguments),
         (Some(Command::Diff(arguments)), Some(target)) => diff::run(&target, arguments),
+        (Some(Command::Bisect(arguments)), Some(target)) => bisect::run(&target, arguments),
+        (Some(Command::Hunt(arguments)), None) => hunt::run(arguments),
         (Some(Command::Eval(arguments)), None) => eval::run(arguments),
         (Some(Command::Test(arguments)), None) => test::run(arguments),
-        (Some(Command::Eval(_) | Command::Test(_)), Some(_)) => usage("`eval` and `test` take no target before them"),
+        (Some(_), Some(_)) => usage("this command takes no target before it"),
         (Some(_), None) => usage("name the program before the command, as in `dwcheck ./a.out var c`"),
-        (None, _) => usage("name a command after the target: var, locs or check"),
+        (None, _) => usage("name a command after the target: var, locs, check, diff or bisect"),
     };
     status.unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough needs no telling.

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -37,7 +37,7 @@ fn file_and_line(text: &str) -> Result<(PathBuf, u32), String> {
         .ok_or("expected FILE:LINE, as in main.c:12".into())
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
@@ -62,8 +62,40 @@ impl TargetOptions {
         Region { function: self.function.clone(), line: self.at.clone() }
     }
 
+    /// The region, as options.
+    pub fn words(&self) -> Vec<String> {
+        let at = self
+            .at
+            .as_ref()
+            .map(|(file, line)| format!("--at={}:{line}", file.file_name().unwrap_or_default().display()));
+        self.function.iter().map(|name| format!("--in={name}")).chain(at).collect()
+    }
+
     pub fn prepare(&self, path: &Path) -> Result<Target, Error> {
         Target::prepare(path, self.cc.as_deref())
+    }
+}
+
+fn shard(text: &str) -> Result<(usize, usize), String> {
+    let numbers = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+    numbers
+        .filter(|(index, count)| (1..=*count).contains(index))
+        .ok_or("expected I/N with I from 1 to N, as in 2/4".into())
+}
+
+#[derive(Args)]
+pub struct ShareOptions {
+    /// Run only the Ith of N equal shares of the work, counting from 1
+    #[arg(long, value_name = "I/N", value_parser = shard, default_value = "1/1")]
+    pub shard: (usize, usize),
+    /// How many programs to work on at once [default: one for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<std::num::NonZeroUsize>,
+}
+
+impl ShareOptions {
+    pub fn jobs(&self) -> usize {
+        self.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from)
     }
 }
 
@@ -104,7 +136,7 @@ pub struct RunOptions {
 
 /// What a command that runs programs holds from its start to its end.
 pub struct Session<'s> {
-    options: &'s RunOptions,
+    pub options: &'s RunOptions,
     interrupt: Arc<AtomicBool>,
     baseline: Option<Baseline>,
     pub start: Instant,
@@ -117,14 +149,19 @@ fn show_progress(elapsed: Duration, steps: u64) {
     }
 }
 
+pub fn catch_interrupts() -> Result<Arc<AtomicBool>, Error> {
+    let interrupt = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // The first signal ends the run and still gives its report. A second ends dwcheck, and with it the program.
+        signal_hook::flag::register_conditional_shutdown(signal, 2, interrupt.clone())?;
+        signal_hook::flag::register(signal, interrupt.clone())?;
+    }
+    Ok(interrupt)
+}
+
 impl<'s> Session<'s> {
     pub fn open(options: &'s RunOptions) -> Result<Self, Error> {
-        let interrupt = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            // The first signal ends the run and still gives its report. A second ends dwcheck, and with it the program.
-            signal_hook::flag::register_conditional_shutdown(signal, 2, interrupt.clone())?;
-            signal_hook::flag::register(signal, interrupt.clone())?;
-        }
+        let interrupt = catch_interrupts()?;
         let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?;
         Ok(Self { options, interrupt, baseline, start: Instant::now() })
     }
@@ -152,6 +189,10 @@ impl<'s> Session<'s> {
             output,
             ..Launch::default()
         }
+    }
+
+    pub fn require_going(&self) -> Result<(), Error> {
+        if self.interrupt.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     pub fn clear_progress(&self) {

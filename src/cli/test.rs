@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::options::{RunOptions, Session};
+use super::options::{RunOptions, Session, ShareOptions};
 use super::{complain, styled_output};
 use crate::error::Error;
 use crate::render::{self, Format, Section};
@@ -20,25 +20,14 @@ pub struct Arguments {
     /// A command to build each source with; give it once for each compiler [default: the language's compiler at -O2]
     #[arg(long, value_name = "COMMAND")]
     cc: Vec<String>,
-    /// Run only the Ith of N equal shares of the tests, counting from 1
-    #[arg(long, value_name = "I/N", value_parser = shard, default_value = "1/1")]
-    shard: (usize, usize),
-    /// How many tests to run at once [default: one for each core]
-    #[arg(long, short, value_name = "N")]
-    jobs: Option<std::num::NonZeroUsize>,
+    #[command(flatten)]
+    share: ShareOptions,
     #[command(flatten)]
     run: RunOptions,
 }
 
-fn shard(text: &str) -> Result<(usize, usize), String> {
-    let numbers = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
-    numbers
-        .filter(|(index, count)| (1..=*count).contains(index))
-        .ok_or("expected I/N with I from 1 to N, as in 2/4".into())
-}
-
 pub fn run(arguments: Arguments) -> Result<u8, Error> {
-    let Arguments { paths, cc, shard: (index, count), jobs, run } = &arguments;
+    let Arguments { paths, cc, share: share @ ShareOptions { shard: (index, count), .. }, run } = &arguments;
     let mut session = Session::open(run)?;
     let mut baseline = session.take_baseline();
     let cases: Vec<_> = suite::cases(paths, cc)?.into_iter().skip(index - 1).step_by(*count).collect();
@@ -47,7 +36,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
         arguments: &run.arguments,
         remappings: &run.source_map,
         infers: !run.no_initializers,
-        jobs: jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
+        jobs: share.jobs(),
     };
     let mut log: Box<dyn Write> =
         if run.format == Format::Text { Box::new(styled_output()) } else { Box::new(anstream::stderr()) };

@@ -1,5 +1,7 @@
 //! Control flow between a function's instructions. Instructions are known by their indexes, in order of address.
 
+use std::collections::VecDeque;
+
 use iced_x86::{FlowControl, Instruction};
 
 use super::disasm::branch_target;
@@ -65,6 +67,43 @@ impl<'a> Flow<'a> {
             .iter()
             .zip(is_reached)
             .any(|(found, is_reached)| is_reached && found.flow_control() == FlowControl::Return)
+    }
+
+    /// The first instruction after a branch that every way from it to a return goes through.
+    pub fn join_after(&self, branch: usize) -> Option<usize> {
+        let returns = |index: usize| self.instructions[index].flow_control() == FlowControl::Return;
+        let (mut came_from, mut queue) = (vec![None; self.instructions.len()], VecDeque::from([branch]));
+        let end = loop {
+            match queue.pop_front()? {
+                index if returns(index) => break index,
+                index => {
+                    for &next in self.successors[index].iter().filter(|next| **next != branch) {
+                        queue.extend(came_from[next].is_none().then(|| (came_from[next] = Some(index), next).1));
+                    }
+                }
+            }
+        };
+        let mut path: Vec<usize> = std::iter::successors(Some(end), |&index| came_from[index]).collect();
+        path.reverse();
+        let mut place = vec![None; came_from.len()];
+        path.iter().enumerate().for_each(|(at, &index)| place[index] = Some(at));
+        // The join is on any one way. It is the first instruction there that no detour from an earlier one passes.
+        let (mut is_seen, mut furthest) = (vec![false; place.len()], 0);
+        for (at, &index) in path.iter().enumerate() {
+            if at > 0 && furthest == at {
+                return Some(index);
+            }
+            let mut pending = self.successors[index].clone();
+            while let Some(next) = pending.pop() {
+                match place[next] {
+                    Some(at) => furthest = furthest.max(at),
+                    None if returns(next) => return None,
+                    None if !std::mem::replace(&mut is_seen[next], true) => pending.extend(&self.successors[next]),
+                    None => {}
+                }
+            }
+        }
+        None
     }
 
     /// For each instruction, whether it can be reached from `starts` without running one that `blocks`.

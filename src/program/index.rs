@@ -25,9 +25,11 @@ pub(super) struct Index<'a> {
     pub types: Vec<UnitOffset>,
     /// Partial units whose contents count as this unit's.
     pub imports: Vec<&'a Unit<'a>>,
-    pub has_location_lists: bool,
+
     pub has_call_sites: bool,
-    pub has_locals: bool,
+    pub locals: usize,
+    /// How many of them have location lists.
+    pub listed_locals: usize,
     containers: Vec<Container>,
     global_dies: Vec<UnitOffset>,
     globals: OnceLock<Vec<Variable<'a>>>,
@@ -49,9 +51,10 @@ impl<'a> Index<'a> {
             functions_by_address: std::iter::empty().collect(),
             types: Vec::new(),
             imports: Vec::new(),
-            has_location_lists: false,
+
             has_call_sites: false,
-            has_locals: false,
+            locals: 0,
+            listed_locals: 0,
             containers: Vec::new(),
             global_dies: Vec::new(),
             globals: OnceLock::new(),
@@ -82,14 +85,18 @@ impl<'a> Index<'a> {
             match abbreviation.tag() {
                 dw::DW_TAG_subprogram => {
                     nesting.in_function = true;
+                    // LLVM promises to describe all calls only where it optimizes.
+                    self.has_call_sites |= !unit.producer.starts_with("GNU")
+                        && form(dw::DW_AT_call_all_calls).or(form(dw::DW_AT_GNU_all_call_sites)).is_some();
                     if form(dw::DW_AT_low_pc).or(form(dw::DW_AT_ranges)).is_some() {
                         self.functions.extend(read().and_then(|entry| Function::new(&entry)));
                     }
                 }
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter | dw::DW_TAG_constant if nesting.in_function => {
-                    self.has_locals = true;
+                    self.locals += 1;
                     let lists = [dw::DW_FORM_sec_offset, dw::DW_FORM_loclistx, dw::DW_FORM_data4];
-                    self.has_location_lists |= form(dw::DW_AT_location).is_some_and(|form| lists.contains(&form));
+                    self.listed_locals +=
+                        usize::from(form(dw::DW_AT_location).is_some_and(|form| lists.contains(&form)));
                 }
                 dw::DW_TAG_variable | dw::DW_TAG_constant => self.global_dies.push(offset),
                 dw::DW_TAG_member if form(dw::DW_AT_const_value).is_some() => self.global_dies.push(offset),

@@ -111,7 +111,7 @@ impl<'a> Function<'a> {
         // from the second line-table row.
         let code = self.unit().program.elf.bytes_at(self.entry).unwrap_or_default();
         let pushes_frame = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code).starts_with(b"\x55\x48\x89\xe5");
-        let has_lists = self.unit().index().has_location_lists;
+        let has_lists = self.unit().index().listed_locals > 0;
         let second = own().find(|row| row.address > self.entry).filter(|_| pushes_frame && !has_lists);
         second.map_or(self.entry, |row| row.address)
     }

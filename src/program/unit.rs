@@ -197,8 +197,8 @@ impl<'a> Unit<'a> {
 
     /// Judged by its debug info, since clang does not record its options.
     pub fn is_optimized(&'a self) -> bool {
-        // rustc has some location lists at every level.
-        (self.index().has_location_lists && self.language != Language::Rust)
+        // LLVM gives a few variables location lists at every level.
+        4 * self.index().listed_locals > self.index().locals
             || self.index().has_call_sites
             || self.producer.split(' ').rfind(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0")
     }
@@ -209,7 +209,7 @@ impl<'a> Unit<'a> {
             self.main_file()
                 .is_some_and(|file| !file.path.starts_with("/rustc") && !file.path.starts_with("/rust/deps"))
         };
-        if self.index().has_locals || is_users() { self.functions() } else { &[] }
+        if self.index().locals > 0 || is_users() { self.functions() } else { &[] }
     }
 
     pub fn functions(&'a self) -> &'a [Function<'a>] {

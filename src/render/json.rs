@@ -13,7 +13,7 @@ use crate::eval::format::{State, Style};
 use crate::finding::{Level, Report, Rule};
 use crate::tracee::Exit;
 
-const SCHEMA: u32 = 1;
+pub(super) const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
 struct Record<'r, T> {
@@ -52,6 +52,7 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
             .iter()
             .filter(|it| !(it.known && it.rule == Rule::LostVariable))
             .try_for_each(|finding| write_in(out, case, "finding", finding))?;
+        section.report.culprits.iter().try_for_each(|culprit| write_in(out, case, "culprit", culprit))?;
         section.report.tests.iter().try_for_each(|test| write_in(out, case, "test", test))?;
     }
     write_summary(out, &sections.iter().map(|section| section.report).collect::<Vec<_>>())

@@ -1,10 +1,12 @@
 //! Output formats. They read reports and records, and decide nothing.
 
 pub mod evaluation;
+pub mod hunt;
 pub mod json;
 pub mod junit;
 pub mod locs;
 mod lost;
+pub mod markdown;
 pub mod sarif;
 pub mod suite;
 pub mod text;

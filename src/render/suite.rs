@@ -16,7 +16,7 @@ const STATUSES: [(Status, &str, &str, AnsiColor); 5] = [
     (Status::Broken, "ERROR", "could not be run", AnsiColor::Red),
 ];
 
-fn write_line(out: &mut dyn Write, word: &str, color: AnsiColor, rest: &str) -> io::Result<()> {
+pub(super) fn write_line(out: &mut dyn Write, word: &str, color: AnsiColor, rest: &str) -> io::Result<()> {
     let style = color.on_default().bold();
     writeln!(out, "{style}{word:>12}{style:#} {}", inert(rest))
 }

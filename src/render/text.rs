@@ -11,6 +11,11 @@ use crate::finding::{Finding, Level, Place, Report, Rule, Verdict};
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     super::lost::write(out, report)?;
     write_findings(out, report)?;
+    for culprit in &report.culprits {
+        let unit = culprit.unit.as_ref().map(|unit| format!(" on {unit}")).unwrap_or_default();
+        let text = format!("The pass: {}{unit}\n  good: {}\n   bad: {}\n", culprit.pass, culprit.good, culprit.bad);
+        writeln!(out, "{}", inert(&text))?;
+    }
     let mut parts = vec![counted(report.steps, "step"), format!("{} checked", counted(report.checked, "reading"))];
     parts.extend((report.unchecked > 0).then(|| {
         format!(

@@ -24,6 +24,7 @@ use crate::eval::modules::{Modules, tls_generation};
 use crate::machine::Machine;
 use crate::program::Program;
 use crate::program::lines::View;
+use crate::program::location::Location;
 use crate::tracee::registers::Core;
 use crate::tracee::{Exit, Launch, Stepped};
 
@@ -52,6 +53,13 @@ impl Step<'_, '_> {
     #[inline]
     pub fn core(&self) -> &Core {
         self.engine.core()
+    }
+
+    /// Whether a location at a view may be meant only for the code that falls through to here, when a jump has come
+    /// instead. GCC numbers the statements on both sides of a label alike.
+    pub fn may_have_bypassed(&self, location: &Location<'_>, view: View) -> bool {
+        let at = |view| location.at(self.site.code.address, view).map(|found| std::ptr::from_ref(found).addr());
+        self.site.falls_from.is_some_and(|before| before != self.previous_pc) && at(view) != at(View::LAST)
     }
 
     pub fn has_other_threads(&self) -> bool {

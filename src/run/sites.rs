@@ -3,9 +3,11 @@
 //! A function costs one breakpoint until it is first entered. Then each of its watched instructions gets one, so that
 //! no way back into it is missed, whether a return, a `longjmp`, an exception or the end of a signal handler.
 
+use std::cell::Cell;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use iced_x86::FlowControl::{IndirectBranch, Return, UnconditionalBranch};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::addr::{AddrRange, FileAddr, RangeMap, any_contains};
 use crate::arch::Reg;
@@ -59,6 +61,10 @@ pub struct Site<'a> {
     pub stops: Vec<Point<'a>>,
     /// Whether parameters may not be in their places yet.
     pub is_in_prologue: bool,
+    /// If a jump leads here too, the instruction that falls through to this one.
+    pub(super) falls_from: Option<u64>,
+    /// How many times it has been reached.
+    pub hits: Cell<u64>,
 }
 
 /// A place where the loop itself has work to do.
@@ -85,6 +91,8 @@ struct Tracked<'a> {
     entry_registers: Vec<Reg>,
     /// Jumps to the first instruction that go round a loop and start no new call. Known once it has been entered.
     back_edges: Option<Vec<u64>>,
+    /// By jump target, the instruction that falls through to it.
+    joins: FxHashMap<FileAddr, u64>,
     calls: u64,
     idle_calls: u32,
 }
@@ -152,6 +160,7 @@ impl<'a> Sites<'a> {
                     watched: Vec::new(),
                     entry_registers,
                     back_edges: None,
+                    joins: FxHashMap::default(),
                     calls: 0,
                     idle_calls: 0,
                 });
@@ -193,6 +202,7 @@ impl<'a> Sites<'a> {
         if tracked.idle_calls < MAX_IDLE_CALLS {
             tracked.idle_calls = 0;
         }
+        site.hits.update(|hits| hits + 1);
         Some(site)
     }
 
@@ -214,6 +224,8 @@ impl<'a> Sites<'a> {
                 mark.repeats = instruction.is_string_instruction();
                 mark.site = Some(Site {
                     id: self.sites_made,
+                    hits: Cell::new(0),
+                    falls_from: self.tracked[number].joins.get(&address).copied(),
                     code: Code::new(module, function, address),
                     point: function.point_at(address),
                     stops: function.stops_at(address),
@@ -262,8 +274,15 @@ impl<'a> Sites<'a> {
         let tracked = &mut self.tracked[number];
         let (function, bias) = (tracked.function, tracked.module.bias);
         let (mut breakpoints, mut back_edges) = (Vec::new(), Vec::new());
-        for instruction in function.instructions() {
+        let instructions = function.instructions();
+        let targets: FxHashSet<FileAddr> = instructions.iter().filter_map(branch_target).collect();
+        let has_table = instructions.iter().any(|instruction| instruction.is_jmp_near_indirect());
+        for instruction in instructions {
             let (address, after) = (FileAddr(instruction.ip()), FileAddr(instruction.next_ip()));
+            let goes_on = !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return);
+            tracked
+                .joins
+                .extend((goes_on && (has_table || targets.contains(&after))).then(|| (after, bias.live(address))));
             let is_tail_call = || {
                 function
                     .tail_calls()

@@ -40,6 +40,15 @@ pub fn unoptimized(command: &str) -> Result<String, Error> {
     Ok(join(kept))
 }
 
+pub fn require_installed(command: &str) -> Result<(), Error> {
+    let program = &split(command)?[0];
+    Command::new(program)
+        .arg("--version")
+        .output()
+        .map(drop)
+        .map_err(|error| Error::Request(super::limited::not_started(program, &error)))
+}
+
 /// The first line that a program prints for `--version`.
 pub fn version_of(program: &str) -> Option<String> {
     let output = Command::new(program).arg("--version").output().ok().filter(|output| output.status.success())?;

@@ -1,8 +1,18 @@
-//! Building a source file into a program, in a folder that goes when the program does.
+//! Building a source file into a program, in a folder that goes when the program does, and the jobs that build many.
 
+pub mod bisect;
+mod debuggers;
+pub mod dossier;
 pub mod flags;
+pub mod hunt;
+pub mod journal;
+mod limited;
+mod passes;
+pub mod reduce;
 pub mod suite;
+pub mod workers;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -56,6 +66,8 @@ pub struct Target {
     pub program: PathBuf,
     /// Empty unless we built it.
     pub command: Vec<String>,
+    /// What the compiler wrote to its standard error.
+    remarks: String,
     source: Option<PathBuf>,
     _folder: Option<TempDir>,
 }
@@ -65,7 +77,13 @@ impl Target {
     pub fn prepare(path: &Path, compiler: Option<&str>) -> Result<Self, Error> {
         match (SourceKind::of_file(path), compiler) {
             (Some(kind), _) => Self::build(path, kind, compiler.unwrap_or(kind.default_compiler())),
-            (None, None) => Ok(Self { program: path.into(), command: Vec::new(), source: None, _folder: None }),
+            (None, None) => Ok(Self {
+                program: path.into(),
+                command: Vec::new(),
+                remarks: String::new(),
+                source: None,
+                _folder: None,
+            }),
             (None, Some(_)) => {
                 Err(Error::Request(format!("--cc builds source files, and {} is not one", path.display())))
             }
@@ -104,37 +122,36 @@ impl Target {
         if kind != SourceKind::Assembly && !words.iter().any(sets_level) {
             words.push("-g".into());
         }
-        let folder = tempfile::Builder::new()
-            .prefix("dwcheck-")
-            .tempdir()
-            .map_err(|error| Error::Request(format!("cannot make a temporary folder: {error}")))?;
+        let folder = temporary_folder()?;
         let program = folder.path().join("a.out");
-        let extra: &[&str] = match kind {
-            SourceKind::Compiled(Language::Rust) if !compiler.contains("--crate-name") && !is_crate_name(source) => {
-                &["--crate-name", "main"]
-            }
-            SourceKind::Compiled(Language::Rust) => &[],
-            SourceKind::Compiled(Language::Cpp) => &["-lstdc++", "-lm", "-pthread"],
-            _ => &["-lm", "-pthread"],
-        };
-        // Libraries must follow the file that needs them, and a name that starts with `-` is not an option.
-        let (libraries, options): (Vec<_>, Vec<_>) =
-            words[1..].iter().partition(|word| word.starts_with("-l") && word.len() > 2);
-        let named = if source.to_string_lossy().starts_with('-') { Path::new(".").join(source) } else { source.into() };
-        let mut command = Command::new(&words[0]);
-        command.args(options).arg(named).arg("-o").arg(&program).args(libraries).args(extra).stdin(Stdio::null());
-        let output = command.output().map_err(|error| {
-            Error::Request(format!("cannot run {}: {error}; install it, or name another compiler with --cc", words[0]))
+        let output =
+            Command::new(&words[0]).args(build_arguments(&words, source, &program)).stdin(Stdio::null()).output();
+        let output = output.map_err(|error| {
+            Error::Request(limited::not_started(&words[0], &error) + ", or name another compiler with --cc")
         })?;
+        let remarks = String::from_utf8_lossy(&output.stderr).into_owned();
         if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
             return Err(Error::Request(format!(
                 "`{compiler}` could not build {}:\n{}",
                 source.display(),
-                said.trim_end()
+                remarks.trim_end()
             )));
         }
-        Ok(Self { program, command: words, source: Some(source.into()), _folder: Some(folder) })
+        Ok(Self { program, command: words, remarks, source: Some(source.into()), _folder: Some(folder) })
+    }
+
+    /// The command that built it, if we did.
+    pub fn compiler(&self) -> Option<String> {
+        self.source.as_ref().map(|_| flags::join(self.command.iter().map(String::as_str)))
+    }
+
+    /// The whole command that builds it from a source of this name.
+    fn build_line(&self, name: &str) -> Option<String> {
+        let arguments =
+            build_arguments(self.source.as_ref().map(|_| &self.command)?, Path::new(name), Path::new("a.out"));
+        Some(flags::join(
+            self.command.first().map(String::as_str).into_iter().chain(arguments.iter().filter_map(|it| it.to_str())),
+        ))
     }
 
     /// Relative paths in an assembly file's debug info are taken to start at that file.
@@ -142,6 +159,30 @@ impl Target {
         let assembly = self.source.as_ref().filter(|source| SourceKind::of(source) == Some(SourceKind::Assembly))?;
         Some((PathBuf::new(), assembly.parent()?.into()))
     }
+}
+
+fn temporary_folder() -> Result<TempDir, Error> {
+    let folder = tempfile::Builder::new().prefix("dwcheck-").tempdir();
+    folder.map_err(|error| Error::Request(format!("cannot make a temporary folder: {error}")))
+}
+
+/// What follows the compiler's name.
+fn build_arguments(words: &[String], source: &Path, program: &Path) -> Vec<OsString> {
+    let names_crate = words.iter().any(|word| word.starts_with("--crate-name")) || is_crate_name(source);
+    let extra: &[&str] = match SourceKind::of(source) {
+        Some(SourceKind::Compiled(Language::Rust)) if names_crate => &[],
+        Some(SourceKind::Compiled(Language::Rust)) => &["--crate-name", "main"],
+        Some(SourceKind::Compiled(Language::Cpp)) => &["-lstdc++", "-lm", "-pthread"],
+        _ => &["-lm", "-pthread"],
+    };
+    // Libraries must follow the file that needs them, and a name that starts with `-` is not an option.
+    let (libraries, options): (Vec<_>, Vec<_>) = words[1..]
+        .iter()
+        .map(OsString::from)
+        .partition(|word| word.as_encoded_bytes().starts_with(b"-l") && word.len() > 2);
+    let named = if source.to_string_lossy().starts_with('-') { Path::new(".").join(source) } else { source.into() };
+    [options, vec![named.into(), "-o".into(), program.into()], libraries, extra.iter().map(Into::into).collect()]
+        .concat()
 }
 
 fn is_crate_name(source: &Path) -> bool {

@@ -2,8 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::channel;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{SourceKind, Target};
@@ -109,30 +108,23 @@ pub struct Suite<'s> {
 impl Suite<'_> {
     /// Runs the cases, and hands each to `report` on the calling thread, in the order in which they were given.
     pub fn run(&self, cases: &[Case], mut report: impl FnMut(Finished) -> Result<(), Error>) -> Result<(), Error> {
-        let (next, (sender, receiver)) = (AtomicUsize::new(0), channel());
-        // Each run needs a thread to itself, since it waits for any child of that thread.
-        std::thread::scope(|scope| {
-            for sender in std::iter::repeat_n(sender, self.jobs.clamp(1, cases.len().max(1))) {
-                let next = &next;
-                scope.spawn(move || {
-                    let is_interrupted = || self.options.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed));
-                    let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                        .take_while(|number| *number < cases.len() && !is_interrupted());
-                    numbers
-                        .map(|number| (number, self.finish(&cases[number])))
-                        .try_for_each(|done| sender.send(done).ok())
-                });
-            }
-            let (mut waiting, mut due) = (std::collections::BTreeMap::new(), 0);
-            for (number, finished) in receiver {
+        let is_going = |_: &_| !self.options.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed));
+        let (mut waiting, mut due) = (std::collections::BTreeMap::new(), 0);
+        let work = |(number, case)| (number, self.finish(case));
+        super::workers::run(
+            cases.iter().enumerate().take_while(is_going),
+            self.jobs.min(cases.len()),
+            work,
+            |(number, finished)| {
                 waiting.insert(number, finished);
                 while let Some(finished) = waiting.remove(&due) {
                     report(finished)?;
                     due += 1;
                 }
-            }
-            waiting.into_values().try_for_each(report)
-        })
+                Ok(())
+            },
+        )?;
+        waiting.into_values().try_for_each(report)
     }
 
     fn finish(&self, case: &Case) -> Finished {

@@ -217,6 +217,10 @@ pub fn kill_process(pid: Pid) {
     let _ = kill(pid, Signal::SIGKILL);
 }
 
+pub fn kill_group(leader: u32) {
+    let _ = nix::sys::signal::killpg(Pid::from_raw(leader as i32), Signal::SIGKILL);
+}
+
 /// A program that ended by itself may leave children, as it would untraced. Otherwise nothing is left.
 impl Drop for Tracee {
     fn drop(&mut self) {

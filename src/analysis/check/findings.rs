@@ -39,6 +39,8 @@ pub fn place_of<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &str, sourc
         variable: Some(variable.into()),
         step: Some(step.number),
         call: step.call.number,
+        hit: Some(step.site.hits.get()),
+        inline_depth: step.site.point.frames().count().saturating_sub(point.frames().count()),
         thread: Some(step.call.thread),
         ..sources.place(point)
     }

@@ -142,10 +142,15 @@ impl<'a> Checker<'_, 'a> {
         let is_special = |operand: &Bound<'a>| {
             operand.number(frame).is_ok_and(|value| !value.apply(Arithmetic::Sub, value).is_ok_and(Number::is_zero))
         };
+        let was_bypassed = |bound: &Bound<'a>| {
+            bound.variables().iter().any(|(_, location)| step.may_have_bypassed(location, probe.point.view))
+        };
         if actual.same_as(expected) {
             self.checked += 1;
-        } else if probe.point.scope.routine().language != Language::Rust
-            && (inference.relation.overflows(frame) || inference.floats.iter().any(is_special))
+        } else if was_bypassed(&probe.subject)
+            || was_bypassed(&inference.relation)
+            || (probe.point.scope.routine().language != Language::Rust
+                && (inference.relation.overflows(frame) || inference.floats.iter().any(is_special)))
         {
             self.unchecked += 1;
         } else if probe.may_be_out_of_step {

@@ -67,7 +67,11 @@ impl<'a> Checker<'_, 'a> {
         let (failure, marks) = frame.marking(|| probe.bound.object(frame).map_or_else(Some, first_bits));
         let failure = failure.filter(|failure| match failure {
             Failure::Malformed(_) => true,
-            Failure::Unreadable(_) => !probe.is_early && !step.process_is_gone(),
+            Failure::Unreadable(_) => {
+                !probe.is_early
+                    && !step.may_have_bypassed(probe.variable.location(), probe.point.view)
+                    && !step.process_is_gone()
+            }
             _ => false,
         });
         let flaws = [

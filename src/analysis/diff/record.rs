@@ -118,7 +118,9 @@ pub struct RoutineRecord {
     pub is_recursive: bool,
     /// Whether it is inlined even in the reference, so that its calls cannot be told apart.
     pub is_inlined: bool,
-    /// Whether it has branched on something that another run may find otherwise.
+    /// The lines that run or not by something that another run may find otherwise.
+    pub forked_lines: FxHashSet<u32>,
+    /// Whether it was called from such a line.
     pub has_diverged: bool,
     /// Whether some of it ran unseen.
     pub is_open: bool,
@@ -221,6 +223,10 @@ impl RoutineRecord {
             + set_size::<Key>(self.held_in_context.capacity())
     }
 
+    pub fn may_diverge_at(&self, line: u32) -> bool {
+        self.has_diverged || self.forked_lines.contains(&line) || (line == 0 && !self.forked_lines.is_empty())
+    }
+
     pub fn drop_contexts(&mut self) {
         (self.contexts, self.context_numbers, self.held_in_context) = Default::default();
         self.lacks_contexts = true;
@@ -252,6 +258,7 @@ impl Record {
         for own in &mut self.routines {
             let other = second.routine_numbers.get(&own.key).map(|&it| &second.routines[it]);
             own.has_diverged |= other.is_none_or(|other| other.has_diverged);
+            own.forked_lines.extend(other.iter().flat_map(|other| &other.forked_lines));
         }
         for (name, own) in &mut self.volatiles {
             own.is_open |= second.volatiles.get(name) != Some(own);

@@ -80,9 +80,9 @@ pub struct Alarm {
     pub excuse: Option<Excuse>,
     pub series: Option<(Key, Option<Key>)>,
     pub variable: Key,
-    /// In the record: the leaves that it rests on, and the routines that were under way.
+    /// In the record: the leaves that it rests on, and the routines that were under way with their lines.
     leaves: Vec<usize>,
-    routines: Vec<usize>,
+    routines: Vec<(usize, u32)>,
     finding: Finding,
 }
 
@@ -109,7 +109,8 @@ impl Alarms {
                 withdrawn += if alarm.series.is_none() && alarm.excuse.is_none() { alarm.finding.count } else { 0 };
                 continue;
             }
-            let has_diverged = alarm.routines.iter().any(|&routine| record.routines[routine].has_diverged);
+            let has_diverged =
+                alarm.routines.iter().any(|&(routine, line)| record.routines[routine].may_diverge_at(line));
             alarm.excuse = alarm.excuse.or(has_diverged.then_some(Excuse::Diverged));
             let rank = |alarm: &Alarm| (alarm.excuse.is_some(), alarm.test, alarm.finding.place.step);
             if best.get(&alarm.variable).is_none_or(|known| rank(&alarm) < rank(known)) {
@@ -200,8 +201,10 @@ impl<'a> Judge<'_, 'a> {
         (evidence.expected, evidence.actual) = (expected, Some(actual));
         let place = place_of(step, plan.point, &leaf.path, self.sources);
         let stack = &self.threads[step.call.thread as usize].stack;
-        let inlined = plan.point.frames().filter_map(|frame| self.number_of(frame));
-        let mut routines: Vec<usize> = stack.iter().filter_map(|call| call.routine).chain(inlined).collect();
+        let callers = stack.iter().rev().skip(1).flat_map(|call| &call.calling).flat_map(|frames| &frames.all);
+        let inlined = plan.point.frames().filter_map(|frame| Some((self.number_of(frame)?, frame.line?.line)));
+        let mut routines: Vec<_> =
+            callers.filter_map(|frame| Some((frame.routine?, frame.line))).chain(inlined).collect();
         routines.sort_unstable();
         routines.dedup();
         Alarm {

@@ -29,7 +29,7 @@ use crate::source::Sources;
 use alarms::Alarms;
 use candidates::Indexes;
 use exact::{Doubt, Effect, Progress};
-use plan::{Action, Frames, Planner, SitePlan, action_of};
+use plan::{Action, FramePlan, Frames, Planner, SitePlan, action_of};
 use possible::Memo;
 use reading::Reading;
 
@@ -37,8 +37,7 @@ struct Activation<'a> {
     call: Call,
     function: CodeKey,
     key: Key,
-    /// In the record.
-    routine: Option<usize>,
+
     /// Whether the reference made every call that leads here.
     is_known: bool,
     follows_divergence: bool,
@@ -204,10 +203,9 @@ impl<'j, 'a> Judge<'j, 'a> {
         if caller.is_some_and(|top| top.call.serial == call.serial) {
             return;
         }
-        let (routine, frames) =
-            (self.record.routine_numbers.get(&key).copied(), caller.and_then(|caller| caller.calling.as_ref()));
+        let frames = caller.and_then(|caller| caller.calling.as_ref());
         let has_diverged =
-            |routine: Option<usize>| routine.is_some_and(|routine| self.record.routines[routine].has_diverged);
+            |frame: &FramePlan<'a>| frame.routine.is_some_and(|it| self.record.routines[it].may_diverge_at(frame.line));
         let from = frames.map_or(0, |frames| frames.all[0].key);
         let is_known = is_entry
             && caller.is_none_or(|caller| caller.is_known)
@@ -215,13 +213,12 @@ impl<'j, 'a> Judge<'j, 'a> {
             // The second half of a function that GCC has split is called by the first.
             && (self.record.edges.contains_key(&(from, key)) || from == key);
         let follows_divergence = caller.is_some_and(|caller| caller.follows_divergence)
-            || frames.is_some_and(|frames| frames.all.iter().any(|frame| has_diverged(frame.routine)));
+            || frames.is_some_and(|frames| frames.all.iter().any(has_diverged));
         self.leave_while(thread, |top| top.frame <= call.frame);
         self.threads[thread].stack.push(Activation {
             call,
             function: code_key(function, function.entry),
             key,
-            routine,
             is_known,
             follows_divergence,
             calling: None,

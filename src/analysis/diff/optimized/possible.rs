@@ -135,6 +135,9 @@ impl<'a> Judge<'_, 'a> {
             Some(_) if is_anchor => true,
             Some(candidates) if !candidates.iter().any(holds) => {
                 let is_held = known.held.contains(&reading.fingerprint);
+                if is_held && self.blame_entry_values(scene, reading) {
+                    return true;
+                }
                 let is_certain = is_held || self.excuse_of_call(scene, reading, &scene.anchors).is_none();
                 let (test, witnesses) =
                     if is_certain { (Test::WithArguments, &scene.anchors[..]) } else { (Test::NeverHeld, &[][..]) };
@@ -159,6 +162,7 @@ impl<'a> Judge<'_, 'a> {
         let is_fixed = scene.depth + 1 == scene.frames.all.len()
             && plan.shown[reading.shown].matched.variable.is_parameter
             && !self.record.leaves[reading.number].is_modified
+            && !scene.step.may_have_bypassed(plan.shown[reading.shown].matched.variable.location(), plan.point.view)
             && !(routine.is_recursive || routine.is_inlined || reading.is_in_memory);
         let Some(top) = self.threads[scene.step.call.thread as usize].stack.last_mut().filter(|_| is_fixed) else {
             return false;
@@ -198,6 +202,24 @@ impl<'a> Judge<'_, 'a> {
                 self.refute(scene, reading, Test::NeverTogether, &all[..all.len() - 1], None);
             }
         }
+    }
+
+    /// When recursion becomes a loop, the values on entry are only those of the first call. True if that is the case here.
+    fn blame_entry_values(&mut self, scene: &Scene<'_, 'a>, reading: &Reading) -> bool {
+        let is_from_entry = |anchor: &&Reading| anchor.marks.intersects(Marks::RECOVERED | Marks::FROM_CALL_SITE);
+        let is_recursive = self.record.routines[scene.routine].is_recursive;
+        let blamed: Anchors = scene.anchors.iter().filter(is_from_entry).filter(|_| is_recursive).copied().collect();
+        for anchor in &blamed {
+            let others = scene.anchors.iter().filter(|other| other.number != anchor.number);
+            self.refute(
+                scene,
+                anchor,
+                Test::NeverTogether,
+                &others.chain([reading]).copied().collect::<Anchors>(),
+                None,
+            );
+        }
+        !blamed.is_empty()
     }
 
     /// No call has all these arguments. If each is possible by itself, the one that is not simply in a register is blamed.
@@ -268,7 +290,7 @@ impl<'a> Judge<'_, 'a> {
         }
         let excuse = self
             .general_excuse(thread, &all().collect::<SmallVec<[_; 4]>>())
-            .or_else(|| (test == Test::WithArguments).then(|| self.excuse_of_call(scene, reading, witnesses)).flatten())
+            .or_else(|| (!witnesses.is_empty()).then(|| self.excuse_of_call(scene, reading, witnesses)).flatten())
             .or_else(|| self.is_in_shared_code(scene).then_some(Excuse::SharedCode));
         let case = Case { test, excuse, witnesses, series: None };
         if !self.count_again(plan, reading, &case) {
@@ -299,7 +321,7 @@ impl<'a> Judge<'_, 'a> {
         let (routine, top) =
             (&self.record.routines[known.routine], self.threads[step.call.thread as usize].stack.last());
         !(known.is_open || routine.is_open)
-            && frames.is_known
+            && frames.is_known && !step.may_have_bypassed(plan.shown[reading.shown].matched.variable.location(), plan.point.view)
             && routine.lines.get(&plan.line).is_some_and(|line| plan.line != 0 && !line.unset.contains(known.number))
             && top.is_some_and(|top| top.is_known)
             // A wrong call site is reported as such.

@@ -1,11 +1,13 @@
 //! The calls that are under way in the reference, and the values that their variables are given.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Recorder;
+use super::forks::Fork;
 use super::layout::Layout;
 use super::library::LibraryCall;
 use super::propagation::Registers;
@@ -31,7 +33,9 @@ pub struct Activation {
     /// By slot.
     unset: BitSet,
     context: u32,
+    /// Whether it is inside a fork, its own or a caller's.
     pub has_diverged: bool,
+    pub fork: Option<Rc<Fork>>,
     /// The routines that it has called, each with the line.
     callees: SmallVec<[Key; 4]>,
     pub library_call: Option<LibraryCall>,
@@ -120,6 +124,7 @@ impl<'a> Recorder<'a> {
             unset: BitSet::default(),
             context: NO_CONTEXT,
             has_diverged,
+            fork: None,
             callees: SmallVec::new(),
             library_call: None,
         });

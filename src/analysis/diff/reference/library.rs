@@ -148,8 +148,8 @@ impl<'a> Recorder<'a> {
             .filter_map(|at| step.machine().load(address + at, (compared - at).min(8) as usize));
         let digest = words.fold(0, |digest, word| mix(digest, self.unless_address(word as u64)));
         let varies = if step.has_other_threads() { 0 } else { self.results.note(digest) };
-        self.shadow.overwrite(address, size, 0);
-        self.shadow.overwrite(address, if end.is_some() { size } else { compared }, varies);
+        self.shadow.mark_set(address, size);
+        self.shadow.add_origins(address, if end.is_some() { size } else { compared }, varies);
         for slot in self.layouts[layout].slots_in(offset..end.unwrap_or(offset)) {
             let Some((bits, _)) = self.read_slot(step, layout, slot, base) else { continue };
             let slot = &self.layouts[layout].slots[slot];

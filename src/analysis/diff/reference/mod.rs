@@ -2,6 +2,7 @@
 //! to be set or not, and to depend on addresses or not.
 
 mod activations;
+mod forks;
 mod layout;
 mod library;
 mod propagation;
@@ -19,7 +20,7 @@ use super::identity::{Key, routine_key};
 use super::objects::Globals;
 use super::record::Record;
 use crate::analysis::BySite;
-use crate::analysis::watchlist::{CodeKey, code_key};
+use crate::analysis::watchlist::CodeKey;
 use crate::arch::Reg;
 use crate::error::Error;
 use crate::eval::modules::Modules;
@@ -27,6 +28,7 @@ use crate::program::Program;
 use crate::program::flow::Flow;
 use crate::run::{Interest, Observer, Step};
 use activations::Thread;
+use forks::Fork;
 use layout::Layout;
 use library::{Behaviour, LibraryCall, Results};
 use propagation::{Propagation, Source};
@@ -66,8 +68,9 @@ pub struct Recorder<'a> {
     layouts: Vec<Layout<'a>>,
     /// Each with the position of its function's opening line.
     layout_numbers: FxHashMap<CodeKey, (usize, Option<usize>)>,
-    /// For the conditional branches that have gone by something unstable: whether it matters which way.
-    forks: FxHashMap<CodeKey, bool>,
+    /// The branches that have gone by something unstable.
+    forks: FxHashMap<CodeKey, Option<Rc<Fork>>>,
+    flows: FxHashMap<CodeKey, Flow<'a>>,
     threads: Vec<Thread>,
     shadow: Shadow,
     sharing: Sharing,
@@ -120,26 +123,6 @@ impl<'a> Recorder<'a> {
         self.has_given_up |= own > self.budget / 2;
         // A table that grows takes half as much again for a moment.
         self.record.shrink_to(self.budget.saturating_sub(own) / 2);
-    }
-
-    /// A branch has gone by something that another build may find otherwise.
-    #[cold]
-    fn diverge(&mut self, step: &Step<'_, 'a>, thread: usize) {
-        let code = &step.site.code;
-        // Both builds end alike, so neither can have failed an assertion, such as Rust's on alignment.
-        let matters = *self.forks.entry(code_key(code.function, code.address)).or_insert_with(|| {
-            let flow = Flow::of(code.function);
-            let ways = flow.index_of(code.address).map_or(&[][..], |index| &flow.successors[index]);
-            ways.len() != 2 || ways.iter().all(|&way| flow.can_return(way))
-        });
-        let Some(activation) = self.threads[thread].stack.last_mut().filter(|_| matters) else { return };
-        activation.has_diverged = true;
-        self.record.has_diverged = true;
-        let inside = code.function.scopes().filter(|scope| scope.is_routine());
-        for routine in inside.map(|scope| routine_key(scope.routine())) {
-            let number = self.record.routine_number(routine);
-            self.record.routines[number].has_diverged = true;
-        }
     }
 
     #[inline]
@@ -221,6 +204,10 @@ impl<'a> Observer<'a> for Recorder<'a> {
         }
         if step.previous_pc != last_pc {
             self.arrive(step, thread);
+        }
+        let fork = self.threads[thread].stack.last().and_then(|top| top.fork.as_ref());
+        if fork.is_some_and(|fork| fork.join == Some(step.site.code.address)) {
+            self.converge(thread);
         }
         if !step.site.is_in_prologue {
             if self.threads[thread].stack.last().is_some_and(|top| top.layout.is_none()) {

@@ -110,9 +110,9 @@ impl Propagation<'_, '_, '_> {
                 // The loader and the libraries write addresses too.
                 for offset in [0, 8].into_iter().filter(|offset| offset + 8 <= size) {
                     let value = || self.step.machine().load(address.wrapping_add(offset as u64), 8);
-                    if taint.part(offset, 8).is_clean()
-                        && value().is_some_and(|it| self.globals.looks_like_address(it as u64))
-                    {
+                    let is_address =
+                        |it: u64| self.globals.looks_like_address(it) && self.step.machine().load(it, 1).is_some();
+                    if taint.part(offset, 8).is_clean() && value().is_some_and(|it| is_address(it as u64)) {
                         taint = taint.with_part(offset, 8, Taint::ADDRESS);
                     }
                 }
@@ -142,9 +142,9 @@ impl Propagation<'_, '_, '_> {
             Operand::Register { slot, .. } if u16::from(slot) == Reg::RSP.0 => {}
             Operand::Register { slot, offset, size } => {
                 let slot = &mut self.registers.slots[usize::from(slot) % SLOTS];
-                // Writing 32 bits clears the upper ones, so a low address is whole there.
+                // Compilers use nothing that lies above a narrow value. A low address is whole in 32 bits.
                 *slot = match size {
-                    ..4 => slot.with_part(offset.into(), size.into(), taint),
+                    _ if offset > 0 => slot.with_part(offset.into(), size.into(), taint),
                     4 if transfer.takes_address => taint,
                     _ => taint.part(0, size.into()),
                 };

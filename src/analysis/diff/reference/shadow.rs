@@ -191,11 +191,17 @@ impl Shadow {
         }
     }
 
-    /// Takes a range to be set, and adds to its origins.
-    pub fn overwrite(&mut self, address: u64, size: u64, origins: u8) {
+    pub fn mark_set(&mut self, address: u64, size: u64) {
+        for (address, size) in by_page(address, size) {
+            self.page(address, Taint::CLEAN)
+                .into_iter()
+                .for_each(|page| page.unset[address as usize % PAGE..][..size].fill(0));
+        }
+    }
+
+    pub fn add_origins(&mut self, address: u64, size: u64, origins: u8) {
         for (address, size) in by_page(address, size) {
             if let Some(page) = self.page(address, Taint::of(origins)) {
-                page.unset[address as usize % PAGE..][..size].fill(0);
                 page.origins[address as usize % PAGE..][..size].iter_mut().for_each(|own| *own |= origins);
             }
         }

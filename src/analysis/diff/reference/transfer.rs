@@ -155,7 +155,8 @@ impl Transfer {
             [instruction.memory_base(), instruction.memory_index()].contains(&found) && !is_operand(found)
         };
         // These merge into their destination, whose old bits no compiler uses.
-        let overwrites = ["cvt", "sqrt", "round", "rsqrt", "rcp"].iter().any(|start| name.starts_with(start));
+        let overwrites =
+            ["cvt", "sqrt", "round", "rsqrt", "rcp", "bsr", "bsf"].iter().any(|start| name.starts_with(start));
         let last = instruction.op_register(instruction.op_count().saturating_sub(1));
         for used in info.used_registers().iter().filter(|used| !only_addresses(used.register())) {
             let is_read = used.access() != OpAccess::Write && !(overwrites && used.register() != last);

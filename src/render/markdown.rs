@@ -1,0 +1,93 @@
+//! A bug report that is ready to file.
+
+use std::fmt::Write;
+
+use super::inert;
+use super::text::narration_lines;
+use crate::toolchain::dossier::Dossier;
+
+/// More backticks than the text has in a row, and at least so many.
+fn fence_for(text: &str, least: usize) -> String {
+    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(least, usize::max))
+}
+
+fn block(language: &str, text: &str) -> String {
+    let fence = fence_for(text, 3);
+    format!("{fence}{language}\n{}\n{fence}\n", inert(&text.replace("\r\n", "\n")).trim_end())
+}
+
+fn code(text: &str) -> String {
+    let (fence, space) = (fence_for(text, 1), if text.contains('`') { " " } else { "" });
+    format!("{fence}{space}{}{space}{fence}", inert(text).replace('\n', " "))
+}
+
+pub fn report(dossier: &Dossier) -> String {
+    let Dossier { finding, source, commands, compiler_version, culprit, opinions } = dossier;
+    let (place, evidence) = (&finding.place, &finding.evidence);
+    let [variable, function, file] =
+        [&place.variable, &place.function, &place.file].map(|it| it.as_deref().unwrap_or("?"));
+    let after = culprit.as_ref().map(|culprit| format!(" after {}", code(&culprit.pass))).unwrap_or_default();
+    let mut out = format!("# Wrong debug info for {} in {}{after}\n\n", code(variable), code(function));
+    out += &block("text", &format!("{}: {}", finding.rule.id(), finding.message));
+    let line = format!("{}:{}", file.rsplit('/').next().unwrap_or(file), place.line.unwrap_or(0));
+    let stop = place.pc.zip(place.hit).map(|(pc, hit)| format!("{line}, at {pc}, hit {hit}"));
+    let operands = evidence
+        .operands
+        .iter()
+        .map(|it| ("Operand", Some(format!("{} = {} (from {})", it.name, it.value, it.location))));
+    let facts = [
+        ("Compiler", Some(compiler_version.clone())),
+        ("Stop", stop.or(Some(line))),
+        ("Expected", evidence.expected.clone()),
+        ("Shown", evidence.actual.clone()),
+    ];
+    out.push('\n');
+    for (label, text) in facts.into_iter().chain(operands).filter_map(|(label, text)| Some((label, text?))) {
+        let _ = writeln!(out, "- {label}: {}", code(&text));
+    }
+    let _ = write!(
+        out,
+        "\n## To reproduce\n\n{}\nChecked with dwcheck {}.\n",
+        block("sh", &commands.join("\n")),
+        env!("CARGO_PKG_VERSION")
+    );
+    if let Some(location) = &evidence.readable {
+        let lines = [vec![location.clone(), String::new()], narration_lines(&evidence.narration)].concat();
+        let _ = write!(
+            out,
+            "\n## The location\n\nEach operation, with the stack that it leaves:\n\n{}",
+            block("text", &lines.join("\n"))
+        );
+        evidence.cause.iter().for_each(|cause| _ = writeln!(out, "\nLikely cause: {cause}."));
+        evidence.notes.iter().for_each(|note| _ = writeln!(out, "\nNote: {}", code(note)));
+    }
+    let _ = match culprit {
+        Ok(culprit) => {
+            let unit = culprit.unit.as_ref().map(|unit| format!(" on {}", code(unit))).unwrap_or_default();
+            let both = format!("{}  # no finding\n{}  # the finding", culprit.good, culprit.bad);
+            write!(
+                out,
+                "\n## The pass\n\nThe finding appears with {}{unit}:\n\n{}",
+                code(&culprit.pass),
+                block("sh", &both)
+            )
+        }
+        Err(reason) => write!(out, "\n## The pass\n\nNone is named:\n\n{}", block("text", reason)),
+    };
+    if !opinions.is_empty() {
+        out += "\n## In debuggers\n\nOne that prints the shown value reads the debug info as dwcheck does, so the fault is the compiler's.\n";
+    }
+    for opinion in opinions {
+        let session = format!("{}\n=> {}", opinion.commands.join("\n"), opinion.answer);
+        let _ = write!(out, "\n{}\n\n{}", code(&opinion.version), block("text", &session));
+    }
+    if let Some((name, text)) = source {
+        let language = name
+            .rsplit('.')
+            .next()
+            .filter(|extension| extension.chars().all(char::is_alphanumeric))
+            .unwrap_or_default();
+        let _ = write!(out, "\n## Source\n\n{}:\n\n{}", code(name), block(language, text));
+    }
+    out
+}
