@@ -7,6 +7,7 @@ use super::options::{RunOptions, Session, TargetOptions};
 use crate::analysis::diff::streams::Input;
 use crate::analysis::diff::{Comparison, Reference, Setup};
 use crate::error::Error;
+use crate::finding::{Finding, Place, Rule};
 use crate::program::Loader;
 use crate::render::Format;
 use crate::run::Options;
@@ -76,6 +77,10 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     }
     if report.checked + report.unchecked == 0 && report.exit_status() == 0 && report.findings.is_empty() {
         report.shortfalls.push("nothing was compared: the run reached no local variable".into());
+    }
+    if report.checked == 0 && report.unchecked > 0 && report.shortfalls.is_empty() {
+        let message = "no value was judged: the reference cannot speak for any that is shown".into();
+        report.findings.push(Finding::new(Rule::Unchecked, message, Place::default()));
     }
     if let Some((file, finding)) = arguments.report.as_ref().zip(subject(&report, None).cloned()) {
         let mut again =

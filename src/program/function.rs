@@ -19,6 +19,7 @@ pub struct Function<'a> {
     pub entry: FileAddr,
     pub ranges: Vec<AddrRange>,
     body: OnceLock<Body<'a>>,
+    pub(super) prologue_end: OnceLock<FileAddr>,
 }
 
 pub struct Body<'a> {
@@ -71,7 +72,7 @@ impl<'a> Function<'a> {
         let ranges: Vec<AddrRange> = entry.ranges().into_iter().filter(|range| range.size() > 0).collect();
         let first = ranges.first()?.start;
         let start = entry.address(dw::DW_AT_entry_pc).filter(|&stated| any_contains(&ranges, stated)).unwrap_or(first);
-        Some(Self { die: entry.die(), entry: start, ranges, body: OnceLock::new() })
+        Some(Self { die: entry.die(), entry: start, ranges, body: OnceLock::new(), prologue_end: OnceLock::new() })
     }
 
     pub fn unit(&self) -> &'a Unit<'a> {

@@ -103,6 +103,10 @@ impl<'a> Function<'a> {
 
     /// Where the frame is set up and the parameters are in the places that the debug info gives.
     pub fn prologue_end(&'a self) -> FileAddr {
+        *self.prologue_end.get_or_init(|| self.find_prologue_end())
+    }
+
+    fn find_prologue_end(&'a self) -> FileAddr {
         let own = || self.rows().filter(|row| row.address >= self.entry);
         if let Some(row) = own().find(|row| row.prologue_end) {
             return row.address;

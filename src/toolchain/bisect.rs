@@ -5,6 +5,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::{Target, flags, passes};
+use crate::analysis::check::IS_OPTIMIZED_OUT;
 use crate::error::Error;
 use crate::finding::{Culprit, Finding, Level, Report, Rule};
 
@@ -74,7 +75,8 @@ impl<'b, 'j> Bisector<'b, 'j> {
         };
         let has = |test: &dyn Fn(&Finding) -> bool| self.findings[options].iter().flatten().filter(is_about).any(test);
         // A value that is missing tells no lie.
-        let is_untold = has(&|it| it.rule == Rule::NeverChecked) && !has(&|it| it.rule == Rule::MissingValue);
+        let is_untold = has(&|it| it.rule == Rule::NeverChecked && !it.message.ends_with(IS_OPTIMIZED_OUT))
+            && !has(&|it| it.rule == Rule::MissingValue);
         let answer = match () {
             () if has(&is_same) => Answer::Bad,
             () if is_untold || self.findings[options].is_none() => Answer::CannotTell,
@@ -174,6 +176,7 @@ fn summary(options: &[String]) -> String {
         [first, .., _] if first.starts_with("-fno-") && options.len() > 2 => {
             format!("{first} and {} more", options.len() - 1)
         }
+        [.., last] if last.contains("bisect") => last.trim_start_matches("-Cllvm-args=").into(),
         _ => options.join(" "),
     }
 }

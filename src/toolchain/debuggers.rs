@@ -49,6 +49,7 @@ pub fn ask(program: &Path, arguments: &[OsString], finding: &Finding, interrupt:
     };
     let from_start = pc.0.wrapping_sub(opened.elf.entry().0) as i64;
     let (skipped, depth) = (hit - 1, place.inline_depth);
+    let module = program.file_name().unwrap_or_default().to_string_lossy().replace('`', "");
     let gdb = Debugger {
         name: Some("gdb".into()),
         options: &["-q", "-nx", "-batch"],
@@ -69,7 +70,7 @@ pub fn ask(program: &Path, arguments: &[OsString], finding: &Finding, interrupt:
         before_command: "-o",
         before_program: "--",
         commands: vec![
-            format!("breakpoint set --address {pc} --ignore-count {skipped}"),
+            format!("breakpoint set --shlib {module:?} --address {pc} --ignore-count {skipped}"),
             "run".into(),
             format!("frame select {depth}"),
             format!("frame variable {variable}"),

@@ -6,6 +6,9 @@ use std::process::Command;
 use super::{Target, flags};
 use crate::error::Error;
 
+/// Past the limit LLVM would select instructions the fast way, which drops salvaged values and so takes the blame.
+const SLOW_SELECTION: &str = "-fast-isel=false";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Clang,
@@ -27,8 +30,12 @@ impl Family {
     pub fn limit(self, count: i64) -> Vec<String> {
         match self {
             // Passes are counted across codegen units, so several would race.
-            Self::Rustc => vec!["-Ccodegen-units=1".into(), format!("-Cllvm-args=-opt-bisect-limit={count}")],
-            _ => vec!["-mllvm".into(), format!("-opt-bisect-limit={count}")],
+            Self::Rustc => vec![
+                "-Ccodegen-units=1".into(),
+                format!("-Cllvm-args={SLOW_SELECTION}"),
+                format!("-Cllvm-args=-opt-bisect-limit={count}"),
+            ],
+            _ => vec!["-mllvm".into(), SLOW_SELECTION.into(), "-mllvm".into(), format!("-opt-bisect-limit={count}")],
         }
     }
 }
@@ -63,7 +70,9 @@ pub fn gcc_switches(compiler: &str) -> Result<Vec<String>, Error> {
     let mut switches: Vec<String> = ask(compiler, &["-Q", "--help=optimizers"])?.lines().filter_map(switch).collect();
     // The last that a finding needs is named. A general clean-up is needed by nearly all, and says least.
     switches.sort_by_key(|name| {
-        !["inline", "dce", "dse", "copy-prop", "ccp", "ipa-"].iter().any(|part| name.contains(part))
+        !["inline", "dce", "dse", "copy-prop", "ccp", "ipa-", "loop-optimize", "expensive"]
+            .iter()
+            .any(|part| name.contains(part))
     });
     Ok(switches)
 }

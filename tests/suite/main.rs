@@ -5,6 +5,7 @@ mod bad_input;
 mod commands;
 mod continuous_integration;
 mod corpus;
+mod diff;
 mod evaluator;
 mod expectations;
 mod initializers;

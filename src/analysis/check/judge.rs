@@ -294,7 +294,7 @@ impl<'a> Checker<'_, 'a> {
                 Judgement::Holds
             }
             Judgement::Missing(_) if !is_at_line || check.expectation.is_optional => {
-                Judgement::CannotTell("it is optimized out".into())
+                Judgement::CannotTell(super::IS_OPTIMIZED_OUT.into())
             }
             other => other,
         };

@@ -35,6 +35,9 @@ use iterations::{Iterations, LoopEvents};
 use probe::Probe;
 use soundness::SoundnessProbe;
 
+/// The one reason for not comparing a value that says something about the debug info.
+pub const IS_OPTIMIZED_OUT: &str = "it is optimized out";
+
 #[derive(Clone, Copy)]
 pub struct Settings<'s> {
     pub sources: &'s Sources,

@@ -106,6 +106,8 @@ pub struct LineRecord {
 pub struct RoutineRecord {
     pub key: Key,
     pub leaves: usize,
+    /// In bytes.
+    pub code_size: u64,
     /// The leaves whose values on entry make a context.
     pub anchors: Vec<usize>,
     pub contexts: Vec<Context>,
@@ -247,6 +249,14 @@ impl Record {
             self.routines[routine].leaves += 1;
             self.leaves.len() - 1
         })
+    }
+
+    /// The calls that may have been given another's too: their caller also calls a routine of the same size which is not
+    /// `present`, and so may have been folded into this one.
+    pub fn folded_edges(&self, present: &FxHashSet<Key>) -> FxHashSet<(Key, Key)> {
+        let sized = |&(caller, callee): &(Key, Key)| (caller, self.routines[self.routine_numbers[&callee]].code_size);
+        let gone: FxHashSet<_> = self.edges.keys().filter(|(_, callee)| !present.contains(callee)).map(sized).collect();
+        self.edges.keys().filter(|edge| gone.contains(&sized(edge))).copied().collect()
     }
 
     /// Opens whatever a second run of the same program did not repeat, or found to be unstable.

@@ -1,6 +1,7 @@
 //! Tests against live compilers, debuggers and validators.
 
 mod builds;
+mod diff;
 mod gdb;
 mod recipes;
 

@@ -71,6 +71,9 @@ pub struct Judge<'j, 'a> {
     objects: FxHashMap<CodeKey, Vec<FrameObject>>,
     threads: Vec<Thread<'a>>,
     indexes: Indexes,
+    /// The routines that have code, and the calls whose callee may stand for another as well.
+    present: FxHashSet<Key>,
+    folded: FxHashSet<(Key, Key)>,
     series: FxHashMap<Key, Progress>,
     /// The routines that have stored outside the stack or written output, and so cannot be moved or left out.
     with_effects: FxHashSet<Key>,
@@ -97,6 +100,7 @@ impl<'j, 'a> Judge<'j, 'a> {
     /// `budget` is in bytes.
     pub fn new(record: &'j Record, settings: Settings<'j>, region: &'j Region, budget: usize) -> Self {
         let (programs, planner, plans, globals, objects, threads) = Default::default();
+        let (present, folded) = Default::default();
         let (series, with_effects, volatiles, alarms, memos, readings, bytes) = Default::default();
         Self {
             record,
@@ -111,6 +115,8 @@ impl<'j, 'a> Judge<'j, 'a> {
             objects,
             threads,
             indexes: Indexes::within(budget / 4),
+            present,
+            folded,
             series,
             with_effects,
             volatiles,
@@ -209,7 +215,7 @@ impl<'j, 'a> Judge<'j, 'a> {
         let from = frames.map_or(0, |frames| frames.all[0].key);
         let is_known = is_entry
             && caller.is_none_or(|caller| caller.is_known)
-            && frames.is_none_or(|frames| frames.is_known)
+            && frames.is_none_or(|frames| frames.is_known) && !self.folded.contains(&(from, key))
             // The second half of a function that GCC has split is called by the first.
             && (self.record.edges.contains_key(&(from, key)) || from == key);
         let follows_divergence = caller.is_some_and(|caller| caller.follows_divergence)
@@ -257,7 +263,12 @@ impl<'j, 'a> Judge<'j, 'a> {
 impl<'a> Observer<'a> for Judge<'_, 'a> {
     fn watch(&mut self, program: &'a Program<'a>, _: &Modules<'a>, interest: &mut Interest<'a>) -> Result<(), Error> {
         self.programs.push(program);
-        program.units().iter().flat_map(|unit| unit.own_functions()).for_each(|function| interest.function(function));
+        for function in program.units().iter().flat_map(|unit| unit.own_functions()) {
+            interest.function(function);
+            self.present
+                .extend(function.scopes().filter(|scope| scope.is_routine()).map(|scope| routine_key(scope.routine())));
+        }
+        self.folded = self.record.folded_edges(&self.present);
         Ok(())
     }
 

@@ -131,16 +131,15 @@ impl<'a> Recorder<'a> {
     }
 
     fn note_call(&mut self, step: &Step<'_, 'a>, thread: usize, callee: Key) {
-        let Some(caller) = self.threads[thread].stack.last_mut() else {
-            self.record.edges.insert((0, callee), true);
-            return;
-        };
+        let is_direct = step.previous_pc != 0 && step.previous_pc == self.threads[thread].last_pc;
+        self.record.edges.extend((!is_direct).then_some(((0, callee), true)));
+        let Some(caller) = self.threads[thread].stack.last_mut() else { return };
         let Some((layout, position)) = caller.layout.zip(caller.position) else { return };
         let (_, routine, line) = self.layouts[layout].positions[position].frames[0];
         let is_repeated = caller.callees.len() == 32 || caller.callees.contains(&mix(callee, line.into()));
         caller.callees.extend((!is_repeated).then(|| mix(callee, line.into())));
         *self.record.edges.entry((routine, callee)).or_default() |= is_repeated;
-        if step.previous_pc == self.threads[thread].last_pc {
+        if is_direct {
             self.note_effect(thread, callee);
         }
     }

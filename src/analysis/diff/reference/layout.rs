@@ -66,6 +66,7 @@ impl<'a> Layout<'a> {
     pub fn of(step: &Step<'_, 'a>, record: &mut Record) -> Self {
         let (code, root) = (&step.site.code, step.site.code.function.root());
         let routine = record.routine_number(routine_key(root.routine()));
+        record.routines[routine].code_size = code.function.ranges.iter().map(|range| range.size()).sum();
         let (slots, objects, anchors, all_slots, blocks, positions, by_line) = Default::default();
         let mut layout =
             Self { routine, base: Reg::RSP, slots, objects, anchors, all_slots, blocks, positions, by_line };
