@@ -4,6 +4,7 @@ pub mod check;
 pub mod diff;
 pub mod explain;
 pub mod locs;
+pub mod salvage;
 pub mod standalone;
 pub mod timeline;
 pub mod var;

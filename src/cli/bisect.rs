@@ -4,15 +4,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::diff::CompareOptions;
-use super::options::{RunOptions, Session, TargetOptions};
+use super::options::{RunOptions, Session, TargetOptions, request_of};
 use crate::analysis::check::{Settings, whole_program};
 use crate::analysis::diff::Reference;
 use crate::analysis::diff::streams::Input;
 use crate::analysis::var::{self, Job};
-use crate::analysis::watchlist::{Request, unknown_name};
+use crate::analysis::watchlist::unknown_name;
 use crate::error::Error;
-use crate::expect::Expectation;
-use crate::expr::Expr;
 use crate::finding::{Culprit, Finding, Report, Rule};
 use crate::program::Loader;
 use crate::render::{inert, markdown};
@@ -75,11 +73,7 @@ pub fn write_report(
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let (name, region) = (arguments.name.as_deref(), arguments.target.region());
-    let subjects = name.map(Expr::parse).transpose()?;
-    let expectations =
-        subjects.iter().flat_map(|subject| arguments.expect.iter().map(|text| Expectation::parse_for(subject, text)));
-    let expectations: Vec<Expectation> = expectations.collect::<Result<_, _>>()?;
-    let request = Request { subjects: subjects.into_iter().collect(), region: region.clone(), location: None };
+    let (request, expectations) = request_of(arguments.name.as_slice(), &arguments.expect, region.clone())?;
     if matches!(SourceKind::of_file(path), None | Some(SourceKind::Assembly)) {
         return Err(Error::Request(format!(
             "`bisect` builds its target again and again, and {} is not a C, C++ or Rust source",
@@ -97,20 +91,14 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
             loader.open(&build.program)?,
             Launch { input: Some(input.open()?), output: Output::Discarded, ..session.launch(build) },
         );
-        if expectations.is_empty() {
+        if arguments.expect.is_empty() {
             return Ok(whole_program::run(program, launch, &options, settings, &region, &[])?.0);
         }
         var::run(
             program,
             launch,
             &options,
-            Job {
-                request: &request,
-                expectations: vec![expectations.clone()],
-                settings,
-                every_step: false,
-                sink: None,
-            },
+            Job { request: &request, expectations: expectations.clone(), settings, every_step: false, sink: None },
         )
     };
     let mut reference = Reference::new(
@@ -121,7 +109,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         |build: &Target| Ok(reference.judge(Loader::default().open(&build.program)?, settings, &region)?.report);
 
     let mut report: Report = by_expectations(&target)?;
-    let mut check = match name.filter(|_| !expectations.is_empty()) {
+    let mut check = match name.filter(|_| !arguments.expect.is_empty()) {
         Some(name) => ["var", name]
             .map(String::from)
             .into_iter()
@@ -130,7 +118,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         None => vec!["check".to_owned()],
     };
     let mut judge: &mut Judge<'_> = &mut by_expectations;
-    if expectations.is_empty() && subject(&report, name).is_none() {
+    if arguments.expect.is_empty() && subject(&report, name).is_none() {
         (report, check, judge) = (by_reference(&target)?, vec!["diff".into()], &mut by_reference);
     }
     let Some(finding) = subject(&report, name).cloned() else {

@@ -8,6 +8,7 @@ mod eval;
 mod hunt;
 mod locs;
 mod options;
+mod salvage;
 mod test;
 mod var;
 
@@ -50,6 +51,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Name the compiler pass that makes a value wrong
     Bisect(bisect::Arguments),
+    /// Write the expression that the compiler should have emitted
+    Salvage(salvage::Arguments),
     /// Generate programs, and find wrong values in them
     Hunt(hunt::Arguments),
     /// Narrate one DWARF or LLVM expression
@@ -85,6 +88,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         (Some(Command::Check(arguments)), Some(target)) => check::run(&target, arguments),
         (Some(Command::Diff(arguments)), Some(target)) => diff::run(&target, arguments),
         (Some(Command::Bisect(arguments)), Some(target)) => bisect::run(&target, arguments),
+        (Some(Command::Salvage(arguments)), Some(target)) => salvage::run(&target, arguments),
         (Some(Command::Hunt(arguments)), None) => hunt::run(arguments),
         (Some(Command::Eval(arguments)), None) => eval::run(arguments),
         (Some(Command::Test(arguments)), None) => test::run(arguments),

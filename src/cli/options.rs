@@ -12,10 +12,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{complain, plain_output, styled_output};
 use crate::analysis::check::Settings;
-use crate::analysis::watchlist::Region;
+use crate::analysis::watchlist::{Region, Request};
 use crate::baseline::Baseline;
 use crate::engine::EngineKind;
 use crate::error::Error;
+use crate::expect::Expectation;
+use crate::expr::Expr;
 use crate::finding::Report;
 use crate::render::{Format, Section, counted};
 use crate::run::Options;
@@ -27,6 +29,18 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub fn pair<'t>(text: &'t str, form: &str) -> Result<(&'t str, &'t str), String> {
     text.split_once('=').ok_or(format!("expected {form}"))
+}
+
+/// What to watch, and each subject's expectations from the command line.
+pub fn request_of(
+    subjects: &[String],
+    expected: &[String],
+    region: Region,
+) -> Result<(Request, Vec<Vec<Expectation>>), Error> {
+    let subjects = subjects.iter().map(|text| Expr::parse(text)).collect::<Result<Vec<_>, _>>()?;
+    let expected_of = |subject| expected.iter().map(|text| Expectation::parse_for(subject, text)).collect();
+    let expectations = subjects.iter().map(expected_of).collect::<Result<_, _>>()?;
+    Ok((Request { subjects, region, location: None }, expectations))
 }
 
 fn file_and_line(text: &str) -> Result<(PathBuf, u32), String> {

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use super::options::{RunOptions, Session, TargetOptions};
+use super::options::{RunOptions, Session, TargetOptions, request_of};
 use super::plain_output;
 use crate::analysis::timeline::Sink;
 use crate::analysis::var::{self, Job};
-use crate::analysis::watchlist::Request;
+
 use crate::error::Error;
-use crate::expect::Expectation;
-use crate::expr::Expr;
+
 use crate::program::Loader;
 use crate::program::assemble::Assembled;
 use crate::render::Format;
@@ -45,11 +44,8 @@ pub struct Arguments {
 }
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
-    let subjects = arguments.expressions.iter().map(|text| Expr::parse(text)).collect::<Result<Vec<_>, _>>()?;
-    let expected_of = |subject| arguments.expect.iter().map(|text| Expectation::parse_for(subject, text)).collect();
-    let expectations = subjects.iter().map(expected_of).collect::<Result<_, _>>()?;
-    let location = arguments.location.as_deref().map(Assembled::parse).transpose()?;
-    let request = Request { subjects, region: arguments.target.region(), location };
+    let (mut request, expectations) = request_of(&arguments.expressions, &arguments.expect, arguments.target.region())?;
+    request.location = arguments.location.as_deref().map(Assembled::parse).transpose()?;
 
     let session = Session::open(&arguments.run)?;
     let target = arguments.target.prepare(path)?;

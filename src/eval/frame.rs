@@ -132,7 +132,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         self.code().map_or(address.0, |code| code.module.bias.live(address))
     }
 
-    pub(super) fn frame_base(&self) -> Result<u64, Failure> {
+    pub fn frame_base(&self) -> Result<u64, Failure> {
         let location = match self.position {
             Position::In(code) => &code.function.body().frame_base,
             Position::Detached { .. } => return self.cfa(),

@@ -11,6 +11,7 @@ pub mod object;
 pub mod readable;
 pub mod shortcut;
 pub mod storage;
+pub mod trial;
 mod unwind;
 
 use crate::arch::Reg;

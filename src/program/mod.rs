@@ -8,6 +8,7 @@ pub mod cfi;
 mod debug_files;
 pub mod die;
 pub mod disasm;
+pub mod draft;
 pub mod elf;
 pub mod flow;
 pub mod function;

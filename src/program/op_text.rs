@@ -22,6 +22,7 @@ impl fmt::Display for BaseType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             Kind::Generic => f.write_str("0x0"),
+            kind if self.offset == 0 => write!(f, "{kind}"),
             kind if Kind::named(&self.name) == Some(kind) => write!(f, "({:#x}) \"{}\"", self.offset, self.name),
             // A name that does not tell the size and sign could not be read back.
             kind => write!(f, "({:#x}) \"{kind}\"", self.offset),

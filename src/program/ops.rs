@@ -60,8 +60,15 @@ pub enum Fault {
 pub struct BaseType {
     pub kind: Kind,
     pub name: Arc<str>,
-    /// Of its DIE in the unit; 0 for the generic type.
+    /// Of its DIE in the unit; 0 if it has none.
     pub offset: usize,
+}
+
+impl BaseType {
+    /// One that no DIE describes yet.
+    pub fn of(kind: Kind) -> Self {
+        Self { kind, name: kind.to_string().into(), offset: 0 }
+    }
 }
 
 #[derive(Clone)]
@@ -323,7 +330,7 @@ impl<'a> Context<'_, 'a> {
 
     fn base_type(self, offset: UnitOffset) -> Result<BaseType, OpKind<'a>> {
         if offset.0 == 0 {
-            return Ok(BaseType { kind: Kind::Generic, name: "generic".into(), offset: 0 });
+            return Ok(BaseType::of(Kind::Generic));
         }
         if let Some(known) = self.types.iter().find(|ty| ty.offset == offset.0) {
             return Ok(known.clone());

@@ -7,6 +7,7 @@ pub mod junit;
 pub mod locs;
 mod lost;
 pub mod markdown;
+pub mod salvage;
 pub mod sarif;
 pub mod suite;
 pub mod text;

@@ -118,6 +118,14 @@ pub fn diagnostic(finding: &Finding, renderer: &Renderer) -> String {
     }
     notes.extend(evidence.cause.clone().map(|cause| ("cause", cause)));
     notes.extend(evidence.notes.iter().map(|note| ("note", note.clone())));
+    let is_a_name = |name: &&String| finding.rule == Rule::WrongValue && name.chars().all(crate::syntax::is_word_char);
+    notes.extend(
+        place
+            .variable
+            .iter()
+            .find(is_a_name)
+            .map(|name| ("help", format!("`dwcheck TARGET salvage {name}` writes an expression that is right"))),
+    );
     let messages = notes
         .into_iter()
         .filter(|_| !finding.known)

@@ -13,4 +13,5 @@ mod lock_step;
 #[cfg(feature = "peers")]
 mod peers;
 mod process;
+mod salvage;
 mod support;

@@ -28,8 +28,8 @@ use crate::source::declaration::Doubt;
 
 pub(super) struct InitializerProbe<'a> {
     subject: Bound<'a>,
-    point: Point<'a>,
-    inference: Rc<Inference<'a>>,
+    pub point: Point<'a>,
+    pub inference: Rc<Inference<'a>>,
     /// Whether the variable can be a round ahead of its operands, or behind them.
     may_be_out_of_step: bool,
     /// Into the tallies.

@@ -13,6 +13,7 @@ mod printed;
 mod probe;
 mod rounds;
 mod soundness;
+mod truths;
 pub mod whole_program;
 
 use rustc_hash::FxHashMap;
@@ -34,6 +35,7 @@ use initializers::{InitializerProbe, Initializers};
 use iterations::{Iterations, LoopEvents};
 use probe::Probe;
 use soundness::SoundnessProbe;
+pub use truths::Relation;
 
 /// The one reason for not comparing a value that says something about the debug info.
 pub const IS_OPTIMIZED_OUT: &str = "it is optimized out";

@@ -8,6 +8,7 @@ mod record;
 mod reference;
 mod sameness;
 pub mod streams;
+mod visits;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ use record::Record;
 use reference::{Handover, Recorder};
 use sameness::Outline;
 use streams::{Captured, Input};
+pub use visits::Visits;
 
 /// What all the runs of a comparison share.
 #[derive(Clone, Copy)]
@@ -66,6 +68,7 @@ pub struct Reference<'s, 'a> {
     outline: Outline,
     setup: Setup<'s>,
     recording: Option<Recording>,
+    keeps_visits: bool,
 }
 
 pub struct Comparison {
@@ -77,13 +80,14 @@ pub struct Comparison {
 impl<'s, 'a> Reference<'s, 'a> {
     pub fn new(program: &'a Program<'a>, setup: Setup<'s>) -> Result<Self, Error> {
         sameness::require_unoptimized(program)?;
-        Ok(Self { program, outline: Outline::of(program), setup, recording: None })
+        Ok(Self { program, outline: Outline::of(program), setup, recording: None, keeps_visits: false })
     }
 
     fn record(&self, rounds_loosely: bool, handover: Option<Handover>) -> Result<Recording, Error> {
         let captured = Captured::new()?;
         let launch = Launch { is_perturbed: handover.is_some(), ..self.setup.launch(self.program, &captured)? };
         let mut recorder = Recorder::new(self.setup.budget, rounds_loosely, handover);
+        recorder.keeps_visits = self.keeps_visits;
         let outcome = run::run(self.program, launch, self.setup.options, &mut recorder)?;
         let Report { program_exit: exit, shortfalls, .. } = Report::of_run(&outcome, self.setup.options);
         let (record, handover) = recorder.finish();
@@ -92,6 +96,19 @@ impl<'s, 'a> Reference<'s, 'a> {
             .map(|reason| format!("nothing was judged, because in the reference {reason}"))
             .collect();
         Ok(Recording { record, handover: Some(handover), rounds_loosely, exit, captured, shortfalls })
+    }
+
+    /// Compares the two builds, and if they behave alike, gives the reference's values line by line.
+    pub fn visits<'t>(
+        &mut self,
+        target: &'t Program<'t>,
+        settings: Settings<'_>,
+        region: &Region,
+    ) -> Result<Visits<'_>, Error> {
+        self.keeps_visits = true;
+        let shortfalls = self.judge(target, Settings { infers: false, ..settings }, region)?.report.shortfalls;
+        let record = self.recording.as_ref().filter(|_| shortfalls.is_empty()).map(|recording| &recording.record);
+        record.map(Visits).ok_or_else(|| Error::Request(shortfalls.join("; ")))
     }
 
     pub fn judge<'t>(

@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::effects::MAX_COMPARED;
 use super::identity::{Key, mix};
 use crate::finding::Place;
 use crate::machine::Machine;
@@ -168,6 +169,8 @@ pub struct Record {
     /// By caller and callee: whether one call of the caller made that call more than once. The caller 0 is a library.
     pub edges: FxHashMap<(Key, Key), bool>,
     pub series: FxHashMap<Key, Series>,
+    /// By routine and line, if they were asked for.
+    pub visits: FxHashMap<(usize, u32), Series>,
     pub volatiles: FxHashMap<String, Stores>,
     /// Whether any routine has diverged, so that stores may rightly differ.
     pub has_diverged: bool,
@@ -182,6 +185,14 @@ pub fn context_key(context: u32, leaf: usize, value: u64) -> Key {
 
 fn set_size<T>(capacity: usize) -> usize {
     capacity * (size_of::<T>() + 1) * 8 / 7
+}
+
+impl Series {
+    pub fn add(&mut self, moment: Moment, thread: usize, is_kept: bool) {
+        self.count += 1;
+        self.is_threaded |= thread > 1;
+        self.moments.extend((is_kept && self.moments.len() < MAX_COMPARED).then_some(moment));
+    }
 }
 
 impl Stores {
@@ -279,7 +290,12 @@ impl Record {
 
     /// Drops the largest tables until the rest fit into `room` bytes. A routine's contexts go before any values do.
     pub fn shrink_to(&mut self, room: usize) {
-        let series: usize = self.series.values().map(|series| series.moments.capacity() * size_of::<Moment>()).sum();
+        let series: usize = self
+            .series
+            .values()
+            .chain(self.visits.values())
+            .map(|series| series.moments.capacity() * size_of::<Moment>())
+            .sum();
         let routines = self.routines.iter().enumerate().map(|(number, routine)| (routine.size(), true, number));
         let leaves = self.leaves.iter().enumerate().map(|(number, leaf)| (leaf.size(), false, number));
         let mut tables: Vec<_> = routines.chain(leaves).collect();

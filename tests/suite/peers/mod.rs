@@ -4,6 +4,7 @@ mod builds;
 mod diff;
 mod gdb;
 mod recipes;
+mod salvage;
 
 use dwcheck::engine::fast::Features;
 

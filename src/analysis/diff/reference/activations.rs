@@ -12,7 +12,7 @@ use super::layout::Layout;
 use super::library::LibraryCall;
 use super::propagation::Registers;
 use super::shadow::{POINTER, ROUNDED, Taint, UNSTABLE};
-use crate::analysis::diff::effects::{MAX_COMPARED, series_keys};
+use crate::analysis::diff::effects::series_keys;
 use crate::analysis::diff::identity::{Key, mix};
 use crate::analysis::diff::objects::{Globals, Target, Targets, targets_in_frame};
 use crate::analysis::diff::record::{Assignment, BitSet, Context, Moment, NO_CONTEXT, Pointees, context_key};
@@ -152,12 +152,11 @@ impl<'a> Recorder<'a> {
         let frames = frames.flatten();
         self.time += 1;
         for (key, (_, line, call)) in series_keys(effect, frames.clone().map(|(routine, ..)| routine)).zip(frames) {
-            let series = self.record.series.entry(key).or_default();
-            series.count += 1;
-            series.is_threaded |= thread > 1;
-            if self.keeps_values && series.moments.len() < MAX_COMPARED {
-                series.moments.push(Moment { time: self.time, call, line });
-            }
+            self.record.series.entry(key).or_default().add(
+                Moment { time: self.time, call, line },
+                thread,
+                self.keeps_values,
+            );
         }
     }
 
@@ -207,7 +206,8 @@ impl<'a> Recorder<'a> {
     pub(super) fn move_to(&mut self, thread: usize, to: usize) {
         let Some(activation) = self.threads[thread].stack.last_mut() else { return };
         let Some(layout) = activation.layout.map(|layout| &mut self.layouts[layout]) else { return };
-        let before = activation.position.replace(to).map_or(&[][..], |from| &layout.positions[from].blocks);
+        let from = activation.position.replace(to).map(|from| &layout.positions[from]);
+        let before = from.map_or(&[][..], |from| &from.blocks);
         for block in layout.positions[to].blocks.iter().filter(|block| !before.contains(block)) {
             for &slot in &layout.blocks[*block].1 {
                 if !activation.unset.contains(slot) {
@@ -223,6 +223,11 @@ impl<'a> Recorder<'a> {
                     self.record.leaves[layout.slots[slot].number].log(assignment, self.keeps_values);
                 }
             }
+        }
+        if self.keeps_visits && from.is_none_or(|from| from.line_number != layout.positions[to].line_number) {
+            let line = layout.positions[to].frames.last().map_or(0, |(.., line)| *line);
+            let moment = Moment { time: self.time, call: activation.start, line };
+            self.record.visits.entry((layout.routine, line)).or_default().add(moment, thread, true);
         }
         let position = &mut layout.positions[to];
         position.visits += 1;

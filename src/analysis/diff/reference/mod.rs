@@ -61,6 +61,7 @@ pub struct Recorder<'a> {
     record: Record,
     /// False in the second run, which needs only to tell what differs.
     keeps_values: bool,
+    pub keeps_visits: bool,
     /// Whether the optimized build may fuse or reorder floating-point operations.
     rounds_loosely: bool,
     budget: usize,

@@ -1,0 +1,109 @@
+//! Suggestions beside the compiler's expressions, and the ranking of what could be gained.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{counted, inert, json};
+use crate::analysis::salvage::Salvaged;
+use crate::analysis::salvage::ranges::{Advice, Basis, Range, Tally, Written};
+
+const MAX_ROWS: usize = 40;
+
+pub fn write_json(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Record<'r> {
+        function: &'r str,
+        variable: &'r str,
+        #[serde(flatten)]
+        range: &'r Range,
+    }
+    for salvaged @ Salvaged { function, variable, ranges, tally, .. } in all {
+        let fields = serde_json::json!({ "function": function, "variable": variable, "gain": salvaged.gain(), "right": tally.right, "wrong": tally.wrong, "missing": tally.missing });
+        json::write_record(out, "opportunity", fields)?;
+        for range in ranges {
+            let kind = if matches!(range.advice, Advice::Suggestion { .. }) { "suggestion" } else { "unrecoverable" };
+            json::write_record(out, kind, Record { function, variable, range })?;
+        }
+    }
+    Ok(())
+}
+
+fn stops(tally: Tally) -> String {
+    let counts = [(tally.wrong, "wrong"), (tally.missing, "optimized out"), (tally.right, "right")];
+    let counts: Vec<String> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, word)| format!("{word} at {}", counted(*count, "stop")))
+        .collect();
+    if counts.is_empty() { "not judged at any stop".into() } else { counts.join(", ") }
+}
+
+fn lines(label: &str, written: &Written) -> String {
+    format!(
+        "  {label:>10}: {}\n{:14}{}  ({})\n",
+        written.readable,
+        "",
+        written.expression,
+        counted(written.size, "byte")
+    )
+}
+
+pub fn range_text(range: &Range) -> String {
+    let line = range
+        .file
+        .as_deref()
+        .zip(range.line)
+        .map(|(file, line)| format!("  {}:{line}", file.rsplit('/').next().unwrap_or(file)));
+    let mut text =
+        format!("[{}, {}){}  {}\n", range.low_pc, range.high_pc, line.unwrap_or_default(), stops(range.tally));
+    text += &range.compiler.as_ref().map_or("    compiler: no location\n".into(), |written| lines("compiler", written));
+    match &range.advice {
+        Advice::Unrecoverable { reason } => text + &format!("   no remedy: {reason}\n"),
+        Advice::Suggestion { written, basis } => {
+            let confirmed = counted(range.tally.confirmed, "stop");
+            let evidence = match (basis, range.tally.confirmed) {
+                (Basis::Run, _) => format!("only confirmed on {confirmed} of this run"),
+                (Basis::Simplification, _) => "the compiler's own, without what does nothing".into(),
+                (Basis::Construction, 0) => "right by construction".into(),
+                (Basis::Construction, _) => format!("right by construction, and confirmed on {confirmed}"),
+            };
+            let llvm = written.di_expression.as_ref().map(|text| format!("{:14}{text}\n", "")).unwrap_or_default();
+            format!("{text}{}{llvm}    evidence: {evidence}\n", lines("suggestion", written))
+        }
+    }
+}
+
+pub fn write_text(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
+    for Salvaged { function, variable, relation, ranges, tally } in all {
+        let relation = relation.as_ref().map(|text| format!(" = {text}")).unwrap_or_default();
+        writeln!(out, "{}\n", inert(&format!("{variable}{relation}, in {function}: {}", stops(*tally))))?;
+        ranges.iter().try_for_each(|range| writeln!(out, "{}", inert(&range_text(range))))?;
+    }
+    Ok(())
+}
+
+pub fn write_ranking(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
+    let total: u64 = all.iter().map(Salvaged::gain).sum();
+    writeln!(
+        out,
+        "{} of {} could be right; `salvage NAME` shows how.\n",
+        counted(total, "stop"),
+        counted(all.len(), "variable")
+    )?;
+    if !all.is_empty() {
+        writeln!(out, "{:>10} {:>10} {:>10}  variable", "gain", "wrong", "missing")?;
+    }
+    for salvaged @ Salvaged { function, variable, tally, .. } in all.iter().take(MAX_ROWS) {
+        writeln!(
+            out,
+            "{:>10} {:>10} {:>10}  {}",
+            salvaged.gain(),
+            tally.wrong,
+            tally.missing,
+            inert(&format!("{variable} in {function}"))
+        )?;
+    }
+    all.get(MAX_ROWS)
+        .map_or(Ok(()), |_| writeln!(out, "{:34}and {} more, which --format json lists", "", all.len() - MAX_ROWS))
+}
