@@ -67,6 +67,10 @@ impl AddrRange {
         self.start <= address && address < self.end
     }
 
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        Some(Self { start: self.start.max(other.start), end: self.end.min(other.end) }).filter(|both| both.size() > 0)
+    }
+
     pub fn size(self) -> u64 {
         self.end.0.saturating_sub(self.start.0)
     }

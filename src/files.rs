@@ -1,6 +1,6 @@
 //! Reading and replacing users' files.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -24,6 +24,13 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
         return Err(unreadable(path, format_args!("it is over the limit of {} MiB", MAX_SIZE >> 20)));
     }
     std::fs::read(path).map_err(|error| unreadable(path, error))
+}
+
+pub fn is_elf(path: &Path) -> bool {
+    let mut start = [0; 4];
+    path.is_file()
+        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"\x7fELF"
 }
 
 /// The text of a UTF-8 file, without any byte-order mark.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::addr::FileAddr;
+use crate::eval::Marks;
 use crate::eval::narrate::Narrated;
 use crate::program::stops::Point;
 
@@ -47,13 +48,57 @@ rules! {
     UnexpectedPass "unexpected-pass" Error "An expectation that is marked as a known failure holds";
     MalformedLocation "malformed-location" Error "An expression breaks DWARF's rules or cannot be evaluated";
     WrongCallSiteValue "wrong-call-site-value" Error "A call site misdescribes an argument";
+    WrongUnwind "wrong-unwind" Error "The call frame information disagrees with the real stack";
+    InvalidBool "invalid-bool" Error "A truth value is neither 0 nor 1";
+    ReversedRange "reversed-range" Error "A location's range ends before it starts";
+    RangeOutsideFunction "range-outside-function" Error "A location's range is not within its function";
+    RangeInsideInstruction "range-inside-instruction" Error "A location's range starts or ends inside an instruction";
+    ContradictoryConstants "contradictory-constants" Error "A variable has two constant values at one address";
+    CoverageRegression "coverage-regression" Error "Coverage has fallen by more than the threshold";
     MixedTypes "mixed-types" Warning "An operation has operands of different types";
     ExcessPieces "excess-pieces" Warning "A location's pieces are larger than its variable";
     SuspectValue "suspect-value" Warning "A value is probably wrong, but there is an innocent explanation";
     UnusableSource "unusable-source" Warning "A source file is missing, or is not the one that was compiled";
+    ClobberedRegister "clobbered-register" Warning "A location relies on a register that a call may have changed";
+    StaleStackOffset "stale-stack-offset" Warning "A location keeps its offset while the stack pointer moves";
+    MissingSignExtension "missing-sign-extension" Warning "A narrow signed operand is used without its sign";
+    WrongSignedness "wrong-signedness" Warning "An untyped operation takes a 64-bit operand with the wrong sign";
+    WideConstant "wide-constant" Warning "A zero-extended value is compared with a sign-extended constant";
     Unchecked "unchecked" Note "Something could not be checked, for the reason given";
     LostVariable "lost-variable" Note "A variable that has a value in the reference is never shown";
+    LessCoverage "less-coverage" Note "Coverage has fallen";
+    UnwritableValue "unwritable-value" Note "A computed value could have been a location that can be assigned to";
+    NoOp "no-op" Note "Part of an expression does nothing";
     MovedLine "moved-line" Note "A line has no code, so a later one stands for it";
+}
+
+impl Rule {
+    /// Its section of the manual.
+    pub fn page(self) -> &'static str {
+        let mut sections = include_str!("../docs/rules.md").split("\n## ");
+        sections
+            .find_map(|section| section.strip_prefix(self.id())?.strip_prefix("\n\n"))
+            .unwrap_or_default()
+            .trim_end()
+    }
+
+    /// The rules that an evaluation's marks stand for, each with the flaw in words.
+    pub fn of_marks(marks: Marks) -> impl Iterator<Item = (Self, &'static str)> {
+        let all = [
+            (
+                Marks::WIDE_DEREF,
+                Self::MalformedLocation,
+                "DW_OP_deref_size may read at most 8 bytes (DWARF 5, 2.5.1.3)",
+            ),
+            (
+                Marks::MIXED_TYPES,
+                Self::MixedTypes,
+                "an operation has operands of different types, which gdb may refuse (DWARF 5, 2.5.1.4)",
+            ),
+            (Marks::EXCESS_PIECES, Self::ExcessPieces, "its pieces are larger than the variable (DWARF 5, 2.6.1.2)"),
+        ];
+        all.into_iter().filter(move |(mark, ..)| marks.contains(*mark)).map(|(_, rule, flaw)| (rule, flaw))
+    }
 }
 
 /// A variable with its value and place, as evidence.
@@ -204,6 +249,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub tests: Vec<TestResult>,
     pub culprits: Vec<Culprit>,
+    /// Whether no program was run, and whether text shows only the first few findings of each rule.
+    pub is_static: bool,
+    pub folds: bool,
     pub steps: u64,
     /// Readings that were compared with something, and those that could not be.
     pub checked: u64,
@@ -225,6 +273,18 @@ impl Report {
                 test.result = Verdict::Xfail;
             }
         }
+    }
+
+    pub fn set_levels(&mut self, allowed: &[Rule], denied: &[Rule]) {
+        self.findings
+            .iter_mut()
+            .filter(|it| denied.contains(&it.rule) && !it.known)
+            .for_each(|it| it.level = Level::Error);
+        // Tests refer to findings by their places.
+        if self.tests.is_empty() {
+            self.findings.retain(|finding| !allowed.contains(&finding.rule));
+        }
+        self.findings.iter_mut().filter(|finding| allowed.contains(&finding.rule)).for_each(Finding::mark_known);
     }
 
     pub fn exit_status(&self) -> u8 {

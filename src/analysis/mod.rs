@@ -1,8 +1,10 @@
 //! The jobs. Each takes a program and gives a report or records; none prints.
 
 pub mod check;
+pub mod coverage;
 pub mod diff;
 pub mod explain;
+pub mod lint;
 pub mod locs;
 pub mod salvage;
 pub mod standalone;

@@ -5,10 +5,13 @@ mod bisect;
 mod check;
 mod diff;
 mod eval;
+mod explain;
 mod hunt;
+mod lint;
 mod locs;
 mod options;
 mod salvage;
+mod stats;
 mod test;
 mod var;
 
@@ -28,7 +31,7 @@ use crate::render::inert;
     version,
     subcommand_precedence_over_arg = true,
     arg_required_else_help = true,
-    override_usage = "dwcheck TARGET var|locs|check|diff|bisect [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|hunt [OPTIONS]",
+    override_usage = "dwcheck TARGET COMMAND [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|hunt|explain [OPTIONS]",
     after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck prog.c var c --expect 'a < b' --cc 'clang-22 -O2'\n\n\
                   Exit status: 0 if nothing is wrong, 1 if something is, 2 if the job could not be done."
 )]
@@ -53,6 +56,12 @@ enum Command {
     Bisect(bisect::Arguments),
     /// Write the expression that the compiler should have emitted
     Salvage(salvage::Arguments),
+    /// Find defects that need no reference: static ones, and with --run those that one run shows
+    Lint(lint::Arguments),
+    /// Measure the coverage of variables, and what got worse
+    Stats(stats::Arguments),
+    /// Say what a rule means
+    Explain(explain::Arguments),
     /// Generate programs, and find wrong values in them
     Hunt(hunt::Arguments),
     /// Narrate one DWARF or LLVM expression
@@ -89,12 +98,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         (Some(Command::Diff(arguments)), Some(target)) => diff::run(&target, arguments),
         (Some(Command::Bisect(arguments)), Some(target)) => bisect::run(&target, arguments),
         (Some(Command::Salvage(arguments)), Some(target)) => salvage::run(&target, arguments),
+        (Some(Command::Lint(arguments)), Some(target)) => lint::run(&target, arguments),
+        (Some(Command::Stats(arguments)), Some(target)) => stats::run(&target, arguments),
+        (Some(Command::Explain(arguments)), None) => explain::run(arguments),
         (Some(Command::Hunt(arguments)), None) => hunt::run(arguments),
         (Some(Command::Eval(arguments)), None) => eval::run(arguments),
         (Some(Command::Test(arguments)), None) => test::run(arguments),
         (Some(_), Some(_)) => usage("this command takes no target before it"),
         (Some(_), None) => usage("name the program before the command, as in `dwcheck ./a.out var c`"),
-        (None, _) => usage("name a command after the target: var, locs, check, diff or bisect"),
+        (None, _) => usage("name a command after the target, such as var, check, diff or lint; --help lists them"),
     };
     status.unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough needs no telling.

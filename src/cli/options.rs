@@ -18,10 +18,11 @@ use crate::engine::EngineKind;
 use crate::error::Error;
 use crate::expect::Expectation;
 use crate::expr::Expr;
-use crate::finding::Report;
+use crate::finding::{Report, Rule};
 use crate::render::{Format, Section, counted};
 use crate::run::Options;
 use crate::source::Sources;
+use crate::syntax::did_you_mean;
 use crate::toolchain::Target;
 use crate::tracee::{Launch, Output};
 
@@ -41,6 +42,17 @@ pub fn request_of(
     let expected_of = |subject| expected.iter().map(|text| Expectation::parse_for(subject, text)).collect();
     let expectations = subjects.iter().map(expected_of).collect::<Result<_, _>>()?;
     Ok((Request { subjects, region, location: None }, expectations))
+}
+
+pub fn rule(text: &str) -> Result<Rule, String> {
+    let known = Rule::ALL.iter().copied().find(|rule| rule.id() == text);
+    known.ok_or_else(|| format!("there is no such rule{}", did_you_mean(text, Rule::ALL.iter().map(|rule| rule.id()))))
+}
+
+pub fn write_sections(format: Format, sections: &[Section<'_>]) -> Result<(), Error> {
+    let mut out: Box<dyn Write> =
+        if format == Format::Text { Box::new(styled_output()) } else { Box::new(plain_output()?) };
+    Ok(format.write(&mut out, sections).and_then(|()| out.flush())?)
 }
 
 fn file_and_line(text: &str) -> Result<(PathBuf, u32), String> {
@@ -74,6 +86,15 @@ pub struct TargetOptions {
 impl TargetOptions {
     pub fn region(&self) -> Region {
         Region { function: self.function.clone(), line: self.at.clone() }
+    }
+
+    /// The region, for a command that cannot be limited to a line.
+    pub fn whole_functions(&self) -> Result<Region, Error> {
+        if self.at.is_some() {
+            Err(Error::Request("this command takes --in, and not --at".into()))
+        } else {
+            Ok(self.region())
+        }
     }
 
     /// The region, as options.
@@ -126,6 +147,12 @@ pub struct RunOptions {
     /// Look for sources whose recorded paths start with FROM under TO
     #[arg(long, value_name = "FROM=TO", value_parser = |text: &str| pair(text, "FROM=TO").map(|(from, to)| (PathBuf::from(from), PathBuf::from(to))))]
     pub source_map: Vec<(PathBuf, PathBuf)>,
+    /// Drop this rule's findings
+    #[arg(long, value_name = "RULE", value_parser = rule, value_delimiter = ',')]
+    pub allow: Vec<Rule>,
+    /// Make this rule's findings errors
+    #[arg(long, value_name = "RULE", value_parser = rule, value_delimiter = ',')]
+    pub deny: Vec<Rule>,
     /// Let the findings in this file pass, so that only new ones fail
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -233,18 +260,15 @@ impl<'s> Session<'s> {
         Ok(())
     }
 
-    pub fn write(&self, sections: &[Section<'_>]) -> Result<(), Error> {
-        let format = self.options.format;
-        let mut out: Box<dyn Write> =
-            if format == Format::Text { Box::new(styled_output()) } else { Box::new(plain_output()?) };
-        Ok(format.write(&mut out, sections).and_then(|()| out.flush())?)
-    }
-
-    /// Reports on the one run of `var` or `check`, and gives the exit status.
+    /// Reports on a command's one run, and gives the exit status.
     pub fn conclude(mut self, target: &Path, mut report: Report) -> Result<u8, Error> {
+        report.set_levels(&self.options.allow, &self.options.deny);
         self.take_baseline().excuse(&mut report);
         self.write_baseline(&mut [&mut report])?;
-        self.write(&[Section { target, compiler: None, report: &report, duration: self.start.elapsed() }])?;
+        write_sections(
+            self.options.format,
+            &[Section { target, compiler: None, report: &report, duration: self.start.elapsed() }],
+        )?;
         report.shortfalls.iter().for_each(|reason| complain(reason));
         Ok(report.exit_status())
     }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::options::{RunOptions, Session, ShareOptions};
+use super::options::{RunOptions, Session, ShareOptions, write_sections};
 use super::{complain, styled_output};
 use crate::error::Error;
 use crate::render::{self, Format, Section};
@@ -43,6 +43,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
     let mut all: Vec<Finished> = Vec::new();
     render::suite::write_start(&mut log, cases.len())?;
     suite.run(&cases, |mut finished| {
+        finished.report.set_levels(&run.allow, &run.deny);
         baseline.excuse(&mut finished.report);
         if !run.quiet {
             render::suite::write_case(&mut log, &finished, all.len() + 1, cases.len()).and_then(|()| log.flush())?;
@@ -62,7 +63,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
             report,
             duration: *duration,
         });
-        session.write(&sections.collect::<Vec<_>>())?;
+        write_sections(run.format, &sections.collect::<Vec<_>>())?;
     }
     let statuses: Vec<Status> = all.iter().map(|finished| Status::of(&finished.report)).collect();
     let shortfall = match () {

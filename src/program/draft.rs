@@ -32,7 +32,7 @@ fn constant<'a>(value: u64) -> Op<'a> {
         (0x4000..=0xffff, _) => dw::DW_OP_const2u,
         (0x1000_0000..=0xffff_ffff, _) => dw::DW_OP_const4u,
         (_, signed) if signed.unsigned_abs() >> 48 != 0 => dw::DW_OP_const8u,
-(_, ..0) => dw::DW_OP_consts,
+        (_, ..0) => dw::DW_OP_consts,
         _ => dw::DW_OP_constu,
     };
     op(opcode, OpKind::Constant(value))

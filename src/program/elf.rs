@@ -218,6 +218,10 @@ impl<'a> Elf<'a> {
             .filter_map(|symbol| symbol.name().ok())
     }
 
+    pub fn is_imported(&self, name: &str) -> bool {
+        self.slots().names.values().any(|known| *known == name) && self.symbol(name).is_none()
+    }
+
     /// Whether the file defines or imports a symbol.
     pub fn mentions_symbol(&self, name: &str) -> bool {
         let mut symbols = self.file.dynamic_symbols().chain(self.file.symbols());

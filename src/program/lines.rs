@@ -131,18 +131,26 @@ impl LineTable {
 impl<'a> Unit<'a> {
     /// Every row of live code, in order of address and then of view.
     pub fn rows(&'a self) -> &'a [Row] {
-        self.lines().rows.get_or_init(|| {
-            let mut rows = Vec::new();
-            self.checked("the line table", read_rows(self.skeleton(), &mut rows));
-            rows.sort_by_key(|row| row.address);
-            rows
-        })
+        self.lines().rows.get_or_init(|| self.read_rows())
+    }
+
+    pub(super) fn read_rows(&'a self) -> Vec<Row> {
+        let mut rows = Vec::new();
+        self.checked("the line table", read_rows(self.skeleton(), &mut rows));
+        rows.sort_by_key(|row| row.address);
+        rows.shrink_to_fit();
+        rows
     }
 
     pub fn rows_in(&'a self, range: AddrRange) -> &'a [Row] {
-        let rows = &self.rows()[self.rows().partition_point(|row| row.address < range.start)..];
-        &rows[..rows.partition_point(|row| row.address < range.end)]
+        rows_in(self.rows(), range)
     }
+}
+
+/// Of rows that are in order of address.
+pub fn rows_in(rows: &[Row], range: AddrRange) -> &[Row] {
+    let rows = &rows[rows.partition_point(|row| row.address < range.start)..];
+    &rows[..rows.partition_point(|row| row.address < range.end)]
 }
 
 fn read_rows<'a>(unit: &'a Unit<'a>, rows: &mut Vec<Row>) -> gimli::Result<()> {

@@ -44,14 +44,13 @@ impl<'a> Location<'a> {
         if let Some(expression) = entry.expression(name) {
             return Self::single(expression);
         }
-        let mut list = Self { entries: Vec::new(), is_list: entry.has(name) };
-        if let Some(value) = entry.value(name) {
-            let views = entry.value(dw::DW_AT_GNU_locviews).filter(|_| name == dw::DW_AT_location);
-            let views = views.and_then(|views| views.offset_value().or(views.udata_value().map(|at| at as usize)));
-            entry.unit.checked("a location list", list.read_list(entry.unit, value, views));
-            list.entries.sort_by_key(|entry| entry.range == AddrRange::EVERYWHERE);
-        }
-        list
+        let (mut entries, context) = (Vec::new(), Context { unit: Some(entry.unit), types: &[] });
+        visit_list(entry, name, |range, views, bytes| {
+            entries.push(LocationEntry { range, views, expression: Expression::decode(bytes.slice(), context) })
+        });
+        entries.sort_by_key(|entry| entry.range == AddrRange::EVERYWHERE);
+        entries.shrink_to_fit();
+        Self { entries, is_list: entry.has(name) }
     }
 
     pub(super) fn constant(entry: &Entry<'a>) -> Self {
@@ -68,52 +67,59 @@ impl<'a> Location<'a> {
         };
         Self::single(Expression::of(OpKind::ConstValue { bytes, integer }))
     }
+}
 
-    fn read_list(
-        &mut self,
-        unit: &'a Unit<'a>,
-        value: AttributeValue<Slice<'a>>,
-        views: Option<usize>,
-    ) -> gimli::Result<()> {
-        let dwarf = &unit.file.dwarf;
-        let offset = dwarf.attr_locations_offset(&unit.raw, value)?.ok_or(gimli::Error::UnsupportedOffset)?;
-        let mut views = views.map(|start| view_pairs(unit, start)).transpose()?;
-        let mut entries = dwarf.raw_locations(&unit.raw, offset)?;
-        let mut base = unit.raw.low_pc;
-        let address = |index| dwarf.address(&unit.raw, index);
-        while let Some(raw) = entries.next()? {
-            let (range, data) = match raw {
-                Raw::BaseAddress { addr } => {
-                    base = addr;
-                    continue;
-                }
-                Raw::BaseAddressx { addr } => {
-                    base = address(addr)?;
-                    continue;
-                }
-                Raw::AddressOrOffsetPair { begin, end, data } | Raw::OffsetPair { begin, end, data } => {
-                    (AddrRange::new(base.wrapping_add(begin), base.wrapping_add(end)), data)
-                }
-                Raw::StartxEndx { begin, end, data } => (AddrRange::new(address(begin)?, address(end)?), data),
-                Raw::StartxLength { begin, length, data } => (AddrRange::sized(address(begin)?, length), data),
-                Raw::StartEnd { begin, end, data } => (AddrRange::new(begin, end), data),
-                Raw::StartLength { begin, length, data } => (AddrRange::sized(begin, length), data),
-                Raw::DefaultLocation { data } => (AddrRange::EVERYWHERE, data),
-            };
-            let views = match &mut views {
-                Some(pairs) => (View(pairs.read_uleb128_u32()?), View(pairs.read_uleb128_u32()?)),
-                None => Default::default(),
-            };
-            let expression = Expression::decode(data.0.slice(), Context { unit: Some(unit), types: &[] });
-            self.entries.push(LocationEntry { range, views, expression });
-        }
-        Ok(())
+/// Tells of each entry of the list that an attribute names, with its range, its views and its expression's bytes.
+pub(super) fn visit_list<'a>(entry: &Entry<'a>, name: DwAt, visit: impl FnMut(AddrRange, (View, View), Slice<'a>)) {
+    let Some(value) = entry.value(name) else { return };
+    let views = entry.value(dw::DW_AT_GNU_locviews).filter(|_| name == dw::DW_AT_location);
+    let views = views.and_then(|views| views.offset_value().or(views.udata_value().map(|at| at as usize)));
+    entry.unit.checked("a location list", read_list(entry.unit, value, views, visit));
+}
+
+fn read_list<'a>(
+    unit: &'a Unit<'a>,
+    value: AttributeValue<Slice<'a>>,
+    views: Option<usize>,
+    mut visit: impl FnMut(AddrRange, (View, View), Slice<'a>),
+) -> gimli::Result<()> {
+    let dwarf = &unit.file.dwarf;
+    let offset = dwarf.attr_locations_offset(&unit.raw, value)?.ok_or(gimli::Error::UnsupportedOffset)?;
+    let mut views = views.map(|start| view_pairs(unit, start)).transpose()?;
+    let mut entries = dwarf.raw_locations(&unit.raw, offset)?;
+    let mut base = unit.raw.low_pc;
+    let address = |index| dwarf.address(&unit.raw, index);
+    while let Some(raw) = entries.next()? {
+        let (range, data) = match raw {
+            Raw::BaseAddress { addr } => {
+                base = addr;
+                continue;
+            }
+            Raw::BaseAddressx { addr } => {
+                base = address(addr)?;
+                continue;
+            }
+            Raw::AddressOrOffsetPair { begin, end, data } | Raw::OffsetPair { begin, end, data } => {
+                (AddrRange::new(base.wrapping_add(begin), base.wrapping_add(end)), data)
+            }
+            Raw::StartxEndx { begin, end, data } => (AddrRange::new(address(begin)?, address(end)?), data),
+            Raw::StartxLength { begin, length, data } => (AddrRange::sized(address(begin)?, length), data),
+            Raw::StartEnd { begin, end, data } => (AddrRange::new(begin, end), data),
+            Raw::StartLength { begin, length, data } => (AddrRange::sized(begin, length), data),
+            Raw::DefaultLocation { data } => (AddrRange::EVERYWHERE, data),
+        };
+        let views = match &mut views {
+            Some(pairs) => (View(pairs.read_uleb128_u32()?), View(pairs.read_uleb128_u32()?)),
+            None => Default::default(),
+        };
+        visit(range, views, data.0);
     }
+    Ok(())
 }
 
 /// GCC writes one pair of views for each entry, in the same section as the list.
 fn view_pairs<'a>(unit: &'a Unit<'a>, start: usize) -> gimli::Result<Slice<'a>> {
-    let mut sections = Vec::new();
+    let mut sections = smallvec::SmallVec::<[_; 2]>::new();
     unit.file.dwarf.locations.borrow(|section| sections.push(*section));
     let mut pairs = sections[usize::from(unit.raw.header.version() >= 5)];
     // In a split unit of DWARF 5, GCC counts from the end of the section's header.

@@ -4,6 +4,7 @@
 
 pub mod assemble;
 pub mod calls;
+pub mod census;
 pub mod cfi;
 mod debug_files;
 pub mod die;
@@ -74,6 +75,11 @@ pub struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
+    /// One that is never freed, for a command that reads a whole program and then ends.
+    pub fn lasting() -> &'a Self {
+        Box::leak(Box::default())
+    }
+
     /// Opens an ELF file, or finds it open already. Its debug info is not touched.
     pub fn open(&'a self, path: &Path) -> Result<&'a Program<'a>, Error> {
         let real_path = path.canonicalize().map_err(|source| Error::Read { path: path.into(), source })?;

@@ -41,11 +41,14 @@ fn ends_with_path(qualified: &str, written: &str) -> bool {
     }
 }
 
+/// Whether a user could mean a function of this qualified name.
+pub fn is_named(qualified: &str, written: &str) -> bool {
+    ends_with_path(qualified, written) || ends_with_path(&without_arguments(qualified), written)
+}
+
 impl Routine<'_> {
     pub fn is_named(&self, written: &str) -> bool {
-        ends_with_path(&self.name, written)
-            || ends_with_path(&without_arguments(&self.name), written)
-            || self.linkage_name.as_deref() == Some(written)
+        is_named(&self.name, written) || self.linkage_name.as_deref() == Some(written)
     }
 }
 

@@ -209,7 +209,8 @@ impl<'a> Context<'_, 'a> {
         let standalone = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 5 };
         let encoding = self.unit.map_or(standalone, |unit| unit.raw.encoding());
         let mut rest = Slice::new(bytes, gimli::LittleEndian);
-        let mut ops = Vec::new();
+        // Most expressions are one operation, and a program has millions.
+        let mut ops = Vec::with_capacity(1);
         while let Some(&opcode) = rest.first() {
             let parsed = Operation::parse(&mut rest, encoding);
             let index = match parsed {
@@ -233,6 +234,7 @@ impl<'a> Context<'_, 'a> {
         if ops.iter().any(|op| matches!(op.kind, OpKind::Branch { .. })) {
             link_branches(&mut ops, Slice::new(bytes, gimli::LittleEndian), encoding);
         }
+        ops.shrink_to_fit();
         Expression { ops }
     }
 

@@ -1,5 +1,6 @@
 //! Output formats. They read reports and records, and decide nothing.
 
+pub mod coverage;
 pub mod evaluation;
 pub mod hunt;
 pub mod json;

@@ -1,5 +1,6 @@
 //! Findings as compiler diagnostics, and the closing summary.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
@@ -7,6 +8,8 @@ use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
 use super::{counted, inert, short_path};
 use crate::eval::narrate::Narrated;
 use crate::finding::{Finding, Level, Place, Report, Rule, Verdict};
+
+const MAX_OF_A_RULE: usize = 10;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     super::lost::write(out, report)?;
@@ -16,7 +19,11 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         let text = format!("The pass: {}{unit}\n  good: {}\n   bad: {}\n", culprit.pass, culprit.good, culprit.bad);
         writeln!(out, "{}", inert(&text))?;
     }
-    let mut parts = vec![counted(report.steps, "step"), format!("{} checked", counted(report.checked, "reading"))];
+    let noun = if report.is_static || report.folds { "expression" } else { "reading" };
+    let mut parts: Vec<String> = (!report.is_static).then(|| counted(report.steps, "step")).into_iter().collect();
+    parts.extend(
+        (!report.is_static || report.checked > 0).then(|| format!("{} checked", counted(report.checked, noun))),
+    );
     parts.extend((report.unchecked > 0).then(|| {
         format!(
             "{} unchecked ({}% judged)",
@@ -36,15 +43,26 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         parts.extend((count > 0).then(|| format!("{} {words}", counted(count, "expectation"))));
     }
     parts.extend([counted(report.count(Level::Error), "error"), counted(report.count(Level::Warning), "warning")]);
-    let ending = report.program_exit.map_or("the run is incomplete".into(), |exit| format!("the program {exit}"));
-    writeln!(out, "{}; {ending}", parts.join(", "))
+    let ending = report.program_exit.map_or("; the run is incomplete".into(), |exit| format!("; the program {exit}"));
+    writeln!(out, "{}{}", parts.join(", "), if report.is_static { "" } else { &ending })
 }
 
 pub fn write_findings(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let mut findings: Vec<&Finding> = report.findings.iter().filter(|it| it.rule != Rule::LostVariable).collect();
     // The gravest come last, where they stay on the screen.
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
-    findings.into_iter().try_for_each(|finding| writeln!(out, "{}\n", diagnostic(finding, &Renderer::styled())))
+    let mut counts: BTreeMap<Rule, usize> = BTreeMap::new();
+    for finding in findings.into_iter().filter(|finding| !(report.folds && finding.known)) {
+        let count = counts.entry(finding.rule).and_modify(|count| *count += 1).or_insert(1);
+        if !report.folds || *count <= MAX_OF_A_RULE {
+            writeln!(out, "{}\n", diagnostic(finding, &Renderer::styled()))?;
+        }
+    }
+    if report.folds && counts.values().any(|count| *count > MAX_OF_A_RULE) {
+        writeln!(out, "The first {MAX_OF_A_RULE} of each rule are shown; --format json has all:")?;
+        counts.iter().try_for_each(|(rule, count)| writeln!(out, "{count:>10}  {}", rule.id()))?;
+    }
+    Ok(())
 }
 
 /// Each operation, with the stack that it leaves.
@@ -67,7 +85,11 @@ fn occasion(place: &Place, count: u64) -> String {
     };
     text += &place.thread.filter(|thread| *thread > 1).map(|thread| format!(" on thread {thread}")).unwrap_or_default();
     text += &place.pc.map(|pc| format!(", at {pc}")).unwrap_or_default();
-    if count > 1 { format!("{text}, and at {}", counted(count - 1, "more stop")) } else { text }
+    if count > 1 {
+        format!("{text}, and at {}", counted(count - 1, if place.step.is_some() { "more stop" } else { "more place" }))
+    } else {
+        text
+    }
 }
 
 pub fn diagnostic(finding: &Finding, renderer: &Renderer) -> String {
@@ -116,6 +138,7 @@ pub fn diagnostic(finding: &Finding, renderer: &Renderer) -> String {
                 .join("\n"),
         ));
     }
+    notes.extend(evidence.location.clone().filter(|_| evidence.narration.is_empty()).map(|text| ("operations", text)));
     notes.extend(evidence.cause.clone().map(|cause| ("cause", cause)));
     notes.extend(evidence.notes.iter().map(|note| ("note", note.clone())));
     let is_a_name = |name: &&String| finding.rule == Rule::WrongValue && name.chars().all(crate::syntax::is_word_char);

@@ -40,11 +40,7 @@ impl SourceKind {
 
     /// The same, unless the file is a program whatever its name.
     pub fn of_file(path: &Path) -> Option<Self> {
-        let start = || {
-            let mut start = [0; 4];
-            std::io::Read::read_exact(&mut std::fs::File::open(path)?, &mut start).map(|()| start)
-        };
-        Self::of(path).filter(|_| !(path.is_file() && start().is_ok_and(|start| start == *b"\x7fELF")))
+        Self::of(path).filter(|_| !crate::files::is_elf(path))
     }
 
     pub fn default_compiler(self) -> &'static str {

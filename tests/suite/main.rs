@@ -9,6 +9,7 @@ mod diff;
 mod evaluator;
 mod expectations;
 mod initializers;
+mod lint;
 mod lock_step;
 #[cfg(feature = "peers")]
 mod peers;

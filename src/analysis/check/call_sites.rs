@@ -1,7 +1,7 @@
 //! Whether what a call site says about an argument is what the callee was really entered with.
 
-use super::Checker;
 use super::findings::{Key, place_of};
+use super::{Checker, Plan};
 use crate::analysis::explain::evidence;
 use crate::analysis::watchlist::Subject;
 use crate::arch::Reg;
@@ -24,20 +24,29 @@ pub(super) struct ArgumentProbe<'a> {
 
 impl<'a> ArgumentProbe<'a> {
     pub fn add(probes: &mut Vec<Self>, subject: &Subject<'a>) {
-        let (point, function) = (subject.point, subject.point.function());
-        let locations = subject.bound.iter().flat_map(Bound::variables);
+        let (point, locations) = (subject.point, subject.bound.iter().flat_map(Bound::variables));
         let expressions = locations.filter_map(|(_, location)| location.at(point.address, point.view));
-        for reg in expressions.flat_map(|expression| expression.entry_registers()) {
-            // Only the parameter's type tells how many of the register's bits count.
-            let arrives_there = |variable: &&Variable<'a>| {
-                let first = variable.location().at(function.entry, View(0)).map(|found| &found.ops[..]);
-                variable.is_parameter && matches!(first, Some([Op { kind: OpKind::Register(own), .. }]) if *own == reg)
-            };
-            let parameter = function.root().variables().iter().find(arrives_there);
-            if let Some(parameter) = parameter.filter(|_| probes.iter().all(|known| known.reg != reg)) {
-                probes.push(Self { parameter, reg, point: point.frames().last().unwrap_or(point) });
-            }
+        for wanted in expressions.flat_map(|expression| expression.entry_registers()) {
+            let is_new = probes.iter().all(|known| known.reg != wanted);
+            probes.extend(Self::all_at(point).find(|probe| is_new && probe.reg == wanted));
         }
+    }
+
+    /// Only a parameter's type tells how many of its register's bits count.
+    fn all_at(point: Point<'a>) -> impl Iterator<Item = Self> {
+        let (function, point) = (point.function(), point.frames().last().unwrap_or(point));
+        let parameters = function.root().variables().iter().filter(|variable| variable.is_parameter);
+        parameters.filter_map(move |parameter| match parameter.location().at(function.entry, View(0))?.ops[..] {
+            [Op { kind: OpKind::Register(reg), .. }] => Some(Self { parameter, reg, point }),
+            _ => None,
+        })
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// Checks every argument that came in a register, whether or not a location asks for it.
+    pub fn add_arguments(&mut self, point: Point<'a>) {
+        self.arguments = ArgumentProbe::all_at(point).collect();
     }
 }
 

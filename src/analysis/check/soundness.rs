@@ -7,9 +7,9 @@ use super::findings::{Key, place_of};
 use super::probe::is_early;
 use crate::analysis::explain::evidence;
 use crate::analysis::watchlist::Subject;
+use crate::eval::Failure;
 use crate::eval::object::Object;
 use crate::eval::shortcut::{Shortcut, register_inputs};
-use crate::eval::{Failure, Marks};
 use crate::expr::bind::{Bound, Node};
 use crate::finding::{Finding, Rule};
 use crate::program::stops::Point;
@@ -74,30 +74,14 @@ impl<'a> Checker<'_, 'a> {
             }
             _ => false,
         });
-        let flaws = [
-            (
-                Rule::MalformedLocation,
-                failure.is_some() || marks.contains(Marks::WIDE_DEREF),
-                "DW_OP_deref_size may read at most 8 bytes (DWARF 5, 2.5.1.3)",
-            ),
-            (
-                Rule::MixedTypes,
-                marks.contains(Marks::MIXED_TYPES),
-                "an operation has operands of different types, which gdb may refuse (DWARF 5, 2.5.1.4)",
-            ),
-            (
-                Rule::ExcessPieces,
-                marks.contains(Marks::EXCESS_PIECES),
-                "its pieces are larger than the variable (DWARF 5, 2.6.1.2)",
-            ),
-        ];
-        for (rule, _, flaw) in flaws.into_iter().filter(|(_, is_there, _)| *is_there) {
+        let failure = failure.map(|failure| (Rule::MalformedLocation, None, Some(failure)));
+        for (rule, flaw, failure) in
+            failure.into_iter().chain(Rule::of_marks(marks).map(|(rule, flaw)| (rule, Some(flaw), None)))
+        {
             let index = self.findings.count_or_add(Key::of_variable(probe.variable, rule), || {
-                let (name, failure) = (&probe.variable.name, failure.filter(|_| rule == Rule::MalformedLocation));
-                let message = format!(
-                    "in the location of `{name}`, {}",
-                    failure.map_or(flaw.into(), |failure| failure.to_string())
-                );
+                let (name, flaw) =
+                    (&probe.variable.name, failure.map_or(flaw.unwrap_or_default().into(), |it| it.to_string()));
+                let message = format!("in the location of `{name}`, {flaw}");
                 let mut evidence = evidence(frame, &probe.bound, &[]);
                 evidence.notes.clear();
                 Finding {

@@ -18,6 +18,7 @@ use super::watchlist::Region;
 use crate::error::Error;
 use crate::finding::{Finding, Report, Rule};
 use crate::program::Program;
+use crate::program::names::is_named;
 use crate::run::{self, Options};
 use crate::tracee::{Exit, Launch};
 use optimized::{Judge, Observed};
@@ -211,7 +212,7 @@ fn conclude(report: &mut Report, record: &Record, observed: Observed, region: &R
     }
 
     let is_wanted = |function: &Option<String>| {
-        region.function.as_ref().is_none_or(|name| function.as_ref().is_some_and(|own| own.ends_with(name)))
+        region.function.as_ref().is_none_or(|name| function.as_ref().is_some_and(|own| is_named(own, name)))
     };
     let lost = record
         .variables

@@ -130,8 +130,8 @@ pub fn run<'a>(
     let (is_at_line, is_named) = (job.request.region.line.is_some(), !job.request.subjects.is_empty());
     job.reference.iter().for_each(|visits| line_up(&mut salvager.cases, visits));
     let stops = salvager.cases.iter().flat_map(|case| case.stops.values());
-let fits = stops.filter(|stop| stop.tally.wrong + stop.tally.missing > 0).count();
-let (mut all, mut by_origin) = (Vec::<Salvaged>::new(), FxHashMap::default());
+    let fits = stops.filter(|stop| stop.tally.wrong + stop.tally.missing > 0).count();
+    let (mut all, mut by_origin) = (Vec::<Salvaged>::new(), FxHashMap::default());
     for case in &salvager.cases {
         let number = *by_origin.entry(case.variable.origin.id()).or_insert_with(|| {
             let (function, variable) = (case.scope.routine().name.clone(), case.variable.name.to_string());

@@ -16,7 +16,7 @@ const BELOW_STACK: u64 = 32;
 
 pub struct Sample {
     pub step: u64,
-    
+
     general: [u64; 16],
     /// The low halves.
     vectors: [u64; 16],
@@ -48,7 +48,7 @@ impl Sample {
         let _ = step.machine().read(frame_start, &mut frame);
         let word = |first: Reg| std::array::from_fn(|at| step.machine().word(Reg(first.0 + at as u16)).unwrap_or(0));
         let (general, vectors, frame_base) = (word(Reg::RAX), word(Reg::XMM0), step.frame.frame_base().ok());
-        Self { step: step.number,  general, vectors, frame_base, frame_start, frame }
+        Self { step: step.number, general, vectors, frame_base, frame_start, frame }
     }
 
     /// Registers come first, and then what is read in the fewest operations.

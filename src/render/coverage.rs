@@ -1,0 +1,77 @@
+//! Coverage as text and as JSON.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::{inert, json};
+use crate::analysis::coverage::{Coverage, Figures, Row, share};
+
+const BAR_WIDTH: u64 = 40;
+pub const BUCKETS: [&str; 12] =
+    ["0%", "<10%", "<20%", "<30%", "<40%", "<50%", "<60%", "<70%", "<80%", "<90%", "<100%", "100%"];
+
+pub fn percent(part: u64, whole: u64) -> String {
+    share(part, whole).map_or("-".into(), |share| format!("{share:.1}%"))
+}
+
+/// The program's figures, each with its label.
+pub fn totals(total: &Figures) -> Vec<(&'static str, String)> {
+    let of = |part, whole| format!("{} ({part} of {whole})", percent(part, whole));
+    let part = |bytes| format!("{} of the covered bytes", percent(bytes, total.covered_bytes));
+    vec![
+        ("Variables with a location", of(total.variables_with_location, total.variables)),
+        ("Bytes of scope covered", of(total.covered_bytes, total.scope_bytes)),
+        ("Lines of scope covered", of(total.covered_lines, total.scope_lines)),
+        ("Salvaged expressions", part(total.salvaged_bytes)),
+        ("Entry values", part(total.entry_value_bytes)),
+        ("Constants", part(total.constant_bytes)),
+    ]
+}
+
+pub fn name_of(Row { subject, .. }: &Row) -> String {
+    match (&subject.function, &subject.variable) {
+        (Some(function), Some(variable)) => format!("{variable} in {function}"),
+        (Some(function), None) => format!("{function} ({})", subject.unit),
+        _ => subject.unit.to_string(),
+    }
+}
+
+/// `top` is the length of each table.
+pub fn write_text(out: &mut dyn Write, coverage: &Coverage, top: usize) -> io::Result<()> {
+    totals(&coverage.total).iter().try_for_each(|(label, text)| writeln!(out, "{label:<27}{text}"))?;
+    writeln!(out, "\nLocals and parameters, by the share of their scope that is covered:")?;
+    let most = coverage.histogram.iter().copied().fold(1, u64::max);
+    for (label, count) in BUCKETS.iter().zip(coverage.histogram) {
+        writeln!(
+            out,
+            "{}",
+            format!("{label:>7} {count:>8}  {}", "#".repeat((count * BAR_WIDTH).div_ceil(most) as usize)).trim_end()
+        )?;
+    }
+    for (depth, title) in ["unit", "function", "variable"].into_iter().enumerate().filter(|_| top > 0) {
+        writeln!(out, "\n{:>10} {:>8} {:>8} {:>9}  {title}", "uncovered", "bytes", "lines", "located")?;
+        for row @ Row { figures: it, .. } in coverage.rows.iter().filter(|row| row.subject.depth() == depth).take(top) {
+            let [bytes, lines, located] = [
+                (it.covered_bytes, it.scope_bytes),
+                (it.covered_lines, it.scope_lines),
+                (it.variables_with_location, it.variables),
+            ]
+            .map(|(part, whole)| percent(part, whole));
+            writeln!(
+                out,
+                "{:>10} {bytes:>8} {lines:>8} {located:>9}  {}",
+                it.scope_bytes - it.covered_bytes,
+                inert(&name_of(row))
+            )?;
+        }
+    }
+    writeln!(out)
+}
+
+pub fn write_json(out: &mut dyn Write, coverage: &Coverage, has_rows: bool) -> io::Result<()> {
+    let mut total = json!(coverage.total);
+    total["histogram"] = json!(coverage.histogram);
+    json::write_record(out, "statistics", total)?;
+    coverage.rows.iter().filter(|_| has_rows).try_for_each(|row| json::write_record(out, "coverage", row))
+}
