@@ -249,6 +249,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub tests: Vec<TestResult>,
     pub culprits: Vec<Culprit>,
+    /// Only for a page.
+    pub charts: Vec<crate::chart::Chart>,
     /// Whether no program was run, and whether text shows only the first few findings of each rule.
     pub is_static: bool,
     pub folds: bool,

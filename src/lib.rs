@@ -15,6 +15,7 @@ pub mod program;
 pub mod eval;
 pub mod tracee;
 
+pub mod chart;
 pub mod engine;
 pub mod error;
 pub mod expr;

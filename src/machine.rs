@@ -46,6 +46,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn registers(&self) -> &[(Reg, RegisterBytes)] {
+        &self.registers
+    }
+
     pub fn set_register(&mut self, reg: Reg, bytes: RegisterBytes) {
         self.registers.retain(|(known, _)| *known != reg);
         self.registers.push((reg, bytes));

@@ -6,9 +6,11 @@ pub mod diff;
 pub mod explain;
 pub mod lint;
 pub mod locs;
+pub mod replay;
 pub mod salvage;
 pub mod standalone;
 pub mod timeline;
+pub mod trace;
 pub mod var;
 pub mod watchlist;
 

@@ -346,10 +346,7 @@ impl<'r, 'a> Watchlist<'r, 'a> {
         if request.subjects.is_empty() {
             let mut subjects = Vec::new();
             for frame in frames().take(if is_at_line { 1 } else { usize::MAX }) {
-                let is_users = |variable: &&Variable<'a>| {
-                    (!variable.is_artificial || variable.name == "this") && !variable.name.starts_with("__PRETTY")
-                };
-                subjects.extend(frame.locals().filter(is_users).map(|variable| Subject {
+                subjects.extend(frame.locals().filter(|variable| variable.is_users()).map(|variable| Subject {
                     index: None,
                     name: variable.name.to_string(),
                     point: frame,

@@ -55,5 +55,6 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         let files = fill_blanks(&fillings)?;
         anstream::eprintln!("filled in {} in {}", counted(fillings.len(), "expectation"), counted(files, "file"));
     }
+    let report = session.charted(report, program, &sources);
     session.conclude(path, report)
 }

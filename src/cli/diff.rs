@@ -98,5 +98,6 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         write_report(file, &occasion, &finding, culprit.clone())?;
         report.culprits.extend(culprit);
     }
+    let report = session.charted(report, program, &sources);
     session.conclude(path, report)
 }

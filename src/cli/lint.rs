@@ -45,5 +45,6 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         session.clear_progress();
         report = ran?;
     }
-    session.conclude(path, Report { folds: !arguments.full, ..report })
+    let report = session.charted(Report { folds: !arguments.full, ..report }, program, &sources);
+    session.conclude(path, report)
 }

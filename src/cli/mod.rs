@@ -3,6 +3,7 @@
 
 mod bisect;
 mod check;
+mod debug;
 mod diff;
 mod eval;
 mod explain;
@@ -16,7 +17,7 @@ mod test;
 mod var;
 
 use std::ffi::OsString;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
@@ -60,6 +61,8 @@ enum Command {
     Lint(lint::Arguments),
     /// Measure the coverage of variables, and what got worse
     Stats(stats::Arguments),
+    /// Step forwards and backwards at a prompt; also what a target alone starts on a terminal
+    Debug(debug::Arguments),
     /// Say what a rule means
     Explain(explain::Arguments),
     /// Generate programs, and find wrong values in them
@@ -100,6 +103,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         (Some(Command::Salvage(arguments)), Some(target)) => salvage::run(&target, arguments),
         (Some(Command::Lint(arguments)), Some(target)) => lint::run(&target, arguments),
         (Some(Command::Stats(arguments)), Some(target)) => stats::run(&target, arguments),
+        (Some(Command::Debug(arguments)), Some(target)) => debug::run(&target, arguments),
+        (None, Some(target)) if std::io::stdin().is_terminal() => {
+            debug::run(&target, debug::Arguments::parse_from(["debug"]))
+        }
         (Some(Command::Explain(arguments)), None) => explain::run(arguments),
         (Some(Command::Hunt(arguments)), None) => hunt::run(arguments),
         (Some(Command::Eval(arguments)), None) => eval::run(arguments),

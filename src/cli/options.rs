@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{complain, plain_output, styled_output};
 use crate::analysis::check::Settings;
+use crate::analysis::trace::Trace;
 use crate::analysis::watchlist::{Region, Request};
 use crate::baseline::Baseline;
 use crate::engine::EngineKind;
@@ -19,6 +20,7 @@ use crate::error::Error;
 use crate::expect::Expectation;
 use crate::expr::Expr;
 use crate::finding::{Report, Rule};
+use crate::program::Program;
 use crate::render::{Format, Section, counted};
 use crate::run::Options;
 use crate::source::Sources;
@@ -30,6 +32,10 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub fn pair<'t>(text: &'t str, form: &str) -> Result<(&'t str, &'t str), String> {
     text.split_once('=').ok_or(format!("expected {form}"))
+}
+
+pub fn source_mapping(text: &str) -> Result<(PathBuf, PathBuf), String> {
+    pair(text, "FROM=TO").map(|(from, to)| (from.into(), to.into()))
 }
 
 /// What to watch, and each subject's expectations from the command line.
@@ -145,7 +151,7 @@ pub struct RunOptions {
     #[arg(long)]
     pub no_initializers: bool,
     /// Look for sources whose recorded paths start with FROM under TO
-    #[arg(long, value_name = "FROM=TO", value_parser = |text: &str| pair(text, "FROM=TO").map(|(from, to)| (PathBuf::from(from), PathBuf::from(to))))]
+    #[arg(long, value_name = "FROM=TO", value_parser = source_mapping)]
     pub source_map: Vec<(PathBuf, PathBuf)>,
     /// Drop this rule's findings
     #[arg(long, value_name = "RULE", value_parser = rule, value_delimiter = ',')]
@@ -180,6 +186,7 @@ pub struct Session<'s> {
     pub options: &'s RunOptions,
     interrupt: Arc<AtomicBool>,
     baseline: Option<Baseline>,
+    trace: Option<Trace>,
     pub start: Instant,
 }
 
@@ -204,7 +211,13 @@ impl<'s> Session<'s> {
     pub fn open(options: &'s RunOptions) -> Result<Self, Error> {
         let interrupt = catch_interrupts()?;
         let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?;
-        Ok(Self { options, interrupt, baseline, start: Instant::now() })
+        Ok(Self {
+            options,
+            interrupt,
+            baseline,
+            trace: (options.format == Format::Html).then(Trace::default),
+            start: Instant::now(),
+        })
     }
 
     pub fn run_options(&self) -> Options<'_> {
@@ -217,8 +230,17 @@ impl<'s> Session<'s> {
         Sources::new(self.options.source_map.iter().cloned().chain(target.source_remapping()).collect())
     }
 
-    pub fn settings<'t>(&self, target: &'t Target, sources: &'t Sources) -> Settings<'t> {
-        Settings { sources, build_command: &target.command, infers: !self.options.no_initializers, fills_blanks: false }
+    pub fn settings<'t>(&'t self, target: &'t Target, sources: &'t Sources) -> Settings<'t> {
+        Settings {
+            trace: self.trace.as_ref(),
+            ..Settings::new(sources, &target.command, !self.options.no_initializers)
+        }
+    }
+
+    /// Adds what a page draws, if one was asked for.
+    pub fn charted<'a>(&self, report: Report, program: &'a Program<'a>, sources: &Sources) -> Report {
+        let charts = self.trace.iter().flat_map(|trace| trace.charts(program, sources, &report.findings)).collect();
+        Report { charts, ..report }
     }
 
     /// Standard output is kept for the report, unless that is text for people.

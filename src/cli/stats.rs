@@ -10,7 +10,7 @@ use crate::analysis::coverage::Coverage;
 use crate::error::Error;
 use crate::finding::Report;
 use crate::program::Loader;
-use crate::render::{Format, Section, coverage};
+use crate::render::{Format, Section, coverage, html};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck ./a.out stats\n  dwcheck ./a.out stats --format json > before.json\n  \
@@ -64,10 +64,14 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     match arguments.format {
         Format::Text => coverage::write_text(&mut out, &now, if arguments.quiet { 0 } else { arguments.top })?,
         Format::Json => coverage::write_json(&mut out, &now, !arguments.quiet)?,
+        Format::Html => {
+            let section = Section { target: path, compiler: None, report: &report, duration: start.elapsed() };
+            html::write(&mut out, &[section], Some(&now))?
+        }
         _ => {}
     }
     out.flush()?;
-    if arguments.format != Format::Text || arguments.baseline.is_some() {
+    if arguments.format != Format::Html && (arguments.format != Format::Text || arguments.baseline.is_some()) {
         write_sections(
             arguments.format,
             &[Section { target: path, compiler: None, report: &report, duration: start.elapsed() }],

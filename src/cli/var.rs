@@ -64,8 +64,10 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         every_step: arguments.every_step,
         sink,
     };
-    let report = var::run(loader.open(&target.program)?, session.launch(&target), &session.run_options(), job);
+    let program = loader.open(&target.program)?;
+    let report = var::run(program, session.launch(&target), &session.run_options(), job);
     session.clear_progress();
     text.finish().and_then(|()| json.flush())?;
-    session.conclude(path, report?)
+    let report = session.charted(report?, program, &sources);
+    session.conclude(path, report)
 }

@@ -18,6 +18,8 @@ pub enum Style {
     Human,
     /// Decimal numbers only.
     Machine,
+    /// Integers in hexadecimal.
+    Hex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -64,6 +66,7 @@ pub fn write_value<'a>(
 pub fn write_number(out: &mut String, ty: &Type<'_>, value: Number, style: Style) {
     let _ = match (ty.shape(), style) {
         (Shape::Pointer { .. }, _) => write!(out, "{:#x}", value.bits()),
+        (_, Style::Hex) if !value.kind().is_float() => write!(out, "{:#x}", value.bits()),
         // Widened, so that the text reads back to the same number in any precision.
         (_, Style::Machine) if value.kind().is_float() && value.kind().bits() < 64 => {
             write!(out, "{}", value.convert(Kind::F64))

@@ -133,7 +133,18 @@ impl<'a> Elf<'a> {
 
     /// The file's bytes from an address to the end of its section.
     pub fn bytes_at(&self, address: FileAddr) -> Option<&'a [u8]> {
-        self.file.sections().filter(is_loaded).find_map(|section| {
+        self.bytes_among(address, is_loaded)
+    }
+
+    /// The same, if the program cannot change them.
+    pub fn constant_bytes_at(&self, address: FileAddr) -> Option<&'a [u8]> {
+        self.bytes_among(address, |section| {
+            is_loaded(section) && !section.elf_section_header().sh_flags(LE).contains(elf::SHF_WRITE)
+        })
+    }
+
+    fn bytes_among(&self, address: FileAddr, is_wanted: fn(&ElfSection64<'_, '_, LE>) -> bool) -> Option<&'a [u8]> {
+        self.file.sections().filter(is_wanted).find_map(|section| {
             let offset = address.0.checked_sub(self.addresses[section.index().0])?;
             section.data().ok()?.get(usize::try_from(offset).ok()?..).filter(|rest| !rest.is_empty())
         })

@@ -61,6 +61,11 @@ impl<'a> Variable<'a> {
         })
     }
 
+    /// False for what the compiler has added for its own use.
+    pub fn is_users(&self) -> bool {
+        (!self.is_artificial || self.name == "this") && !self.name.starts_with("__PRETTY")
+    }
+
     pub fn qualified_name(&self) -> String {
         self.origin.unit.index().qualifier(self.origin) + &self.name
     }

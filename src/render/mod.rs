@@ -2,6 +2,7 @@
 
 pub mod coverage;
 pub mod evaluation;
+pub mod html;
 pub mod hunt;
 pub mod json;
 pub mod junit;
@@ -10,6 +11,7 @@ mod lost;
 pub mod markdown;
 pub mod salvage;
 pub mod sarif;
+pub mod stop;
 pub mod suite;
 pub mod text;
 pub mod timeline;
@@ -29,6 +31,8 @@ pub enum Format {
     Json,
     Junit,
     Sarif,
+    /// One self-contained page
+    Html,
 }
 
 /// A report with what it is about: one for `var` and `check`, and one for each case of `test`.
@@ -56,6 +60,7 @@ impl Format {
             Self::Json => json::write(out, sections),
             Self::Junit => junit::write(out, sections),
             Self::Sarif => sarif::write(out, sections),
+            Self::Html => html::write(out, sections, None),
         }
     }
 }

@@ -19,6 +19,10 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         let text = format!("The pass: {}{unit}\n  good: {}\n   bad: {}\n", culprit.pass, culprit.good, culprit.bad);
         writeln!(out, "{}", inert(&text))?;
     }
+    writeln!(out, "{}", summary(report))
+}
+
+pub fn summary(report: &Report) -> String {
     let noun = if report.is_static || report.folds { "expression" } else { "reading" };
     let mut parts: Vec<String> = (!report.is_static).then(|| counted(report.steps, "step")).into_iter().collect();
     parts.extend(
@@ -44,7 +48,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     }
     parts.extend([counted(report.count(Level::Error), "error"), counted(report.count(Level::Warning), "warning")]);
     let ending = report.program_exit.map_or("; the run is incomplete".into(), |exit| format!("; the program {exit}"));
-    writeln!(out, "{}{}", parts.join(", "), if report.is_static { "" } else { &ending })
+    format!("{}{}", parts.join(", "), if report.is_static { "" } else { &ending })
 }
 
 pub fn write_findings(out: &mut dyn Write, report: &Report) -> io::Result<()> {

@@ -21,10 +21,11 @@ use crate::engine::{Engine, EngineKind, Written};
 use crate::error::Error;
 use crate::eval::frame::{Frame, Ledger, Position};
 use crate::eval::modules::{Modules, tls_generation};
-use crate::machine::Machine;
+use crate::machine::{Machine, RegisterBytes, Snapshot};
 use crate::program::Program;
 use crate::program::lines::View;
 use crate::program::location::Location;
+use crate::tracee::procfs::{self, Mapping};
 use crate::tracee::registers::Core;
 use crate::tracee::{Exit, Launch, Stepped};
 
@@ -38,9 +39,12 @@ pub struct Step<'s, 'a> {
     pub frame: Frame<'s, 'a>,
     /// What was written since the step before.
     pub written: &'s Written,
+    /// The same with what unwatched code wrote, for an observer that wants it. `None` if that could be anything.
+    pub all_written: Option<&'s [std::ops::Range<u64>]>,
     /// The instruction that this thread ran last, or 0 if it has been running natively.
     pub previous_pc: u64,
     engine: &'s Engine,
+    on_entry: &'s Snapshot,
 }
 
 impl Step<'_, '_> {
@@ -62,6 +66,15 @@ impl Step<'_, '_> {
         self.site.falls_from.is_some_and(|before| before != self.previous_pc) && at(view) != at(View::LAST)
     }
 
+    /// Those that were recorded when the call began.
+    pub fn entry_registers(&self) -> &[(Reg, RegisterBytes)] {
+        self.on_entry.registers()
+    }
+
+    pub fn mappings(&self) -> Vec<Mapping> {
+        procfs::mappings(self.engine.tracee.memory.tid())
+    }
+
     pub fn has_other_threads(&self) -> bool {
         self.engine.tracee.has_other_threads()
     }
@@ -73,6 +86,8 @@ impl Step<'_, '_> {
 }
 
 pub trait Observer<'a> {
+    const WANTS_ALL_WRITES: bool = false;
+
     /// Adds what it wants to see of a module that has been loaded for the first time.
     fn watch(
         &mut self,
@@ -145,6 +160,8 @@ pub fn run<'a>(
         calls: Calls::default(),
         interruptions: Vec::new(),
         last_pcs: Vec::new(),
+        writes: Vec::new(),
+        are_writes_known: false,
         ledger: Ledger::default(),
         steps: 0,
         max_steps: options.max_steps.unwrap_or(u64::MAX),
@@ -178,6 +195,9 @@ struct Run<'o, 'a> {
     interruptions: Vec<Interruption>,
     /// By thread, the instruction that it ran last, if that was stepped.
     last_pcs: Vec<u64>,
+    /// Since the last observation.
+    writes: Vec<std::ops::Range<u64>>,
+    are_writes_known: bool,
     ledger: Ledger,
     steps: u64,
     max_steps: u64,
@@ -209,9 +229,9 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// Steps one thread until another should run, and gives the last instruction stepped. `None` at the step limit.
-    fn turn(
+    fn turn<O: Observer<'a>>(
         &mut self,
-        observer: &mut impl Observer<'a>,
+        observer: &mut O,
         thread: Option<u32>,
         mut last_pc: u64,
     ) -> Result<Option<u64>, Error> {
@@ -219,6 +239,8 @@ impl<'a> Run<'_, 'a> {
         // A turn that ran out in unwatched code goes on there for a while; one that began at a breakpoint does not.
         let mut release_at = if last_pc == 0 { 0 } else { self.engine.clock() + patience };
         let mut follows_observation = false;
+        self.writes.clear();
+        self.are_writes_known = false;
         loop {
             let pc = self.engine.pc();
             let mark = thread.and_then(|thread| Some((thread, self.sites.mark_at(pc)?)));
@@ -241,6 +263,12 @@ impl<'a> Run<'_, 'a> {
             };
             let stack_pointer = self.engine.core()[Reg::RSP];
             let stepped = self.engine.step()?;
+            match self.engine.written() {
+                _ if !O::WANTS_ALL_WRITES => {}
+                Written::Range(range) if range.is_empty() => {}
+                Written::Range(range) => self.writes.push(range.clone()),
+                Written::Anything => self.are_writes_known = false,
+            }
             if is_watched {
                 release_at = self.engine.clock() + patience;
             }
@@ -290,6 +318,7 @@ impl<'a> Run<'_, 'a> {
             }
             sites::Hook::ProgramEntry => {
                 self.engine.clear_dead_stack()?;
+                self.are_writes_known = false;
                 self.libraries.on_program_entry(&mut self.engine.tracee, &mut self.sites, observer)
             }
         }
@@ -347,9 +376,13 @@ impl<'a> Run<'_, 'a> {
             call: activation.call,
             frame,
             written,
+            all_written: self.are_writes_known.then_some(&self.writes),
             previous_pc: last_pc,
             engine: &self.engine,
+            on_entry: &activation.on_entry,
         })?;
+        self.writes.clear();
+        self.are_writes_known = true;
         Ok(Visit::Observed)
     }
 }

@@ -112,8 +112,7 @@ impl Hunt<'_> {
             name: Path::new("case"),
             budget: self.budget,
         };
-        let settings =
-            Settings { sources: &sources, build_command: &target.command, infers: true, fills_blanks: false };
+        let settings = Settings::new(&sources, &target.command, true);
         let mut reference = Reference::new(loader.open(&plain.program)?, setup)?;
         let judge: &mut Judge<'_> = &mut |build: &Target| {
             Ok(reference.judge(Loader::default().open(&build.program)?, settings, &region)?.report)

@@ -146,8 +146,7 @@ impl Suite<'_> {
     fn check(&self, case: &Case) -> Result<Report, Error> {
         let target = Target::prepare(&case.source, Some(&case.compiler))?;
         let sources = Sources::new(self.remappings.iter().cloned().chain(target.source_remapping()).collect());
-        let settings =
-            Settings { sources: &sources, build_command: &target.command, infers: self.infers, fills_blanks: false };
+        let settings = Settings::new(&sources, &target.command, self.infers);
         let input = Some(std::fs::File::open("/dev/null")?);
         let launch = Launch {
             program: target.program.clone(),

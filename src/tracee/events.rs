@@ -80,6 +80,7 @@ impl Tracee {
         if !is_breakpoint && !is_step && (signal != libc::SIGSTOP || is_from_us) {
             hide_interruption(tid)?;
         }
+        let is_spared = self.is_spared_ctrl_c && signal == libc::SIGINT && code == Some(libc::SI_KERNEL);
         let Some(thread) = self.thread(tid) else { return Ok(()) };
         if is_breakpoint || is_step {
             (thread.state, thread.is_stepped) = (State::Ready, true);
@@ -87,7 +88,7 @@ impl Tracee {
             if !std::mem::take(&mut thread.is_stopping) && !is_from_us {
                 self.stay_stopped(tid);
             }
-        } else {
+        } else if !is_spared {
             thread.signal = signal;
         }
         Ok(())

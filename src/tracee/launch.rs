@@ -35,6 +35,8 @@ pub struct Launch {
     pub output: Output,
     /// Whether addresses are randomised and fresh heap memory is filled, to show what depends on either.
     pub is_perturbed: bool,
+    /// Whether the terminal's Ctrl-C is ours alone.
+    pub is_spared_ctrl_c: bool,
 }
 
 impl Launch {

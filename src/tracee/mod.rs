@@ -114,6 +114,7 @@ pub struct Tracee {
     pub exit: Option<Exit>,
     /// Whether we ended it because it had stopped, and stayed so.
     pub was_left_stopped: bool,
+    is_spared_ctrl_c: bool,
     /// ptrace requests must come from the thread that started the process, and any child of that thread may be reaped.
     _not_send: PhantomData<*const ()>,
 }
@@ -129,7 +130,7 @@ fn unless_killed<T>(result: nix::Result<T>) -> Result<Option<T>, Error> {
 impl Tracee {
     /// Starts the program, stopped before its first instruction.
     pub fn start(launch: Launch) -> Result<Self, Error> {
-        let pid = launch.spawn()?;
+        let (is_spared_ctrl_c, pid) = (launch.is_spared_ctrl_c, launch.spawn()?);
         let options = Options::PTRACE_O_EXITKILL
             | Options::PTRACE_O_TRACESYSGOOD
             | Options::PTRACE_O_TRACECLONE
@@ -154,6 +155,7 @@ impl Tracee {
             news: News { mappings_may_differ: true, has_new_image: true },
             exit: None,
             was_left_stopped: false,
+            is_spared_ctrl_c,
             _not_send: PhantomData,
         })
     }

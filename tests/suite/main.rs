@@ -14,5 +14,6 @@ mod lock_step;
 #[cfg(feature = "peers")]
 mod peers;
 mod process;
+mod prompt;
 mod salvage;
 mod support;

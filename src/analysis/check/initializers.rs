@@ -145,7 +145,9 @@ impl<'a> Checker<'_, 'a> {
         let was_bypassed = |bound: &Bound<'a>| {
             bound.variables().iter().any(|(_, location)| step.may_have_bypassed(location, probe.point.view))
         };
-        if actual.same_as(expected) {
+        let verdict = if actual.same_as(expected) { Ok(()) } else { Err(Some(expected)) };
+        self.trace(step, probe.point, || Some((inference.variable, inference.variable.name.to_string())), verdict);
+        if verdict.is_ok() {
             self.checked += 1;
         } else if was_bypassed(&probe.subject)
             || was_bypassed(&inference.relation)

@@ -301,6 +301,13 @@ impl<'a> Checker<'_, 'a> {
         let is_told = !matches!(judgement, Judgement::CannotTell(_) | Judgement::Missing(_));
         check.compared += u64::from(is_told);
         *if is_told { &mut self.checked } else { &mut self.unchecked } += 1;
+        let subject = || Some((probe.subject.bound.as_ref()?.variables().first()?.0, probe.subject.name.clone()));
+        match &judgement {
+            Judgement::Holds => self.trace(step, probe.subject.point, subject, Ok(())),
+            Judgement::Differs(_, expected) => self.trace(step, probe.subject.point, subject, Err(*expected)),
+            _ => {}
+        }
+        let check = &mut self.checks[probe.check];
         match judgement {
             Judgement::Holds => {}
             Judgement::CannotTell(reason) if check.untold.0 == 0 => check.untold = (1, reason),

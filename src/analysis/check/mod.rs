@@ -18,12 +18,15 @@ pub mod whole_program;
 
 use rustc_hash::FxHashMap;
 
+use super::trace::Trace;
 use super::watchlist::{CodeKey, Region, Request, Subject, code_key};
 use crate::error::Error;
 use crate::eval::modules::Modules;
 use crate::expect::{Expectation, Form, Origin};
 use crate::finding::{Finding, Place, Report, Rule, TestResult, Verdict};
+use crate::number::Number;
 use crate::program::stops::Point;
+use crate::program::variable::Variable;
 use crate::run::{Site, Step};
 use crate::source::Sources;
 use crate::syntax::without_whitespace;
@@ -49,6 +52,13 @@ pub struct Settings<'s> {
     pub infers: bool,
     /// Whether blank expectations are to be filled in, and so are no failure.
     pub fills_blanks: bool,
+    pub trace: Option<&'s Trace>,
+}
+
+impl<'s> Settings<'s> {
+    pub fn new(sources: &'s Sources, build_command: &'s [String], infers: bool) -> Self {
+        Self { sources, build_command, infers, fills_blanks: false, trace: None }
+    }
 }
 
 /// A written expectation, and how it has fared.
@@ -78,6 +88,7 @@ struct Check {
 #[derive(Default)]
 pub struct Plan<'a> {
     loops: LoopEvents,
+    traced: Vec<Subject<'a>>,
     tracked: Vec<Tracked>,
     soundness: Vec<SoundnessProbe<'a>>,
     arguments: Vec<ArgumentProbe<'a>>,
@@ -224,6 +235,7 @@ impl<'j, 'a> Checker<'j, 'a> {
         for (check, point) in self.anchored.get(&key).cloned().unwrap_or_default() {
             let subject = self.anchored_subject(check, point, modules);
             self.add_probe(&mut plan, site, modules, check, &subject)?;
+            plan.traced.extend(self.settings.trace.map(|_| subject));
         }
         for subject in &judged {
             let given: Vec<usize> = self.given_for(subject).collect();
@@ -245,7 +257,9 @@ impl<'j, 'a> Checker<'j, 'a> {
                 Tracked::add(&mut plan.tracked, site, &probe);
             }
         }
+        plan.traced.extend(judged.into_iter().filter(|_| self.settings.trace.is_some() && !site.is_in_prologue));
         let is_idle = plan.loops.is_empty()
+            && plan.traced.is_empty()
             && plan.tracked.is_empty()
             && plan.soundness.is_empty()
             && plan.probes.is_empty()
@@ -275,6 +289,9 @@ impl<'j, 'a> Checker<'j, 'a> {
     }
 
     pub fn observe(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>) {
+        if let Some(trace) = self.settings.trace {
+            plan.traced.iter().for_each(|subject| trace.note_reading(step, subject));
+        }
         self.iterations.arrive(step, &plan.loops);
         plan.tracked.iter().for_each(|tracked| self.assignments.update(step, tracked));
         plan.soundness.iter().for_each(|probe| self.judge_soundness(step, probe));
@@ -350,6 +367,22 @@ impl<'j, 'a> Checker<'j, 'a> {
             }
             (true, false) => Verdict::Fail,
             (false, false) => Verdict::Pass,
+        }
+    }
+
+    /// `Err` has the expected value, if that is one number.
+    #[inline]
+    pub fn trace(
+        &self,
+        step: &Step<'_, 'a>,
+        point: Point<'a>,
+        subject: impl FnOnce() -> Option<(&'a Variable<'a>, String)>,
+        verdict: Result<(), Option<Number>>,
+    ) {
+        if let Some(trace) = self.settings.trace
+            && let Some((variable, name)) = subject()
+        {
+            trace.note_verdict(step, point, (variable, &name), verdict);
         }
     }
 

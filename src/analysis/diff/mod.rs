@@ -48,7 +48,7 @@ impl Setup<'_> {
             arguments: self.arguments.into(),
             input: Some(self.input.open()?),
             output: captured.output()?,
-            is_perturbed: false,
+            ..Launch::default()
         })
     }
 }

@@ -3,6 +3,7 @@
 mod builds;
 mod diff;
 mod gdb;
+mod interactive;
 mod recipes;
 mod salvage;
 

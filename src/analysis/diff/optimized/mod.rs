@@ -86,6 +86,7 @@ pub struct Judge<'j, 'a> {
     bytes: Vec<u8>,
     checked: u64,
     unchecked: u64,
+    refutations: u64,
 }
 
 /// What the optimized run leaves to be concluded.
@@ -126,6 +127,7 @@ impl<'j, 'a> Judge<'j, 'a> {
             bytes,
             checked: 0,
             unchecked: 0,
+            refutations: 0,
         }
     }
 

@@ -57,8 +57,13 @@ impl<'a> Judge<'_, 'a> {
             };
             let candidates = self.indexes.candidates(self.record, routine, &scene.anchors);
             for variable in readings.chunk_by(|left, right| left.shown == right.shown) {
+                let (refutations, own) = (self.refutations, plan.shown[variable[0].shown].matched.variable);
                 let is_checked =
                     variable.iter().fold(false, |any, it| self.judge_leaf(&scene, it, candidates.as_deref()) | any);
+                if is_checked || self.refutations > refutations {
+                    let verdict = if self.refutations == refutations { Ok(()) } else { Err(None) };
+                    self.checker.trace(step, plan.point, || Some((own, own.name.to_string())), verdict);
+                }
                 self.memos[plan.shown[variable[0].shown].matched.id].is_checked = is_checked;
                 *if is_checked { &mut self.checked } else { &mut self.unchecked } += 1;
             }
@@ -283,6 +288,7 @@ impl<'a> Judge<'_, 'a> {
         witnesses: &[Reading],
         candidates: Option<&[u32]>,
     ) -> bool {
+        self.refutations += 1;
         let (plan, thread) = (&scene.frames.all[scene.depth], scene.step.call.thread as usize);
         let all = || std::iter::once(reading).chain(witnesses);
         if !all().all(|reading| self.can_rule_out(scene.step, scene.frames, plan, reading)) {
