@@ -44,6 +44,7 @@ rules! {
     WrongValue "wrong-value" Error "The debug info gives a value that the source rules out";
     MissingValue "missing-value" Error "A value that is expected at a line is not there";
     WrongLocation "wrong-location" Error "A variable's location is not of the expected form";
+    WrongSteps "wrong-steps" Error "The stops, or the values at them, are not in the order that a Dexter test expects";
     NeverChecked "never-checked" Error "An expectation was never compared with anything";
     UnexpectedPass "unexpected-pass" Error "An expectation that is marked as a known failure holds";
     MalformedLocation "malformed-location" Error "An expression breaks DWARF's rules or cannot be evaluated";
@@ -242,6 +243,13 @@ pub struct Culprit {
     pub bad: String,
 }
 
+/// How Dexter would sum up the test in a file.
+#[derive(Clone, Debug)]
+pub enum Measure {
+    Score(String, f64),
+    Metrics(String, Vec<(&'static str, String)>),
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// In a suite, the source and the compiler that it is about.
@@ -249,6 +257,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub tests: Vec<TestResult>,
     pub culprits: Vec<Culprit>,
+    pub measure: Option<Measure>,
     /// Only for a page.
     pub charts: Vec<crate::chart::Chart>,
     /// Whether no program was run, and whether text shows only the first few findings of each rule.
@@ -264,6 +273,19 @@ pub struct Report {
 }
 
 impl Report {
+    /// For a test that is not run.
+    pub fn unsupported(file: &std::path::Path, name: &str, reason: &str) -> Self {
+        let file = file.display().to_string();
+        let note = Finding::new(
+            Rule::Unchecked,
+            format!("the test was not run, because {reason}"),
+            Place { file: Some(file.clone()), ..Place::default() },
+        );
+        let test =
+            TestResult { file, line: 1, result: Verdict::Unsupported, expectation: name.into(), findings: Vec::new() };
+        Self { findings: vec![note], tests: vec![test], is_static: true, ..Self::default() }
+    }
+
     pub fn count(&self, level: Level) -> usize {
         self.findings.iter().filter(|finding| finding.level == level).count()
     }

@@ -1,38 +1,83 @@
 //! dwcheck tells you when debug info lies: it runs an x86-64 ELF program, evaluates its DWARF variables, and checks
-//! them. `docs/architecture.md` is the map. A module imports only from those in the groups above its own.
+//! them. As a library, it loads a program, steps it and reads its variables:
+//!
+//! ```
+//! use std::ops::ControlFlow;
+//!
+//! use dwcheck::{Binary, Reading};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("less");
+//! # std::process::Command::new("cc").arg("fixtures/compiled/less.s").arg("-o").arg(&path).status()?;
+//! let mut readings = Vec::new();
+//! Binary::load(path)?.step("compare", &[], |step| {
+//!     if step.line() == Some(4) {
+//!         readings.extend(step.read("c"));
+//!     }
+//!     ControlFlow::Continue(())
+//! })?;
+//! assert_eq!(readings, [Reading::Value("1".into()), Reading::Value("1".into())]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("dwcheck traces x86-64 Linux processes, and builds only there");
 
-pub mod addr;
-pub mod arch;
-pub mod number;
-pub mod syntax;
+pub use api::{Binary, Reading, Step};
+pub use error::Error;
 
-pub mod machine;
-pub mod program;
+// A module imports only from the groups above its own; `docs/architecture.md` is the map.
+mod addr;
+mod arch;
+mod number;
+mod syntax;
 
-pub mod eval;
-pub mod tracee;
+mod machine;
+mod program;
 
-pub mod chart;
-pub mod engine;
-pub mod error;
-pub mod expr;
+mod eval;
+mod tracee;
 
-pub mod files;
-pub mod finding;
-pub mod run;
+mod chart;
+mod engine;
+mod error;
+mod expr;
 
-pub mod baseline;
-pub mod source;
+mod files;
+mod run;
 
-pub mod expect;
+mod finding;
 
-pub mod analysis;
+mod baseline;
+mod source;
 
-pub mod toolchain;
+mod expect;
 
-pub mod render;
+mod analysis;
 
-pub mod cli;
+mod api;
+mod toolchain;
+
+mod render;
+
+mod cli;
+
+/// For the binary and the tests. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::analysis::coverage::Coverage;
+    pub use crate::analysis::standalone::{Setting, evaluate};
+    pub use crate::arch::Reg;
+    pub use crate::baseline::Baseline;
+    pub use crate::cli::main;
+    pub use crate::engine::fast::Features;
+    pub use crate::engine::{Engine, Written};
+    pub use crate::expect::{Expectation, dexter::Test, llvm::DebugValue, read::from_file};
+    pub use crate::expr::Expr;
+    pub use crate::machine::Machine;
+    pub use crate::number::{Kind, Number};
+    pub use crate::program::{Loader, assemble::Assembled};
+    pub use crate::source::Source;
+    pub use crate::tracee::registers::{Extended, X87_PARTS};
+    pub use crate::tracee::{Launch, Output, Stepped, procfs};
+}

@@ -1,5 +1,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    dwcheck::cli::main(std::env::args_os()).into()
+    dwcheck::internal::main(std::env::args_os()).into()
 }

@@ -92,6 +92,8 @@ impl Subject {
     }
 }
 
+type ByName<'a> = FxHashMap<&'a [u8], Figures>;
+
 /// What is counted in one unit.
 struct Census<'c, 'a> {
     unit: &'a Unit<'a>,
@@ -101,7 +103,7 @@ struct Census<'c, 'a> {
     /// The statements of the last scope, in order of line.
     stops: (usize, Vec<lines::Row>),
     /// By routine: its name unless it is outside the region, and its variables.
-    routines: FxHashMap<u64, (Option<String>, FxHashMap<&'a [u8], Figures>)>,
+    routines: FxHashMap<u64, (Option<String>, ByName<'a>)>,
     /// The copies of routines, and the variables that any copy has.
     copies: Vec<u64>,
     declared: Vec<(u64, u64)>,
@@ -253,7 +255,8 @@ impl Coverage {
         all
     }
 
-    /// What has got worse, the worst first. The program or a function that has lost over `threshold` points is an error.
+    /// What has got worse, the worst first. The program or a function that has lost over `threshold` points is an
+    /// error.
     pub fn regressions(&self, before: &Self, threshold: f64) -> Vec<Finding> {
         let (whole, own) = (Subject::default(), self.by_subject());
         // A variable that has gone from a function that is still there has lost everything.

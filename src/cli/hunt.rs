@@ -83,7 +83,10 @@ fn reduce_group(
     );
     let mut wanted = None;
     if !folder.join("reduced.md").exists() {
-        hunt.examine(&case, |_, catch| Ok(wanted = wanted.take().or((catch.group == group).then_some(catch.finding))))?;
+        hunt.examine(&case, |_, catch| {
+            wanted = wanted.take().or((catch.group == group).then_some(catch.finding));
+            Ok(())
+        })?;
     }
     let Some(finding) = wanted else { return Ok(None) };
     let source = match reduce::reduce(hunt, &case, &finding, limit, jobs)? {
@@ -169,7 +172,10 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
         .and_then(|()| out.flush())?;
     match ending {
         Ok(()) if hunt.is_interrupted() => Err(Error::Interrupted),
-        Ok(()) if entries.is_empty() => Ok(complain("no program was tried")).map(|()| 2),
+        Ok(()) if entries.is_empty() => {
+            complain("no program was tried");
+            Ok(2)
+        }
         ending => ending.map(|()| u8::from(!totals.groups.is_empty())),
     }
 }

@@ -4,6 +4,7 @@
 mod bisect;
 mod check;
 mod debug;
+mod dexter;
 mod diff;
 mod eval;
 mod explain;
@@ -12,6 +13,7 @@ mod lint;
 mod locs;
 mod options;
 mod salvage;
+mod shell;
 mod stats;
 mod test;
 mod var;
@@ -32,7 +34,7 @@ use crate::render::inert;
     version,
     subcommand_precedence_over_arg = true,
     arg_required_else_help = true,
-    override_usage = "dwcheck TARGET COMMAND [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|hunt|explain [OPTIONS]",
+    override_usage = "dwcheck TARGET COMMAND [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|hunt|explain|dexter|completions|man [OPTIONS]",
     after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck prog.c var c --expect 'a < b' --cc 'clang-22 -O2'\n\n\
                   Exit status: 0 if nothing is wrong, 1 if something is, 2 if the job could not be done."
 )]
@@ -69,8 +71,14 @@ enum Command {
     Hunt(hunt::Arguments),
     /// Narrate one DWARF or LLVM expression
     Eval(eval::Arguments),
+    /// Run one of LLVM's Dexter tests, with Dexter's own options and exit status
+    Dexter(dexter::Arguments),
     /// Build and check a suite of sources
     Test(test::Arguments),
+    /// Write a shell's completion script
+    Completions(shell::Completions),
+    /// Write the man page
+    Man(shell::Manual),
 }
 
 /// Standard output, with colours only where they are wanted.
@@ -108,9 +116,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             debug::run(&target, debug::Arguments::parse_from(["debug"]))
         }
         (Some(Command::Explain(arguments)), None) => explain::run(arguments),
+        (Some(Command::Dexter(arguments)), None) => dexter::run(arguments),
         (Some(Command::Hunt(arguments)), None) => hunt::run(arguments),
         (Some(Command::Eval(arguments)), None) => eval::run(arguments),
         (Some(Command::Test(arguments)), None) => test::run(arguments),
+        (Some(Command::Completions(arguments)), None) => shell::completions(arguments),
+        (Some(Command::Man(_)), None) => shell::manual(),
         (Some(_), Some(_)) => usage("this command takes no target before it"),
         (Some(_), None) => usage("name the program before the command, as in `dwcheck ./a.out var c`"),
         (None, _) => usage("name a command after the target, such as var, check, diff or lint; --help lists them"),

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// A command to build each source with; give it once for each compiler [default: the language's compiler at -O2]
     #[arg(long, value_name = "COMMAND")]
     cc: Vec<String>,
+    /// Check guality's directives at every stop, and not only at the first
+    #[arg(long)]
+    every_stop: bool,
     #[command(flatten)]
     share: ShareOptions,
     #[command(flatten)]
@@ -27,7 +30,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8, Error> {
-    let Arguments { paths, cc, share: share @ ShareOptions { shard: (index, count), .. }, run } = &arguments;
+    let Arguments { paths, cc, every_stop, share: share @ ShareOptions { shard: (index, count), .. }, run } =
+        &arguments;
     let mut session = Session::open(run)?;
     let mut baseline = session.take_baseline();
     let cases: Vec<_> = suite::cases(paths, cc)?.into_iter().skip(index - 1).step_by(*count).collect();
@@ -36,6 +40,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
         arguments: &run.arguments,
         remappings: &run.source_map,
         infers: !run.no_initializers,
+        judges_every_stop: *every_stop,
         jobs: share.jobs(),
     };
     let mut log: Box<dyn Write> =

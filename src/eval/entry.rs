@@ -23,7 +23,7 @@ pub(super) struct Caller<'a> {
 type Choice<'c, 'a> = &'c dyn Fn(&'a Argument<'a>) -> Option<&'a Expression<'a>>;
 
 fn is_passed_in(argument: &Argument<'_>, reg: Reg) -> bool {
-    matches!(argument.location.as_ref().map(|found| &found.ops[..]), Some([Op { kind: OpKind::Register(own), .. }]) if *own == reg)
+    argument.location.as_ref().and_then(Expression::register) == Some(reg)
 }
 
 impl<'a> Frame<'_, 'a> {

@@ -10,6 +10,7 @@ pub mod narrate;
 pub mod object;
 pub mod readable;
 pub mod shortcut;
+pub mod stack;
 pub mod storage;
 pub mod trial;
 mod unwind;

@@ -1,6 +1,8 @@
 //! Expectations: one model and one grammar, whether they come from a comment, a file or `--expect`. Judging them is
 //! `analysis::check`'s job.
 
+pub mod dexter;
+pub mod guality;
 pub mod llvm;
 mod parse;
 pub mod pattern;
@@ -45,6 +47,8 @@ pub enum Form {
     Llvm(DebugValue),
     Has(Pattern),
     Is(Property),
+    /// As gdb's `ptype` prints it.
+    Type(String),
     /// Nothing follows the `=` yet.
     Blank,
 }
@@ -56,6 +60,7 @@ pub enum Anchor {
         file: PathBuf,
         line: u32,
     },
+    Function(String),
     /// Wherever the command watches its subject.
     Subject,
 }
@@ -77,6 +82,8 @@ pub struct Expectation {
     pub text: String,
     /// Written `?=`: the value may be optimized out.
     pub is_optional: bool,
+    /// From guality: judged as gdb would see it, at the first stop and without views.
+    pub is_gdbs: bool,
     /// The compilers with which it is known to fail.
     pub xfail: Option<Selector>,
     /// The compilers that it is limited to.

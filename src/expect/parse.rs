@@ -54,7 +54,17 @@ impl Expectation {
             return Err(scanner.expected("`=`, `?=`, `has` or `is`"));
         };
         let text = format!("{} {joint} {}", subject.text, rest).trim_end().into();
-        Ok(Self { subject, form, text, is_optional, xfail, only, anchor: Anchor::Subject, origin: None })
+        Ok(Self {
+            subject,
+            form,
+            text,
+            is_optional,
+            is_gdbs: false,
+            xfail,
+            only,
+            anchor: Anchor::Subject,
+            origin: None,
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::{Anchor, Expectation, Origin};
+use super::{Anchor, Expectation, Origin, guality};
 use crate::error::Error;
 use crate::program::unit::Language;
 use crate::source::{Source, language_of};
@@ -73,11 +73,11 @@ fn may_have_marker(bytes: &[u8]) -> bool {
 
 /// `file` is the name that the program's debug info knows the source by.
 pub fn from_comments(source: &Source, language: Language, file: &Path) -> Result<Vec<Expectation>, Error> {
+    let mut found = if guality::has_directives(source) { guality::expectations(source, file)? } else { Vec::new() };
     if !may_have_marker(&source.bytes) {
-        return Ok(Vec::new());
+        return Ok(found);
     }
     let comments = source.comments(language);
-    let mut found = Vec::new();
     for (first_line, comment) in &comments {
         let mut offset = comment.start;
         for (line, bytes) in (*first_line..).zip(source.bytes[comment.clone()].split_inclusive(|byte| *byte == b'\n')) {

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::guality::{Condition, with_level};
 use crate::program::unit::Unit;
 use crate::syntax::{Scanner, SyntaxError, did_you_mean};
 
@@ -25,16 +26,25 @@ pub struct Compiler {
 }
 
 #[derive(Clone, Debug)]
-struct Choice {
+pub struct Choice {
     is_negated: bool,
     family: Option<&'static str>,
     version: Option<(&'static [Ordering], Vec<u32>)>,
     flags: Vec<String>,
 }
 
-/// Holds if any of its choices does, or if it has none.
-#[derive(Clone, Debug, Default)]
-pub struct Selector(Vec<Choice>);
+#[derive(Clone, Debug)]
+pub enum Selector {
+    /// Holds if any of them does, or if there is none.
+    Choices(Vec<Choice>),
+    Dejagnu(Condition),
+}
+
+impl Default for Selector {
+    fn default() -> Self {
+        Self::Choices(Vec::new())
+    }
+}
 
 fn version(text: &str) -> Vec<u32> {
     text.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse().ok()).collect()
@@ -73,11 +83,23 @@ impl Selector {
         while scanner.eat(",") {
             choices.push(Choice::read(scanner)?);
         }
-        scanner.require(")").map(|()| Self(choices))
+        scanner.require(")").map(|()| Self::Choices(choices))
     }
 
     pub fn matches(&self, compiler: &Compiler) -> bool {
-        self.0.is_empty() || self.0.iter().any(|choice| choice.matches(compiler))
+        match self {
+            Self::Choices(choices) => choices.is_empty() || choices.iter().any(|choice| choice.matches(compiler)),
+            Self::Dejagnu(condition) => {
+                let guess = compiler.is_optimized.then(|| "-O2".to_string());
+                condition.holds(&with_level(
+                    &guess
+                        .into_iter()
+                        .filter(|_| compiler.family != "gcc")
+                        .chain(compiler.flags.iter().cloned())
+                        .collect::<Vec<_>>(),
+                ))
+            }
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::Expr;
 use super::ast::{Ast, Literal, TypeName, Unary};
 use crate::eval::modules::Modules;
 use crate::number::{Arithmetic, Comparison, Kind, Number};
+use crate::program::function::Scope;
 use crate::program::location::Location;
 use crate::program::stops::Point;
 use crate::program::types::{Builtin, Flavor, Member, Shape, Type};
@@ -34,6 +35,8 @@ pub struct Bound<'a> {
 #[derive(Clone)]
 pub enum Node<'a> {
     Variable(&'a Variable<'a>, &'a Location<'a>),
+    /// A local of the function that this one is nested in, with the link to that function's frame.
+    Enclosing(Scope<'a>, &'a Variable<'a>, &'a Location<'a>),
     Constant(Number),
     Member(Box<Bound<'a>>, &'a Member<'a>),
     /// The fields of a Rust enum, if it holds this variant.
@@ -75,7 +78,7 @@ impl<'a> Bound<'a> {
 
     pub fn children(&self) -> &[Self] {
         match &self.node {
-            Node::Variable(..) | Node::Constant(_) | Node::SizeOf(_) => &[],
+            Node::Variable(..) | Node::Enclosing(..) | Node::Constant(_) | Node::SizeOf(_) => &[],
             Node::Member(inner, _) | Node::Variant(inner, _) | Node::Convert { operand: inner, .. } => {
                 std::slice::from_ref(inner)
             }

@@ -12,6 +12,7 @@ impl<'a> Bound<'a> {
     pub fn object(&self, frame: &Frame<'_, 'a>) -> Result<Object<'a>, Failure> {
         match &self.node {
             Node::Variable(variable, location) => Object::of_variable(frame, variable, location),
+            Node::Enclosing(scope, variable, link) => frame.in_enclosing(scope.function, link, variable),
             Node::Member(inner, member) => inner.object(frame)?.member(frame, member),
             Node::Variant(inner, variant) => {
                 let whole = inner.object(frame)?;
@@ -94,9 +95,12 @@ impl<'a> Bound<'a> {
             Node::Recurrence(recurrence) => {
                 recurrence.value.get().ok_or(Failure::Undefined("the loop's iterations were not counted"))?
             }
-            Node::Variable(..) | Node::Member(..) | Node::Variant(..) | Node::Deref(_) | Node::Index(_) => {
-                self.object(frame)?.number(frame)?
-            }
+            Node::Variable(..)
+            | Node::Enclosing(..)
+            | Node::Member(..)
+            | Node::Variant(..)
+            | Node::Deref(_)
+            | Node::Index(_) => self.object(frame)?.number(frame)?,
         })
     }
 }

@@ -3,6 +3,7 @@
 use super::ast::TypeName;
 use super::bind::{Bind, BindError, Binder, Bound, Node};
 use crate::number::Kind;
+use crate::program::stops::Point;
 use crate::program::types::{Builtin, Flavor, Type};
 use crate::program::variable::Variable;
 
@@ -25,6 +26,9 @@ impl<'a> Binder<'_, 'a> {
         if let Some(member) = self.member_of_this(name) {
             return Ok(member);
         }
+        if let Some(outer) = self.of_enclosing_function(name) {
+            return Ok(outer);
+        }
         if let Some(global) = self.global(name)? {
             return Ok(self.variable(global));
         }
@@ -34,6 +38,14 @@ impl<'a> Binder<'_, 'a> {
             .find_map(|unit| unit.enumerator(name))
             .ok_or_else(|| BindError::UnknownName(name.into()))?;
         Ok(Bound { ty, node: Node::Constant(value) })
+    }
+
+    fn of_enclosing_function(&self, name: &str) -> Option<Bound<'a>> {
+        let function = self.point.function();
+        let scope = function.enclosing()?;
+        let variable = Point { scope, line: None, ..self.point }.local(name)?;
+        let link = function.unit().program.loader.location_of(function.static_link()?);
+        Some(Bound { ty: variable.ty(), node: Node::Enclosing(scope, variable, link) })
     }
 
     /// Also what a lambda captures, which compilers describe as members of its `this`.

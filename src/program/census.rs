@@ -45,12 +45,15 @@ pub struct Surroundings<'a> {
     parameters: u64,
 }
 
+/// One entry of a location list.
+pub type Covered = (AddrRange, (View, View), Class);
+
 pub struct Local<'l, 'a> {
     pub named: Named<'a>,
     /// Tells it from the routine's other variables.
     pub key: u64,
     /// `None` if it has no location at all.
-    pub entries: Option<&'l [(AddrRange, (View, View), Class)]>,
+    pub entries: Option<&'l [Covered]>,
 }
 
 pub trait Counter<'a> {
@@ -111,7 +114,7 @@ fn name_of<'a>(entry: &Entry<'a>, origins: &mut FxHashMap<DieId, Named<'a>>) -> 
 }
 
 /// False if the variable has no location.
-fn read_entries(entry: &Entry<'_>, entries: &mut Vec<(AddrRange, (View, View), Class)>) -> bool {
+fn read_entries(entry: &Entry<'_>, entries: &mut Vec<Covered>) -> bool {
     let (unit, everywhere) = (entry.unit, |class| (AddrRange::EVERYWHERE, Default::default(), class));
     entries.clear();
     match entry.value(dw::DW_AT_location) {

@@ -192,7 +192,8 @@ impl<'a> Draft<'a> {
         self
     }
 
-    /// Ends a computation as the location of a variable of `size` bytes: one that can be assigned to, if it is just a place.
+    /// Ends a computation as the location of a variable of `size` bytes: one that can be assigned to, if it is just a
+    /// place.
     pub fn end_value(&mut self, size: u64) -> &mut Self {
         match &self.simplify().items[..] {
             &[Item::Op(Op { kind: OpKind::RegisterValue { reg, offset: 0 } | OpKind::TypedRegister(reg, _), .. })] => {

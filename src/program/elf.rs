@@ -17,6 +17,8 @@ use crate::addr::{AddrRange, FileAddr};
 
 /// No real section inflates to more; a compression bomb does.
 const MAX_SECTION_SIZE: u64 = 8 << 30;
+const MAX_INFLATION: u64 = 200;
+const ALWAYS_INFLATED: u64 = 256 << 20;
 
 pub(super) enum Bytes {
     Mapped(memmap2::Mmap),
@@ -178,6 +180,10 @@ impl<'a> Elf<'a> {
             let stored = section.compressed_data().map_err(damaged)?;
             if stored.uncompressed_size > MAX_SECTION_SIZE {
                 return Err(format!("section {name} is over the limit of {} GiB", MAX_SECTION_SIZE >> 30));
+            }
+            if stored.uncompressed_size > (stored.data.len() as u64).saturating_mul(MAX_INFLATION).max(ALWAYS_INFLATED)
+            {
+                return Err(format!("section {name} would inflate to over {MAX_INFLATION} times its size"));
             }
             let mut data = stored.decompress().map_err(damaged)?;
             if self.is_object_file() && section.relocations().next().is_some() {

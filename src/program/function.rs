@@ -9,6 +9,7 @@ use super::calls::CallSite;
 use super::die::{Die, Entry, Lineage};
 use super::lines::{SourceLine, View};
 use super::location::Location;
+use super::ops::Expression;
 use super::unit::{Language, Unit};
 use super::variable::Variable;
 use crate::addr::{AddrRange, FileAddr, any_contains};
@@ -51,6 +52,10 @@ struct ScopeData<'a> {
     /// `None` for a block.
     routine: Option<Routine<'a>>,
     variables: Vec<Variable<'a>>,
+    /// Globals that it declares again, which hide outer locals.
+    externs: Vec<String>,
+    /// GNU C's nested functions.
+    nested: Vec<Die<'a>>,
 }
 
 /// A function's body, a block in it, or an inlined call.
@@ -88,6 +93,18 @@ impl<'a> Function<'a> {
         self.body.get_or_init(|| Body::read(self))
     }
 
+    /// For a nested function that can reach its parent's frame, how it finds that frame's base.
+    pub fn static_link(&'a self) -> Option<Expression<'a>> {
+        self.die.read()?.expression(dw::DW_AT_static_link)
+    }
+
+    /// The scope that such a function is written in.
+    pub fn enclosing(&'a self) -> Option<Scope<'a>> {
+        self.static_link()?;
+        let mut scopes = self.unit().functions().iter().flat_map(Self::scopes);
+        scopes.find(|scope| scope.data().nested.contains(&self.die))
+    }
+
     pub fn root(&'a self) -> Scope<'a> {
         Scope { function: self, number: 0 }
     }
@@ -121,6 +138,10 @@ impl<'a> Scope<'a> {
 
     pub fn variables(self) -> &'a [Variable<'a>] {
         &self.data().variables
+    }
+
+    pub fn declares_extern(self, name: &str) -> bool {
+        self.data().externs.iter().any(|own| own == name)
     }
 
     pub fn parent(self) -> Option<Self> {
@@ -238,6 +259,8 @@ impl<'a> Body<'a> {
                     }
                     dw::DW_TAG_call_site | dw::DW_TAG_GNU_call_site => self.call_sites.push(CallSite::new(&entry)),
                     _ if is_variable(&entry) => self.scopes[owner].variables.push(Variable::new(entry)),
+                    dw::DW_TAG_variable => self.scopes[owner].externs.extend(entry.lineage().name().map(Into::into)),
+                    dw::DW_TAG_subprogram => self.scopes[owner].nested.push(entry.die()),
                     _ => {}
                 }
             }
@@ -252,7 +275,15 @@ impl<'a> Body<'a> {
         let (ranges, is_copy) = (entry.ranges(), entry.has(dw::DW_AT_abstract_origin));
         let lineage = entry.lineage();
         let routine = is_routine.then(|| Routine::new(&lineage));
-        self.scopes.push(ScopeData { parent, end: self.scopes.len() + 1, ranges, routine, variables: Vec::new() });
+        self.scopes.push(ScopeData {
+            parent,
+            end: self.scopes.len() + 1,
+            ranges,
+            routine,
+            variables: Vec::new(),
+            externs: Vec::new(),
+            nested: Vec::new(),
+        });
         lineage.entries().get(1).filter(|_| is_copy).cloned()
     }
 

@@ -7,6 +7,7 @@ pub mod calls;
 pub mod census;
 pub mod cfi;
 mod debug_files;
+pub mod declarator;
 pub mod die;
 pub mod disasm;
 pub mod draft;

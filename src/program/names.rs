@@ -69,7 +69,12 @@ impl<'a> Point<'a> {
                 .zip(variable.declared_at)
                 .is_some_and(|(here, declared)| declared.is_from(here) && declared != here)
         };
-        let named = || self.locals().filter(|variable| variable.name == name);
+        let scopes = || self.scope.visible().take_while(|scope| !scope.declares_extern(name));
+        let named = || {
+            scopes()
+                .flat_map(|scope| scope.variables().iter().rev())
+                .filter(|variable| !name.is_empty() && variable.name == name)
+        };
         named().find(|variable| !is_later(variable)).or_else(|| named().next())
     }
 }

@@ -161,6 +161,11 @@ pub struct Context<'c, 'a> {
 }
 
 impl<'a> Expression<'a> {
+    /// The register, if the expression is just that.
+    pub fn register(&self) -> Option<Reg> {
+        if let [Op { kind: OpKind::Register(reg), .. }] = self.ops[..] { Some(reg) } else { None }
+    }
+
     pub fn decode(bytes: &[u8], context: Context<'_, 'a>) -> Self {
         context.decode(bytes, 0)
     }

@@ -25,6 +25,11 @@ impl<'a> Point<'a> {
         !variable.is_static() && self.locals().any(|local| std::ptr::eq(local, variable))
     }
 
+    /// Of the instruction's own row.
+    pub fn column(self) -> Option<u32> {
+        self.function().row_at(self.address).map(|row| row.column)
+    }
+
     pub fn function(self) -> &'a Function<'a> {
         self.scope.function
     }
@@ -35,6 +40,20 @@ impl<'a> Point<'a> {
             let call = inner.scope.routine_scope();
             Some(Self { scope: call.parent()?, line: call.routine().called_at, ..*inner })
         })
+    }
+}
+
+impl<'a> Scope<'a> {
+    /// Where a breakpoint on this routine stops.
+    pub fn first_statement(self) -> Option<Point<'a>> {
+        let function = self.function;
+        let address = match self.routine().entered_at {
+            _ if self == function.root() => function.prologue_end(),
+            Some((address, _)) => address,
+            None => self.ranges().first()?.start,
+        };
+        let own = function.stops_at(address).into_iter().rfind(|stop| stop.scope.routine_scope() == self);
+        Some(own.unwrap_or(function.point_at(address)))
     }
 }
 

@@ -160,6 +160,10 @@ impl<'a> Type<'a> {
         self.plain().name.as_deref().unwrap_or_default()
     }
 
+    pub fn spelled(&self, spelling: super::declarator::Spelling) -> String {
+        self.die.map_or_else(|| self.to_string(), |die| die.spelled(spelling))
+    }
+
     pub fn has_qualifier(&self, wanted: &str) -> bool {
         self.aliases().any(|ty| matches!(ty.shape, Shape::Alias { qualifier: Some(found), .. } if found == wanted))
     }
@@ -363,7 +367,7 @@ fn read_array<'a>(entry: &Entry<'a>, mut element: &'a Type<'a>) -> Type<'a> {
     array(element, ranges.first())
 }
 
-fn read_extent<'a>(range: &Entry<'a>) -> Extent<'a> {
+pub(super) fn read_extent<'a>(range: &Entry<'a>) -> Extent<'a> {
     let (name, adjustment) = match range.has(dw::DW_AT_count) {
         true => (dw::DW_AT_count, 0),
         false => (dw::DW_AT_upper_bound, 1i64.wrapping_sub(range.integer(dw::DW_AT_lower_bound).unwrap_or(0) as i64)),

@@ -1,6 +1,7 @@
 //! Output formats. They read reports and records, and decide nothing.
 
 pub mod coverage;
+mod dexter;
 pub mod evaluation;
 pub mod html;
 pub mod hunt;
@@ -33,6 +34,8 @@ pub enum Format {
     Sarif,
     /// One self-contained page
     Html,
+    /// The score or the metrics of a Dexter test
+    Dexter,
 }
 
 /// A report with what it is about: one for `var` and `check`, and one for each case of `test`.
@@ -60,6 +63,7 @@ impl Format {
             Self::Json => json::write(out, sections),
             Self::Junit => junit::write(out, sections),
             Self::Sarif => sarif::write(out, sections),
+            Self::Dexter => dexter::write(out, sections),
             Self::Html => html::write(out, sections, None),
         }
     }

@@ -306,7 +306,8 @@ impl<'a> Run<'_, 'a> {
         match hook {
             sites::Hook::SignalReturn => {
                 let frame = self.engine.core()[Reg::RSP];
-                // The handler may return past the instruction: after a system call, or because it has changed its context.
+                // The handler may return past the instruction: after a system call, or because it has changed its
+                // context.
                 let resumes_at = self.engine.load(frame.wrapping_add(SAVED_PC_IN_CONTEXT), 8).map(|pc| pc as u64);
                 self.interruptions.retain(|found| found.frame != frame || Some(found.pc) == resumes_at);
                 self.interruptions.iter_mut().for_each(|found| found.is_returning |= found.frame == frame);

@@ -117,6 +117,10 @@ impl Source {
         Ok(Self { path: path.into(), bytes, line_starts, md5, trees, macros })
     }
 
+    pub fn contains(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.bytes, text.as_bytes()).is_some()
+    }
+
     /// The bytes of a line, counted from 1, with its ending.
     pub fn span_of_line(&self, line: u32) -> Option<Range<usize>> {
         let starts = self.line_starts.get_or_init(|| {

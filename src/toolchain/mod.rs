@@ -19,8 +19,9 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 use crate::error::Error;
+use crate::expect::guality::Recipe;
 use crate::program::unit::Language;
-use crate::source::language_of;
+use crate::source::{Source, language_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SourceKind {
@@ -120,8 +121,10 @@ impl Target {
         }
         let folder = temporary_folder()?;
         let program = folder.path().join("a.out");
-        let output =
-            Command::new(&words[0]).args(build_arguments(&words, source, &program)).stdin(Stdio::null()).output();
+        let recipe = Recipe::of(&Source::read(source)?)?;
+        let others = recipe.other_sources.iter().map(|name| Path::new(".").join(source.with_file_name(name)));
+        let arguments = build_arguments(&[words.clone(), recipe.options(&words)].concat(), source, &program);
+        let output = Command::new(&words[0]).args(others).args(arguments).stdin(Stdio::null()).output();
         let output = output.map_err(|error| {
             Error::Request(limited::not_started(&words[0], &error) + ", or name another compiler with --cc")
         })?;

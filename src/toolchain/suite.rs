@@ -9,10 +9,11 @@ use super::{SourceKind, Target};
 use crate::analysis::check::{Settings, whole_program};
 use crate::analysis::watchlist::Region;
 use crate::error::Error;
+use crate::expect::guality::{self, Recipe};
 use crate::finding::{Report, Verdict};
 use crate::program::Loader;
 use crate::run::Options;
-use crate::source::Sources;
+use crate::source::{Source, Sources};
 use crate::tracee::{Launch, Output};
 
 /// One source with one compiler.
@@ -102,6 +103,7 @@ pub struct Suite<'s> {
     pub arguments: &'s [OsString],
     pub remappings: &'s [(PathBuf, PathBuf)],
     pub infers: bool,
+    pub judges_every_stop: bool,
     pub jobs: usize,
 }
 
@@ -144,9 +146,23 @@ impl Suite<'_> {
     }
 
     fn check(&self, case: &Case) -> Result<Report, Error> {
+        let source = Source::read(&case.source)?;
+        if Recipe::of(&source)?.is_skipped(&super::flags::split(&case.compiler)?) {
+            return Ok(Report::unsupported(
+                &case.source,
+                "dg-skip-if",
+                "its directives leave out this target or these options",
+            ));
+        }
+        if guality::is_no_test(&source) {
+            return Ok(Report::unsupported(&case.source, "dg-do", "it has `dg-do` and no `gdb-test`"));
+        }
         let target = Target::prepare(&case.source, Some(&case.compiler))?;
         let sources = Sources::new(self.remappings.iter().cloned().chain(target.source_remapping()).collect());
-        let settings = Settings::new(&sources, &target.command, self.infers);
+        let settings = Settings {
+            judges_every_stop: self.judges_every_stop,
+            ..Settings::new(&sources, &target.command, self.infers)
+        };
         let input = Some(std::fs::File::open("/dev/null")?);
         let launch = Launch {
             program: target.program.clone(),

@@ -2,6 +2,7 @@
 
 use object::{Object, ObjectSection};
 
+use crate::fuzz::setting;
 use crate::support::Scratch;
 
 #[test]
@@ -64,8 +65,8 @@ fn damaged_debug_info_never_panics_or_hangs() {
         .filter(|section| section.name().is_ok_and(is_debug))
         .filter_map(|section| section.file_range())
         .collect();
-    let mut random = fastrand::Rng::with_seed(6);
-    for round in 0..std::env::var("DWCHECK_MUTATIONS").map_or(150, |count| count.parse().unwrap()) {
+    let mut random = fastrand::Rng::with_seed(setting("DWCHECK_SEED", 6));
+    for round in 0..setting("DWCHECK_MUTATIONS", 150) as usize {
         let mut damaged = image.clone();
         for _ in 0..random.usize(1..5) {
             let (start, size) = sections[random.usize(..sections.len())];
@@ -74,7 +75,7 @@ fn damaged_debug_info_never_panics_or_hangs() {
         // Another thread's child could still hold a file that we wrote ourselves open, and it would then not start.
         let run = scratch.write("damaged", damaged).shell(&format!(
             "cat damaged > a.out; timeout 60 dwcheck a.out {} --format json",
-            ["var --all", "locs"][round % 2]
+            ["var --all", "locs", "lint --run", "stats", "diff $F/programs/parse.c --cc cc"][round % 9 % 5]
         ));
         assert!(
             if run.status == 2 {
@@ -86,5 +87,39 @@ fn damaged_debug_info_never_panics_or_hangs() {
             run.status,
             run.stderr
         );
+    }
+}
+
+#[test]
+fn a_compression_bomb_is_refused_before_it_is_inflated() {
+    let scratch = Scratch::build("cc -g -gz=zlib $F/programs/parse.c");
+    let mut image = scratch.read("a.out");
+    let (start, _) =
+        object::File::parse(&*image).unwrap().section_by_name(".debug_info").unwrap().file_range().unwrap();
+    image[start as usize + 8..][..8].copy_from_slice(&(1_u64 << 30).to_le_bytes());
+    scratch.write("bomb", image).text("bomb stats").exits(2).says("times its size");
+}
+
+#[test]
+fn a_damaged_unit_hides_no_other_and_is_never_passed_over() {
+    let scratch = Scratch::new();
+    scratch
+        .write("a.c", "int first(int x) { return x; }")
+        .write("b.c", "int main(void) {\n  int y = 3;\n  return y - 3;\n}");
+    scratch.shell("cc -g a.c b.c").exits(0);
+    let mut image = scratch.read("a.out");
+    let (start, _) =
+        object::File::parse(&*image).unwrap().section_by_name(".debug_info").unwrap().file_range().unwrap();
+    image[start as usize + 12] = 0x7f;
+    scratch.write("damaged", image).shell("cat damaged > a.out").exits(0);
+    for (command, shown) in
+        [("var y", "= 3"), ("locs", "y"), ("stats", "b.c"), ("lint", "checked"), ("debug < commands", "y = 3")]
+    {
+        scratch
+            .write("commands", "b b.c:3\nr\np y\n")
+            .text(&format!("a.out {command}"))
+            .exits(2)
+            .says(shown)
+            .says("error: ");
     }
 }

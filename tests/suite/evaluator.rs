@@ -1,8 +1,6 @@
 //! The evaluator, on hand-built DWARF and on invented machines.
 
-use dwcheck::analysis::standalone::{Setting, evaluate};
-use dwcheck::number::{Kind, Number};
-use dwcheck::program::assemble::Assembled;
+use dwcheck::internal::{Assembled, Kind, Number, Setting, evaluate};
 
 use crate::support::{Scratch, cases, fixture, json, reading, text};
 

@@ -1,6 +1,6 @@
 //! Each form of expectation, where it holds and where it must not.
 
-use dwcheck::expect::Expectation;
+use dwcheck::internal::Expectation;
 
 use crate::support::{Scratch, json, passes};
 

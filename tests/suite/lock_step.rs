@@ -1,12 +1,8 @@
 //! The fast engine beside a twin that the processor steps: every register, flag and write must agree.
 
-use dwcheck::arch::Reg;
-use dwcheck::engine::fast::Features;
-use dwcheck::engine::{Engine, Written};
-use dwcheck::machine::Machine;
-use dwcheck::program::Loader;
-use dwcheck::tracee::registers::{Extended, X87_PARTS};
-use dwcheck::tracee::{Launch, Output, Stepped, procfs};
+use dwcheck::internal::{
+    Engine, Extended, Features, Launch, Loader, Machine, Output, Reg, Stepped, Written, X87_PARTS, procfs,
+};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 
 use crate::support::Scratch;

@@ -8,9 +8,12 @@ mod corpus;
 mod diff;
 mod evaluator;
 mod expectations;
+mod fuzz;
 mod initializers;
+mod installation;
 mod lint;
 mod lock_step;
+mod peer_formats;
 #[cfg(feature = "peers")]
 mod peers;
 mod process;

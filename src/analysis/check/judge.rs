@@ -1,24 +1,27 @@
 //! Judging one expectation at one stop. It holds, it fails, the value is missing, or we cannot tell.
 
-use super::Checker;
 use super::findings::{Key, place_of};
 use super::printed::{has_address, is_same_text, without_string_addresses};
 use super::probe::{Against, Probe, bind_expected};
+use super::{Check, Checker};
 use crate::analysis::explain::{evidence, value_text};
+use crate::analysis::watchlist::Subject;
 use crate::eval::format::{Style, number_text, write_value};
 use crate::eval::frame::Frame;
 use crate::eval::object::Object;
 use crate::eval::storage::{Bits, Place, Storage};
 use crate::eval::{Absence, Failure, Marks};
 use crate::expect::llvm::{Arguments, DebugValue, Operand};
-use crate::expect::{Form, Property, Value};
+use crate::expect::{Expectation, Form, Property, Value};
 use crate::expr::bind::{Bound, Node};
 use crate::finding::{Finding, Rule};
 use crate::number::{Arithmetic, Kind, Number, low_bits};
+use crate::program::declarator::Spelling;
 use crate::program::function::Function;
 use crate::program::location::Location;
 use crate::program::types::{Builtin, Flavor};
 use crate::run::Step;
+use crate::syntax::without_whitespace;
 
 enum Judgement {
     Holds,
@@ -169,6 +172,36 @@ fn judge_property<'a>(frame: &Frame<'_, 'a>, subject: Option<&Bound<'a>>, proper
     }
 }
 
+fn judge_type(subject: &Subject<'_>, wanted: &str) -> Judgement {
+    let function = || {
+        subject
+            .point
+            .function()
+            .unit()
+            .program
+            .routines_named(&subject.name)
+            .first()
+            .map(|it| it.routine().origin.spelled(Spelling::Expanded))
+    };
+    match subject.bound.as_ref().map(|bound| bound.ty.spelled(Spelling::Expanded)).or_else(function) {
+        Some(text) if without_whitespace(&text) == without_whitespace(wanted) => Judgement::Holds,
+        Some(text) => {
+            Judgement::Fails(Rule::WrongValue, format!("has the type `{text}`, where `{wanted}` is expected"))
+        }
+        None => Judgement::Missing(Absence::OutOfScope),
+    }
+}
+
+/// gdb prints `<optimized out>` for a variable or a part of one, and refuses to compute with it.
+fn is_stored(bound: &Bound<'_>) -> bool {
+    match &bound.node {
+        Node::Variable(..) => true,
+        Node::Member(whole, _) => is_stored(whole),
+        Node::Index(parts) => parts[0].ty.scalar.is_none() && is_stored(&parts[0]),
+        _ => false,
+    }
+}
+
 /// Compilers may fuse or reorder floating-point operations, and the variable then really has another value.
 fn may_be_rounded_otherwise<'a>(relation: &Bound<'a>, function: &'a Function<'a>) -> bool {
     let computes = |node: &&Bound<'_>| {
@@ -184,6 +217,7 @@ impl<'a> Checker<'_, 'a> {
         let (form, position) = (&check.expectation.form, check.position);
         let wants_nothing = match form {
             Form::Is(property) => return judge_property(frame, probe.subject.bound.as_ref(), *property),
+            Form::Type(wanted) => return judge_type(&probe.subject, wanted),
             Form::Relation(value) => value.text == Value::OPTIMIZED_OUT,
             Form::List(values) => values.get(position).is_some_and(|value| value.text == Value::OPTIMIZED_OUT),
             Form::Llvm(value) => value.operands.iter().any(|operand| matches!(operand, Operand::Dead)),
@@ -224,6 +258,9 @@ impl<'a> Checker<'_, 'a> {
             (Ok(_), marks) if marks.contains(Marks::UNINITIALIZED) => {
                 return Judgement::CannotTell("it is marked as not yet initialized".into());
             }
+            (Ok(_), marks) if check.expectation.is_gdbs && marks.contains(Marks::RECOVERED) => {
+                return Judgement::Missing(Absence::NoEntryValue);
+            }
             (Ok(actual), _) => actual,
             (Err(_), _)
                 if (check.expectation.is_optional || !check.is_at_line)
@@ -240,11 +277,15 @@ impl<'a> Checker<'_, 'a> {
                 // An optimizer may peel an iteration or rotate the loop; over a scope, the body steps the variable.
                 let may_be_off =
                     !probe.counting.is_empty() && (!check.is_at_line || step.site.code.function.unit().is_optimized());
-                match (compare(frame, subject, &actual, value, Some(expected)), actual) {
-   (Judgement::Differs(..), Actual::Number(_, actual)) if may_be_off && self.iterations.is_off_by_one(step, frame, probe.check, expected, actual) =>
-      Judgement::CannotTell("its value is that of the next or the previous iteration, and the loop may be peeled or rotated".into()),
-   (judgement, _) => judgement,
- }
+                let judgement = compare(frame, subject, &actual, value, Some(expected));
+                if let (Judgement::Differs(..), Actual::Number(_, actual), true) = (&judgement, actual, may_be_off)
+                    && self.iterations.is_off_by_one(step, frame, probe.check, expected, actual)
+                {
+                    let reason = "its value is that of the next or the previous iteration, \
+                                  and the loop may be peeled or rotated";
+                    return Judgement::CannotTell(reason.into());
+                }
+                judgement
             }
             (Form::Relation(value), ..) => compare(frame, subject, &actual, value, None),
             (Form::List(values), ..) => match values.get(position) {
@@ -276,8 +317,11 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub(super) fn judge(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) {
-        let is_at_line = self.checks[probe.check].is_at_line;
-        if probe.is_early || (!is_at_line && !self.assignments.are_set(step, probe)) {
+        let Check { is_at_line, reached, expectation: Expectation { is_gdbs, .. }, .. } = self.checks[probe.check];
+        if probe.is_early
+            || (is_gdbs && reached > 0 && !self.settings.judges_every_stop)
+            || (!is_at_line && !self.assignments.are_set(step, probe))
+        {
             return;
         }
         let frame = &step.frame.at_view(probe.subject.point.view);
@@ -292,6 +336,9 @@ impl<'a> Checker<'_, 'a> {
             Judgement::Missing(_) if matches!(check.expectation.form, Form::Blank) => {
                 check.observed.push(Value::OPTIMIZED_OUT.into());
                 Judgement::Holds
+            }
+            Judgement::Missing(absence) if is_gdbs && !probe.subject.bound.as_ref().is_some_and(is_stored) => {
+                Judgement::CannotTell(absence.to_string())
             }
             Judgement::Missing(_) if !is_at_line || check.expectation.is_optional => {
                 Judgement::CannotTell(super::IS_OPTIMIZED_OUT.into())

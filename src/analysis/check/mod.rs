@@ -52,12 +52,14 @@ pub struct Settings<'s> {
     pub infers: bool,
     /// Whether blank expectations are to be filled in, and so are no failure.
     pub fills_blanks: bool,
+    /// Whether guality's directives hold beyond their first stop.
+    pub judges_every_stop: bool,
     pub trace: Option<&'s Trace>,
 }
 
 impl<'s> Settings<'s> {
     pub fn new(sources: &'s Sources, build_command: &'s [String], infers: bool) -> Self {
-        Self { sources, build_command, infers, fills_blanks: false, trace: None }
+        Self { sources, build_command, infers, fills_blanks: false, judges_every_stop: false, trace: None }
     }
 }
 
@@ -282,7 +284,9 @@ impl<'j, 'a> Checker<'j, 'a> {
         subject: &Subject<'a>,
     ) -> Result<(), Error> {
         if let Some(probe) = self.probe(site, modules, check, subject)? {
-            SoundnessProbe::add(&mut plan.soundness, site, subject, Some(check));
+            if !self.checks[check].expectation.is_gdbs {
+                SoundnessProbe::add(&mut plan.soundness, site, subject, Some(check));
+            }
             plan.probes.push(probe);
         }
         Ok(())
@@ -341,6 +345,10 @@ impl<'j, 'a> Checker<'j, 'a> {
         match shortcoming {
             // What a run that was cut short did not reach, it might have.
             _ if !is_complete && !has_failed(&self.findings, check) => return Verdict::Unsupported,
+            Some(message) if check.expectation.is_gdbs => {
+                self.findings.push(check.finding(Rule::Unchecked, message));
+                return Verdict::Unsupported;
+            }
             Some(message) => {
                 // Not being able to tell is no known failure.
                 check.findings.push(self.findings.push(check.finding(Rule::NeverChecked, message)));

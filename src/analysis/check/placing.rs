@@ -14,6 +14,7 @@ use crate::expr::Expr;
 use crate::expr::bind::{BindError, Binder};
 use crate::finding::Place;
 use crate::program::Program;
+use crate::program::function::Scope;
 use crate::program::lines::SourceFile;
 use crate::program::stops::Point;
 use crate::program::unit::{Language, Unit};
@@ -113,6 +114,11 @@ impl<'a> Checker<'_, 'a> {
 
     /// Finds where the expectations that name a line stop in a module.
     pub(super) fn anchor(&mut self, program: &'a Program<'a>, modules: &Modules<'a>, interest: &mut Interest<'a>) {
+        for check in 0..self.checks.len() {
+            let Anchor::Function(name) = &self.checks[check].expectation.anchor else { continue };
+            let points: Vec<_> = program.routines_named(name).into_iter().filter_map(Scope::first_statement).collect();
+            self.anchor_at(check, points, modules, interest);
+        }
         let mut by_file: BTreeMap<PathBuf, Vec<(usize, u32)>> = BTreeMap::new();
         for (number, check) in self.checks.iter().enumerate() {
             if let Anchor::Line { file, line } = &check.expectation.anchor {
@@ -122,7 +128,8 @@ impl<'a> Checker<'_, 'a> {
         for (file, checks) in by_file {
             let statements = program.statements_of(&file);
             for (check, line) in checks {
-                let mut points = statements.breakpoints(line);
+                let moved = statements.first_line_from(line).filter(|_| self.checks[check].expectation.is_gdbs);
+                let mut points = statements.breakpoints(moved.unwrap_or(line));
                 let has_code = !points.is_empty();
                 points.retain(|point| self.region.has_routine(point.scope));
                 let is_outside_region = points.is_empty() && (has_code || self.region.function.is_some());
@@ -130,12 +137,27 @@ impl<'a> Checker<'_, 'a> {
                 if let Some(unit) = statements.unit().filter(|_| !has_code) {
                     self.applies_to(check, unit);
                 }
-                for point in self.place(check, &points, modules, interest) {
-                    interest.instruction(point.function(), point.address);
-                    self.anchored.entry(code_key(point.function(), point.address)).or_default().push((check, point));
-                    self.initializers.exempt(self.anchored_subject(check, point, modules).bound.as_ref());
-                }
+                self.anchor_at(check, points, modules, interest);
             }
+        }
+    }
+
+    fn anchor_at(
+        &mut self,
+        check: usize,
+        mut points: Vec<Point<'a>>,
+        modules: &Modules<'a>,
+        interest: &mut Interest<'a>,
+    ) {
+        if self.checks[check].expectation.is_gdbs {
+            points
+                .iter_mut()
+                .for_each(|point| *point = Point { line: point.line, ..point.function().point_at(point.address) });
+        }
+        for point in self.place(check, &points, modules, interest) {
+            interest.instruction(point.function(), point.address);
+            self.anchored.entry(code_key(point.function(), point.address)).or_default().push((check, point));
+            self.initializers.exempt(self.anchored_subject(check, point, modules).bound.as_ref());
         }
     }
 
@@ -188,6 +210,7 @@ impl<'a> Checker<'_, 'a> {
     /// A name is a mistake if it means nothing anywhere in the routines of `points`, unless the source has it: the
     /// compiler may have dropped it, which is for the run to report.
     fn first_mistake(&self, expectation: &Expectation, points: &[Point<'a>], modules: &Modules<'a>) -> Option<Error> {
+        (!expectation.is_gdbs).then_some(())?;
         let routines = || points.iter().flat_map(|point| point.frames()).map(|frame| frame.scope.routine_scope());
         let scopes =
             || points.iter().copied().chain(routines().flat_map(|routine| routine.inwards()).map(somewhere_in));

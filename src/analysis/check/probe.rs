@@ -111,6 +111,7 @@ impl<'a> Checker<'_, 'a> {
         let against = match against {
             Ok(against) => against,
             Err(BindError::UnknownName(name)) => Against::Nothing(format!("`{name}` is not in scope there")),
+            Err(BindError::Invalid(reason)) if expectation.is_gdbs => Against::Nothing(reason),
             Err(BindError::Invalid(reason)) => return Err(mistake(expectation, None, reason)),
         };
         let counting = if let Against::Relation(bound) = &against {

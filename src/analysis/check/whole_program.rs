@@ -5,18 +5,19 @@ use std::path::PathBuf;
 
 use super::placing::all_files;
 use super::{Checker, Plan, Settings};
-use crate::analysis::BySite;
 use crate::analysis::watchlist::{Region, Subject};
+use crate::analysis::{BySite, dexter};
 use crate::error::Error;
 use crate::eval::modules::Modules;
-use crate::expect::{Anchor, Origin, read};
+use crate::expect::dexter::Test;
+use crate::expect::{Anchor, Origin, guality, read};
 
 use crate::finding::{Place, Report, Rule};
 use crate::program::Program;
 use crate::program::function::Function;
 
 use crate::run::{self, Interest, Observer, Options, Step};
-use crate::source::{Source, is_foreign};
+use crate::source::{Source, Sources, is_foreign};
 use crate::tracee::Launch;
 
 struct WholeProgram<'j, 'a> {
@@ -31,12 +32,15 @@ struct WholeProgram<'j, 'a> {
 /// Also gives the values that were seen for each blank expectation.
 pub fn run<'a>(
     program: &'a Program<'a>,
-    launch: Launch,
+    mut launch: Launch,
     options: &Options<'_>,
     settings: Settings<'_>,
     region: &Region,
     files: &[PathBuf],
 ) -> Result<(Report, Vec<(Origin, String)>), Error> {
+    if let Some(report) = run_other_kind(program, &mut launch, options, settings.sources, files)? {
+        return Ok((report, Vec::new()));
+    }
     let mut checker = Checker::new(Settings { infers: settings.infers && files.is_empty(), ..settings }, None, region);
     for file in files {
         let found = read::from_file(file)?;
@@ -57,6 +61,34 @@ pub fn run<'a>(
     report.shortfalls.extend(observer.missing_sources);
     let fillings = observer.checker.finish(&mut report);
     Ok((report, fillings))
+}
+
+/// For the tests that are not made of expectations: Dexter's, and those of guality that start gdb.
+fn run_other_kind<'a>(
+    program: &'a Program<'a>,
+    launch: &mut Launch,
+    options: &Options<'_>,
+    sources: &Sources,
+    files: &[PathBuf],
+) -> Result<Option<Report>, Error> {
+    let named = files.iter().map(|file| Source::read(file)).collect::<Result<Vec<_>, _>>()?;
+    let compiled = program
+        .units()
+        .iter()
+        .filter_map(|unit| unit.main_file())
+        .filter(|file| files.is_empty() && !is_foreign(&file.path));
+    for source in named.iter().chain(compiled.filter_map(|file| sources.get(file, program))) {
+        if source.contains("dwcheck:") {
+            continue;
+        }
+        if guality::starts_gdb(source) {
+            return Ok(Some(Report::unsupported(&source.path, "GUALCHK", "it starts gdb itself")));
+        }
+        if let Some(test) = Test::read(source)? {
+            return dexter::run(program, std::mem::take(launch), options, sources, &test).map(Some);
+        }
+    }
+    Ok(None)
 }
 
 impl<'a> WholeProgram<'_, 'a> {
@@ -126,6 +158,8 @@ impl<'a> Observer<'a> for WholeProgram<'_, 'a> {
             self.checker.read_comments(all_files(program), |_| true)?;
         }
         self.checker.anchor(program, modules, interest);
+        // The verdict on a guality test is that of its directives alone.
+        self.checker.settings.infers &= !self.checker.checks.iter().any(|check| check.expectation.is_gdbs);
         if self.checker.settings.infers {
             let is_users = |unit: &&&'a crate::program::unit::Unit<'a>| {
                 unit.lines().files().any(|file| !is_foreign(&file.path) && sources.get(file, program).is_some())

@@ -262,8 +262,8 @@ impl Record {
         })
     }
 
-    /// The calls that may have been given another's too: their caller also calls a routine of the same size which is not
-    /// `present`, and so may have been folded into this one.
+    /// The calls that may have been given another's too: their caller also calls a routine of the same size which is
+    /// not `present`, and so may have been folded into this one.
     pub fn folded_edges(&self, present: &FxHashSet<Key>) -> FxHashSet<(Key, Key)> {
         let sized = |&(caller, callee): &(Key, Key)| (caller, self.routines[self.routine_numbers[&callee]].code_size);
         let gone: FxHashSet<_> = self.edges.keys().filter(|(_, callee)| !present.contains(callee)).map(sized).collect();

@@ -95,5 +95,5 @@ pub fn rounds_loosely<'a>(program: &'a Program<'a>, build_command: &[String]) ->
     build_command.iter().any(|word| ["-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-fassociative-math"].contains(&word.as_str()))
         // clang records no options, and links this in for -ffast-math.
         || program.elf.mentions_symbol("set_fast_math")
-        || program.gather(program.units(), |unit| unit.own_functions().iter().any(Function::rounds_loosely).then_some(())).len() > 0
+        || program.gather(program.units(), |unit| unit.own_functions().iter().map(Function::rounds_loosely)).contains(&true)
 }

@@ -14,7 +14,8 @@ use crate::program::types::Shape;
 fn held_in<'a>(entry: &Entry<'_, 'a>, reg: Reg) -> Option<(String, Kind)> {
     let (address, (_, scope)) = (entry.ranges().next()?.start, entry.home?);
     let mut variables = scope.outwards().flat_map(|scope| scope.variables());
-    let held = variables.find(|it| matches!(it.location().at(address, View::LAST).map(|found| &found.ops[..]), Some([Op { kind: OpKind::Register(own), .. }]) if *own == reg))?;
+    let held =
+        variables.find(|it| it.location().at(address, View::LAST).and_then(|found| found.register()) == Some(reg))?;
     held.ty()
         .scalar
         .filter(|_| !matches!(held.ty().shape(), Shape::Pointer { .. }))

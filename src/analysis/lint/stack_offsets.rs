@@ -26,9 +26,8 @@ pub fn check<'a>(entry: &Entry<'_, 'a>, linter: &mut Linter<'a>) {
     let (Some((code, _)), expression) = (entry.home, &entry.entry.expression) else { return };
     let base = &code.function.body().frame_base;
     let is_based = || !base.is_list && base.at(code.function.entry, View::LAST).is_some_and(names_stack_pointer);
-    if !names_stack_pointer(expression)
-        && !(expression.ops.iter().any(|op| matches!(op.kind, OpKind::FrameOffset(_))) && is_based())
-    {
+    let names_frame = expression.ops.iter().any(|op| matches!(op.kind, OpKind::FrameOffset(_)));
+    if !(names_stack_pointer(expression) || (names_frame && is_based())) {
         return;
     }
     for range in entry.ranges() {

@@ -1,6 +1,6 @@
 //! Following one expression through the steps of a record, for `watch` and `history`.
 
-use super::stack::Moment;
+use super::moment::Moment;
 use crate::analysis::BySite;
 use crate::analysis::watchlist::bind_outwards;
 use crate::eval::format::{State, Style, write_value};

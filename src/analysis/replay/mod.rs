@@ -3,8 +3,8 @@
 
 pub mod follower;
 pub mod history;
+pub mod moment;
 mod shadow;
-pub mod stack;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,7 +17,7 @@ use crate::program::stops::Point;
 use crate::run::Call;
 use follower::Follower;
 use history::{History, Spot};
-use stack::{Live, Moment};
+use moment::{Live, Moment};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {

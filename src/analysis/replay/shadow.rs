@@ -98,9 +98,8 @@ impl Shadow {
     fn catch_up(&mut self, step: &Step<'_, '_>, log: &mut Vec<Change>) {
         let earned = step.number - std::mem::replace(&mut self.paid_until, step.number);
         self.credit = credit::FULL.min(self.credit + earned + credit::EACH_TIME);
-        let is_followed = |(number, page): &(&u64, &Box<Page>)| page.is_known && **number < PRIVATE / PAGE_SIZE;
-        let mut wanted: Vec<(u64, u64)> =
-            self.pages.iter().filter(is_followed).map(|(number, page)| (page.changed_at, *number)).collect();
+        let followed = self.pages.iter().filter(|(number, page)| page.is_known && **number < PRIVATE / PAGE_SIZE);
+        let mut wanted: Vec<(u64, u64)> = followed.map(|(number, page)| (page.changed_at, *number)).collect();
         if self.credit > credit::FULL / 2 {
             self.credit -= credit::SURVEY;
             wanted.extend(self.survey(step));

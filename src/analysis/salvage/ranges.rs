@@ -226,7 +226,8 @@ impl<'a> Case<'a> {
         ranges
     }
 
-    /// In order of address, and joined where they say the same. With `is_at_line`, only for the stops that were watched.
+    /// In order of address, and joined where they say the same. With `is_at_line`, only for the stops that were
+    /// watched.
     pub fn ranges(&self, is_at_line: bool, has_unreached: bool, is_thorough: bool) -> Vec<Range> {
         let (function, instructions) = (self.scope.function, self.scope.function.instructions());
         let mut starts: Vec<FileAddr> = function.stop_addresses().chain(self.stops.keys().copied()).collect();

@@ -61,7 +61,10 @@ impl Sample {
         let kinds = if wanted.is_float() { vec![wanted] } else { vec![Kind::I64, Kind::unsigned(32), Kind::I32] };
         let features =
             registers.chain(slots).flat_map(|source| kinds.iter().map(move |&kind| Feature { source, kind }));
-        features.filter(|it| !matches!(it.source, Source::Slot(offset) if (offset - start.unwrap_or(0)) % it.kind.size() as i64 != 0)).collect()
+        let is_aligned = |offset: i64, size: usize| (offset - start.unwrap_or(0)) % size as i64 == 0;
+        features
+            .filter(|it| !matches!(it.source, Source::Slot(offset) if !is_aligned(offset, it.kind.size())))
+            .collect()
     }
 
     pub fn value(&self, Feature { source, kind }: Feature) -> Option<Number> {

@@ -2,7 +2,7 @@
 
 use super::{Next, Prompt, refuse, say};
 use crate::analysis::replay::Goal;
-use crate::analysis::replay::stack::Live;
+use crate::analysis::replay::moment::Live;
 use crate::error::Error;
 use crate::syntax::did_you_mean;
 

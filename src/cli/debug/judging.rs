@@ -6,7 +6,7 @@ use crate::analysis::check::{Settings, whole_program};
 use crate::analysis::diff::streams::Input;
 use crate::analysis::diff::{Reference, Setup};
 use crate::analysis::replay::Goal;
-use crate::analysis::replay::stack::Live;
+use crate::analysis::replay::moment::Live;
 use crate::analysis::watchlist::{Region, Request};
 use crate::analysis::{salvage, var};
 use crate::cli::complain;
@@ -56,7 +56,7 @@ impl<'s, 'a> Prompt<'s, 'a> {
 
     pub(super) fn expect(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let expectation = Expectation::parse(rest)?;
-        let is_local = |level: &crate::analysis::replay::stack::Level<'a>| {
+        let is_local = |level: &crate::eval::stack::Level<'a>| {
             expectation.subject.names().iter().any(|name| level.point.local(name).is_some())
         };
         let function = self.level(live).ok().filter(is_local).map(|level| level.point.scope.routine().name.clone());

@@ -17,7 +17,7 @@ use super::complain;
 use super::diff::CompareOptions;
 use super::options::source_mapping;
 use crate::analysis::replay::history::History;
-use crate::analysis::replay::stack::Live;
+use crate::analysis::replay::moment::Live;
 use crate::analysis::replay::{Goal, Journey, Reason, Replay};
 use crate::engine::EngineKind;
 use crate::error::Error;
@@ -99,6 +99,7 @@ struct Prompt<'s, 'a> {
     shown: Vec<(usize, String)>,
     listed_until: Option<u32>,
     told_first: u64,
+    told_damage: std::collections::BTreeSet<String>,
     leaving: Option<Next>,
     has_failed: bool,
 }
@@ -146,6 +147,7 @@ pub fn run(path: &Path, settings: Arguments) -> Result<u8, Error> {
         shown,
         listed_until: None,
         told_first: 1,
+        told_damage: Default::default(),
         leaving: None,
         has_failed: false,
     };
@@ -156,7 +158,10 @@ pub fn run(path: &Path, settings: Arguments) -> Result<u8, Error> {
                 prompt.tolerate(ran)?;
             }
             // A script must not pass with a command that was not carried out.
-            _ => return Ok(if prompt.has_failed && !prompt.input.is_terminal() { 2 } else { 0 }),
+            _ => {
+                prompt.tell_of_damage();
+                return Ok(if prompt.has_failed && !prompt.input.is_terminal() { 2 } else { 0 });
+            }
         }
     }
 }
@@ -165,6 +170,7 @@ impl<'a> Prompt<'_, 'a> {
     fn converse(&mut self, live: Live<'_>) -> Result<Next, Error> {
         self.interrupts.note_running(false);
         self.replay.history.rest();
+        self.tell_of_damage();
         while let Some(line) = self.input.line()? {
             self.interrupts.note_running(false);
             let next = self.execute(&line, live);
@@ -174,6 +180,15 @@ impl<'a> Prompt<'_, 'a> {
             }
         }
         Ok(Next::Quit)
+    }
+
+    fn tell_of_damage(&mut self) {
+        for damage in self.programs.iter().flat_map(|program| program.damage()) {
+            if self.told_damage.insert(damage.clone()) {
+                complain(&damage);
+                self.has_failed = true;
+            }
+        }
     }
 
     /// A mistake ends only its command.
@@ -223,7 +238,8 @@ impl<'a> Prompt<'_, 'a> {
         let history = &self.replay.history;
         (self.replay.point, self.depth) = ((history.now > 0).then(|| history.spot().point), 0);
         let report = Report::of_run(&outcome?, &options);
-        report.shortfalls.iter().for_each(|reason| complain(reason));
+        let damage: Vec<String> = self.programs.iter().flat_map(|program| program.damage()).collect();
+        report.shortfalls.iter().filter(|reason| !damage.contains(reason)).for_each(|reason| complain(reason));
         self.tell_of_dropping()?;
         let ending = report.program_exit.map_or("was ended".into(), |exit| exit.to_string());
         say(format!("The program {ending}. Its record ends at step {}.", self.replay.history.last))

@@ -2,9 +2,10 @@
 
 use super::commands::count;
 use super::{Next, Prompt, refuse, say};
-use crate::analysis::replay::stack::{Level, Live, Moment};
+use crate::analysis::replay::moment::{Live, Moment};
 use crate::analysis::replay::{Goal, Journey, Reason};
 use crate::error::Error;
+use crate::eval::stack::Level;
 use crate::render::{stop, text};
 use crate::run::Call;
 

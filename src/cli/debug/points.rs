@@ -6,7 +6,7 @@ use super::commands::count;
 use super::{Next, Prompt, refuse, say};
 use crate::addr::FileAddr;
 use crate::analysis::replay::follower::Follower;
-use crate::analysis::replay::stack::Live;
+use crate::analysis::replay::moment::Live;
 use crate::analysis::replay::{Breakpoint, Watch};
 use crate::analysis::watchlist::Region;
 use crate::error::Error;
@@ -15,17 +15,6 @@ use crate::program::Program;
 use crate::program::function::Scope;
 use crate::program::stops::Point;
 use crate::render::counted;
-
-fn first_statement(routine: Scope<'_>) -> Option<Point<'_>> {
-    let function = routine.function;
-    let address = match routine.routine().entered_at {
-        _ if routine == function.root() => function.prologue_end(),
-        Some((address, _)) => address,
-        None => routine.ranges().first()?.start,
-    };
-    let own = function.stops_at(address).into_iter().rfind(|stop| stop.scope.routine_scope() == routine);
-    Some(own.unwrap_or(function.point_at(address)))
-}
 
 /// `place` is `FILE:LINE`, `*ADDRESS` or a function.
 fn points_in<'a>(program: &'a Program<'a>, place: &str) -> Result<Vec<Point<'a>>, Error> {
@@ -42,7 +31,7 @@ fn points_in<'a>(program: &'a Program<'a>, place: &str) -> Result<Vec<Point<'a>>
         return Ok(program.breakpoints(Path::new(file), line)?);
     }
     Region { function: Some(place.into()), line: None }.verify_function(&[program])?;
-    Ok(program.routines_named(place).into_iter().filter_map(first_statement).collect())
+    Ok(program.routines_named(place).into_iter().filter_map(Scope::first_statement).collect())
 }
 
 impl<'a> Prompt<'_, 'a> {

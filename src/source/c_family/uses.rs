@@ -49,7 +49,8 @@ impl<'f> Function<'f> {
                 }
                 "assignment_expression" | "binary_expression" if is_cpp => {
                     let other = parent.child_by_field_name(if is("left") { "right" } else { "left" });
-                    // Libraries' streams and archives take their right operand by reference; the program's own may take any.
+                    // Libraries' streams and archives take their right operand by reference; the program's own may take
+                    // any.
                     let may_be_overloaded =
                         self.macros.overloads_operators || (is("right") && [">>", "&", "%"].contains(&operator));
                     read_if(!may_be_overloaded || other.is_some_and(|other| self.is_number(other)))

@@ -17,7 +17,7 @@ fn lines_stop_where_gdb_puts_its_breakpoints() {
         let scratch = Scratch::build(&format!("{compiler} -g $F/programs/{source}"));
         scratch.write("lines.py", BREAK_AT_EVERY_LINE.replace("SOURCE", source).replace("LAST", &last.to_string()));
         let said = scratch.shell("gdb -q -nx -batch -x lines.py a.out").exits(0).stdout;
-        let loader = dwcheck::program::Loader::default();
+        let loader = dwcheck::internal::Loader::default();
         let program = loader.open(&scratch.path("a.out")).unwrap();
         let ours = (1..last).map(|line| {
             let mut addresses: Vec<String> = program

@@ -7,7 +7,7 @@ mod interactive;
 mod recipes;
 mod salvage;
 
-use dwcheck::engine::fast::Features;
+use dwcheck::internal::Features;
 
 use crate::initializers::is_not_tempted;
 use crate::lock_step::in_lock_step;

@@ -53,3 +53,21 @@ fn reports_validate_against_their_schemas() {
             .says("both are valid");
     }
 }
+
+#[test]
+fn a_dexter_test_runs_under_lit_with_the_documented_substitution() {
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/peer-tests.md")).unwrap();
+    let change = page.split("```python").nth(1).unwrap().split("```").next().unwrap();
+    let test = "// RUN: clang-22 -g %s -o %t\n// RUN: %dexter -w %dexter_lldb_args --binary %t -- %s | FileCheck-22 %s\n\
+        int main(void) {\n  int x = 3;\n  return x; // !dex_label last\n}\n\
+        // CHECK-DAG: seen_values: 1\n// CHECK-DAG: correct_step_coverage: 100.0%\n\
+        /*\n---\n!where {lines: !label last}:\n  !value x: 3\n...\n*/\n";
+    let scratch = Scratch::new();
+    scratch
+        .write("lit.cfg.py", recipe("lit.cfg.py") + change)
+        .write("t.c", test)
+        .shell("lit -v .")
+        .exits(0)
+        .says("Passed: 1");
+    scratch.write("t.c", test.replace("x: 3", "x: 4")).shell("lit -v .").exits(1);
+}

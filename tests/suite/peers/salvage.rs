@@ -1,6 +1,6 @@
 //! Suggestions are assembled into a case, in place of its debug info, and gdb prints their values.
 
-use dwcheck::program::assemble::Assembled;
+use dwcheck::internal::Assembled;
 
 use crate::salvage::{suggestion_for, wrong_cases};
 use crate::support::{Scratch, json, text};

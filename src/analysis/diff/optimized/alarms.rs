@@ -17,6 +17,9 @@ use crate::finding::{Finding, Rule};
 use crate::number::Number;
 use crate::run::Step;
 
+/// What makes two alarms the same.
+type AlarmKind = (Key, usize, Test, Option<Excuse>, Option<Key>);
+
 /// How many of the possible values a finding lists.
 pub const MAX_LISTED: usize = 6;
 
@@ -89,7 +92,7 @@ pub struct Alarm {
 #[derive(Default)]
 pub struct Alarms {
     pub all: Vec<Alarm>,
-    by_kind: FxHashMap<(Key, usize, Test, Option<Excuse>, Option<Key>), usize>,
+    by_kind: FxHashMap<AlarmKind, usize>,
 }
 
 impl Alarms {

@@ -10,6 +10,8 @@ use super::reading::Reading;
 use crate::analysis::diff::identity::{Key, mix};
 use crate::analysis::diff::record::{LeafRecord, Record};
 
+type ContextsByValue = FxHashMap<Key, Rc<[u32]>>;
+
 /// About what an entry of either index takes.
 const ENTRY_SIZE: usize = 64;
 
@@ -17,7 +19,7 @@ pub type Anchors = SmallVec<[Reading; 4]>;
 
 pub struct Indexes {
     /// By routine and set of anchors, then by their values.
-    contexts: FxHashMap<(usize, u32), Option<FxHashMap<Key, Rc<[u32]>>>>,
+    contexts: FxHashMap<(usize, u32), Option<ContextsByValue>>,
     /// By the leaves.
     together: FxHashMap<Key, Option<FxHashSet<Key>>>,
     /// How many more entries there may be.

@@ -120,7 +120,7 @@ impl<'a> Judge<'_, 'a> {
                 return;
             }
             // The scheduler moves instructions across a store all the time, and across a call never.
-            (_, true) if !effect.is_call && !(is_behind && reading.is_in_memory) => return,
+            (_, true) if !(effect.is_call || (is_behind && reading.is_in_memory)) => return,
             (_, true) => case.excuse = excuse.or(Some(if is_behind { Excuse::MovedDown } else { Excuse::MovedUp })),
             (_, false) => {}
         }

@@ -209,7 +209,8 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
-    /// When recursion becomes a loop, the values on entry are only those of the first call. True if that is the case here.
+    /// When recursion becomes a loop, the values on entry are only those of the first call. True if that is the case
+    /// here.
     fn blame_entry_values(&mut self, scene: &Scene<'_, 'a>, reading: &Reading) -> bool {
         let is_from_entry = |anchor: &&Reading| anchor.marks.intersects(Marks::RECOVERED | Marks::FROM_CALL_SITE);
         let is_recursive = self.record.routines[scene.routine].is_recursive;
@@ -227,7 +228,8 @@ impl<'a> Judge<'_, 'a> {
         !blamed.is_empty()
     }
 
-    /// No call has all these arguments. If each is possible by itself, the one that is not simply in a register is blamed.
+    /// No call has all these arguments. If each is possible by itself, the one that is not simply in a register is
+    /// blamed.
     #[cold]
     fn blame_an_argument(&mut self, scene: &Scene<'_, 'a>) {
         let plan = &scene.frames.all[scene.depth];

@@ -174,7 +174,8 @@ impl Transfer {
     }
 }
 
-/// For the instructions that are followed closely: the operation, which operands it reads, and whether it writes the first.
+/// For the instructions that are followed closely: the operation, which operands it reads, and whether it writes the
+/// first.
 fn shape(instruction: &Instruction, name: &str) -> Option<(Operation, &'static [u32], bool)> {
     use Mnemonic::*;
     let is_twice =

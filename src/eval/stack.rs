@@ -1,0 +1,96 @@
+//! The frames of a thread, inlined ones included, as far as the debug info reaches.
+
+use std::rc::Rc;
+
+use super::frame::{Code, Frame, Position};
+use super::object::Object;
+use super::storage::Place;
+use super::{Absence, Failure};
+use crate::arch::Reg;
+use crate::machine::{Machine, RegisterBytes, Snapshot};
+use crate::program::function::Function;
+use crate::program::location::Location;
+use crate::program::stops::Point;
+use crate::program::variable::Variable;
+
+/// Wrong call frame information can lead in circles.
+pub const MAX_DEPTH: usize = 100_000;
+
+#[derive(Clone)]
+pub struct Level<'a> {
+    pub point: Point<'a>,
+    code: Code<'a>,
+    /// For a caller, those that survive calls.
+    registers: Option<Rc<Snapshot>>,
+}
+
+struct InCaller<'f>(&'f Snapshot, &'f dyn Machine);
+
+impl Machine for InCaller<'_> {
+    fn register(&self, reg: Reg) -> Option<RegisterBytes> {
+        self.0.register(reg)
+    }
+
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        self.1.read(address, buffer)
+    }
+}
+
+impl<'a> Frame<'_, 'a> {
+    /// A variable in the call of `parent` whose frame base a nested function's static link gives.
+    pub fn in_enclosing(
+        &self,
+        parent: &'a Function<'a>,
+        link: &'a Location<'a>,
+        variable: &'a Variable<'a>,
+    ) -> Result<Object<'a>, Failure> {
+        let (code, base) =
+            (self.code().ok_or(Absence::OutOfScope)?, self.compute(self.select(link)?, None)?.bits() as u64);
+        let levels =
+            std::iter::successors(Some(Level::innermost(code.function.point_at(code.address), *code)), |level| {
+                level.caller(self)
+            });
+        let is_it = |level: &Level<'a>| {
+            std::ptr::eq(level.code.function, parent) && level.read(self, |frame| frame.frame_base()) == Ok(base)
+        };
+        let level = levels
+            .take(MAX_DEPTH)
+            .find(is_it)
+            .ok_or(Failure::Unsupported("a variable of a frame that it cannot find"))?;
+        let object = level.read(self, |frame| Object::of_variable(frame, variable, variable.location()))?;
+        // The object will be read with our registers, which are not that frame's.
+        let is_in_registers = object.places().any(|place| matches!(place, Place::Register(_)));
+        if is_in_registers { Err(Failure::Unsupported("a register of an enclosing function")) } else { Ok(object) }
+    }
+}
+
+impl<'a> Level<'a> {
+    pub fn innermost(point: Point<'a>, code: Code<'a>) -> Self {
+        Self { point, code, registers: None }
+    }
+
+    /// `top` is the thread's innermost frame.
+    pub fn read<T>(&self, top: &Frame<'_, 'a>, read: impl FnOnce(&Frame<'_, 'a>) -> T) -> T {
+        let frame = Frame { position: Position::In(&self.code), view: self.point.view, ..*top };
+        match &self.registers {
+            Some(registers) => read(&Frame { machine: &InCaller(registers, top.machine), on_entry: None, ..frame }),
+            None => read(&frame),
+        }
+    }
+
+    pub fn caller(&self, top: &Frame<'_, 'a>) -> Option<Self> {
+        if let Some(point) = self.point.frames().nth(1) {
+            return Some(Self { point, ..self.clone() });
+        }
+        let kept: Vec<Reg> =
+            (0..16).map(Reg).filter(|reg| reg.is_callee_saved()).chain([Reg::RIP, Reg::FS_BASE]).collect();
+        let mut registers = Snapshot::default();
+        self.read(top, |frame| frame.unwound().map(|unwound| registers.capture(&unwound, &kept))).ok()?;
+        let inside = registers.word(Reg::RIP)?.wrapping_sub(1);
+        let module = top.modules.at(inside)?;
+        let address = module.bias.file(inside);
+        let function = module.program.function_at(address)?;
+        let code = Code::new(module, function, address);
+        Some(Self { point: function.point_at(address), code, registers: Some(registers.into()) })
+    }
+}

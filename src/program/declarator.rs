@@ -1,0 +1,139 @@
+//! Types as C declares them, in the two debuggers' spellings.
+
+use gimli::constants as dw;
+
+use super::die::{Die, Entry};
+
+const MAX_DEPTH: usize = 24;
+/// Parameter lists can nest to give text of exponential length.
+const MAX_LENGTH: usize = 1 << 14;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spelling {
+    /// gdb's `ptype`: the outer typedefs are resolved, and a record shows its members.
+    Expanded,
+    /// gdb, within that.
+    Tagged,
+    /// lldb.
+    Named,
+}
+
+fn base_name(name: &str) -> String {
+    let words: Vec<&str> = name.split(' ').collect();
+    let is_sized = words.iter().any(|word| ["long", "short"].contains(word));
+    let (sign, rest): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| **word == "unsigned");
+    sign.into_iter().chain(rest.into_iter().filter(|word| !is_sized || *word != "int")).collect::<Vec<_>>().join(" ")
+}
+
+struct Speller {
+    spelling: Spelling,
+    room: usize,
+}
+
+impl Speller {
+    fn part(&mut self, entry: &Entry<'_>, name: &str, depth: usize) -> String {
+        let outer = self.spelling;
+        self.spelling = if outer == Spelling::Named { outer } else { Spelling::Tagged };
+        let text = self.spell(entry.clone().lineage().with(dw::DW_AT_type).and_then(target), name.into(), depth + 1);
+        self.spelling = outer;
+        text
+    }
+
+    /// `inner` is the declarator so far.
+    fn spell(&mut self, mut entry: Option<Entry<'_>>, mut inner: String, depth: usize) -> String {
+        let mut qualifiers = std::collections::BTreeMap::new();
+        for depth in depth..MAX_DEPTH {
+            self.room = self.room.saturating_sub(1);
+            let own: String = qualifiers.values().map(|word| format!("{word} ")).collect();
+            let Some(found) = entry.filter(|_| self.room > 0) else {
+                return format!("{own}void {inner}").trim().into();
+            };
+            let bracketed =
+                |inner: &str| if inner.starts_with(['*', '&']) { format!("({inner})") } else { inner.into() };
+            match found.tag() {
+                dw::DW_TAG_const_type => _ = qualifiers.insert(0, "const"),
+                dw::DW_TAG_volatile_type => _ = qualifiers.insert(1, "volatile"),
+                dw::DW_TAG_restrict_type => _ = qualifiers.insert(2, "restrict"),
+                dw::DW_TAG_atomic_type => _ = qualifiers.insert(3, "_Atomic"),
+                dw::DW_TAG_typedef if self.spelling == Spelling::Expanded => {}
+                tag @ (dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type) => {
+                    let sign = if tag == dw::DW_TAG_pointer_type {
+                        "*"
+                    } else if tag == dw::DW_TAG_reference_type {
+                        "&"
+                    } else {
+                        "&&"
+                    };
+                    inner = format!("{sign}{}{own}{inner}", if own.is_empty() { "" } else { " " }).trim_end().into();
+                    qualifiers.clear();
+                }
+                dw::DW_TAG_array_type => {
+                    let length =
+                        |range: &Entry<'_>| super::types::read_extent(range).constant().map(|count| count.to_string());
+                    let lengths = found
+                        .children()
+                        .iter()
+                        .map(|range| format!("[{}]", length(range).unwrap_or_default()))
+                        .collect::<String>();
+                    inner = bracketed(&inner) + &lengths;
+                }
+                dw::DW_TAG_subroutine_type | dw::DW_TAG_subprogram => {
+                    let parameter = |child: &Entry<'_>| match child.tag() {
+                        dw::DW_TAG_formal_parameter => Some(self.part(child, "", depth)),
+                        dw::DW_TAG_unspecified_parameters => Some("...".into()),
+                        _ => None,
+                    };
+                    let list = found.children().iter().filter_map(parameter).collect::<Vec<_>>().join(", ");
+                    inner = format!(
+                        "{}({})",
+                        bracketed(&inner),
+                        if list.is_empty() && self.spelling != Spelling::Named { "void" } else { &list }
+                    );
+                }
+                _ => return format!("{own}{} {inner}", self.specifier(&found, depth)).trim().into(),
+            }
+            entry = found.lineage().with(dw::DW_AT_type).and_then(target);
+        }
+        "...".into()
+    }
+
+    fn specifier(&mut self, entry: &Entry<'_>, depth: usize) -> String {
+        let name = entry.clone().lineage().qualified_name().unwrap_or_default();
+        let keyword = match entry.tag() {
+            dw::DW_TAG_base_type => return base_name(&name),
+            _ if self.spelling == Spelling::Named => return name,
+            dw::DW_TAG_structure_type => "struct",
+            dw::DW_TAG_class_type => "class",
+            dw::DW_TAG_union_type => "union",
+            dw::DW_TAG_enumeration_type => "enum",
+            _ => return name,
+        };
+        let head = format!("{keyword} {name}").trim_end().to_string();
+        let (children, name_of) =
+            (entry.children(), |child: &Entry<'_>| child.text(dw::DW_AT_name).unwrap_or_default().to_string());
+        if self.spelling == Spelling::Tagged {
+            return if name.is_empty() { format!("{head} {{...}}") } else { head };
+        } else if keyword == "enum" {
+            return format!("{head} {{{}}}", children.iter().map(name_of).collect::<Vec<_>>().join(", "));
+        }
+        let member = |child: &Entry<'_>| {
+            let width = child.number(dw::DW_AT_bit_size).map(|bits| format!(" : {bits}")).unwrap_or_default();
+            format!("{}{width}; ", self.part(child, &name_of(child), depth))
+        };
+        format!(
+            "{head} {{ {}}}",
+            children.iter().filter(|child| child.tag() == dw::DW_TAG_member).map(member).collect::<String>()
+        )
+    }
+}
+
+fn target<'a>(entry: &Entry<'a>) -> Option<Entry<'a>> {
+    entry.reference(dw::DW_AT_type)?.read()
+}
+
+impl Die<'_> {
+    /// For the DIE of a type or of a function.
+    pub fn spelled(self, spelling: Spelling) -> String {
+        Speller { spelling, room: MAX_LENGTH }.spell(self.read(), String::new(), 0)
+    }
+}
