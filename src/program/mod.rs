@@ -97,6 +97,7 @@ impl<'a> Loader<'a> {
             units_by_address: OnceLock::new(),
             frames: OnceLock::new(),
             globals: FrozenMap::new(),
+            units_by_type_name: OnceLock::new(),
             damage: Mutex::default(),
         };
         Ok(self.programs.insert(real_path, Box::new(program)))
@@ -128,6 +129,8 @@ pub struct Program<'a> {
     units_by_address: OnceLock<RangeMap<&'a Unit<'a>>>,
     frames: OnceLock<CallFrames<'a>>,
     globals: FrozenMap<String, Vec<&'a Variable<'a>>>,
+    /// By the name's hash; under `None`, the units that keep some names elsewhere.
+    units_by_type_name: OnceLock<rustc_hash::FxHashMap<Option<u64>, Vec<&'a Unit<'a>>>>,
     damage: Mutex<BTreeSet<String>>,
 }
 

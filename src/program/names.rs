@@ -1,6 +1,10 @@
 //! Looking up functions, variables, types and enumerators by name.
 
+use std::cell::RefCell;
+use std::hash::BuildHasher;
+
 use gimli::constants as dw;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Program;
 use super::die::{Die, Entry};
@@ -129,6 +133,27 @@ impl<'a> Program<'a> {
         self.find_type(written, near, |_| true).map(|die| die.as_type(0))
     }
 
+    /// Made on one core, since it is first wanted in the midst of work on all.
+    fn units_by_type_name(&'a self) -> &'a FxHashMap<Option<u64>, Vec<&'a Unit<'a>>> {
+        let tags =
+            [&RECORD_TAGS[..], &[dw::DW_TAG_typedef, dw::DW_TAG_enumeration_type, dw::DW_TAG_base_type]].concat();
+        self.units_by_type_name.get_or_init(|| {
+            let mut index: FxHashMap<_, Vec<_>> = FxHashMap::default();
+            for &unit in self.units() {
+                let keys = RefCell::new(FxHashSet::default());
+                let is_damaged = unit.visit_names(&tags, &|name| {
+                    keys.borrow_mut().insert(name.map(|name| FxBuildHasher.hash_one(name)));
+                    false
+                });
+                keys.into_inner()
+                    .into_iter()
+                    .chain(is_damaged.then_some(None))
+                    .for_each(|key| index.entry(key).or_default().push(unit));
+            }
+            index
+        })
+    }
+
     fn find_type(&'a self, written: &str, near: &'a Unit<'a>, accepts: impl Fn(&Entry<'a>) -> bool) -> Option<Die<'a>> {
         let short = last_component(written);
         let is_it = |entry: &Entry<'a>| {
@@ -139,9 +164,8 @@ impl<'a> Program<'a> {
                 && accepts(entry)
                 && lineage.qualified_name().is_some_and(|name| ends_with_path(&name, written))
         };
-        let tags =
-            [&RECORD_TAGS[..], &[dw::DW_TAG_typedef, dw::DW_TAG_enumeration_type, dw::DW_TAG_base_type]].concat();
-        let others = self.units().iter().filter(|unit| unit.may_name(&tags, &|name| name == short.as_bytes()));
+        let keys = [Some(FxBuildHasher.hash_one(short.as_bytes())), None];
+        let others = keys.iter().filter_map(|key| self.units_by_type_name().get(key)).flatten();
         let in_units = std::iter::once(&near).chain(others).flat_map(|unit| unit.type_dies());
         in_units
             .chain(near.full().file.type_units(self).flat_map(Unit::type_dies))

@@ -84,7 +84,7 @@ fn expressions() {
     let samples = [
         "(unsigned char)p->a[i + 1].b >> 2 < -'x' ? 1.5e3f : sizeof(struct s *)",
         "x.0 as u8 & 0b1_u8 | ns::y",
-        "{0,+,{1,*,n}}",
+        "{0,+,{1,+,n}}",
     ];
     fuzz(&samples, |text| is_ok(Expr::parse(text)));
 }

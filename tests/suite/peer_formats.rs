@@ -128,7 +128,7 @@ fn scripts_give_dexters_metrics() {
     !value '&p.y': !address P + 4
     !type c: char
   !and {lines: !range [!label loop, !label loop + 3], conditions: q != 0}:
-    !step exactly: [8, 8, 8, 9, 11]
+    !step exactly: [8, 8, 8, 8, 8, 8, 9, 11]
   !where {function: twice, after_hit_count: 1}:
     !value n: [4, 2]
     !and {at_frame_idx: 1}:
@@ -141,7 +141,7 @@ fn scripts_give_dexters_metrics() {
         "correct_step_coverage: 100.0% (12/12)",
         "seen_values: 8",
         "seen_types: 1",
-        "correct_line_score: 100.0% (5/5)",
+        "correct_line_score: 100.0% (8/8)",
     ];
     assert!(metrics.iter().all(|line| run.stdout.lines().any(|own| own == *line)), "{run}");
     let wrong = dexter(&script.replace("0x8", "7"));

@@ -57,8 +57,8 @@ fn every_step_reads_the_same_from_the_record_as_it_did_live() {
         let steps: Vec<u32> = (1..90).collect();
         let forwards: String = steps.iter().map(look).collect();
         let target = format!("$F/{source} debug --cc 'cc -O2'");
-        let run = session(&target, &format!("{forwards}c; help; {forwards}")).exits(0);
-        let (live, rest) = run.stdout.split_once("The program exited").unwrap();
+        let run = session(&target, &format!("{forwards}goto 200000; help; {forwards}")).exits(0);
+        let (live, rest) = run.stdout.split_once("run [ARGUMENTS]").unwrap();
         // The program's own output comes once, and a pointer to nothing is unreadable in other words.
         let values = |text: &str| -> Vec<String> {
             let is_ours =

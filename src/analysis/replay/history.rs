@@ -111,6 +111,15 @@ impl Chunk {
         size_of_val(&self.masks[..]) + size_of_val(&self.words[..]) + size_of_val(&self.changes[..])
     }
 
+    /// An empty chunk with a little more room than this one has needed.
+    fn successor(&mut self) -> Self {
+        fn like<T>(full: &mut Vec<T>) -> Vec<T> {
+            full.shrink_to_fit();
+            Vec::with_capacity(full.len() + full.len() / 16)
+        }
+        Self { masks: like(&mut self.masks), words: like(&mut self.words), changes: like(&mut self.changes) }
+    }
+
     fn end(&self, chunk: usize) -> Cursor {
         Cursor { chunk, mask: self.masks.len(), word: self.words.len(), change: self.changes.len() }
     }
@@ -174,11 +183,13 @@ impl<'a> History<'a> {
 
     #[cold]
     fn add_chunk(&mut self) {
+        // Growing by doubling would leave gaps in the heap, beyond the budget.
+        let next = self.chunks.back_mut().map(Chunk::successor).unwrap_or_default();
         let mut size = self.memory.size() + self.chunks.iter().map(Chunk::size).sum::<usize>();
         while let Some(oldest) = self.chunks.pop_front_if(|_| size + self.budget / CHUNKS > self.budget) {
             (size, self.first) = (size - oldest.size(), self.first + oldest.masks.len() as u64);
         }
-        self.chunks.push_back(Chunk::default());
+        self.chunks.push_back(next);
     }
 
     /// The cursor must be at the end, and stays there.
