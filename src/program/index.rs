@@ -154,11 +154,17 @@ impl<'a> Unit<'a> {
     /// False only if no DIE with one of `tags` here can have a name that `wanted` accepts. It builds nothing, so it
     /// is the cheap way to pass over most units of a large program.
     pub(super) fn may_name(&'a self, tags: &[gimli::DwTag], wanted: &dyn Fn(&[u8]) -> bool) -> bool {
-        self.visit_names(tags, &|name| name.is_none_or(wanted))
+        self.visit_names(tags, false, &|name| name.is_none_or(wanted))
     }
 
-    /// Visits the names of the DIEs with one of `tags` until `stops` says so. `None` is a name kept in another unit.
-    pub(super) fn visit_names(&'a self, tags: &[gimli::DwTag], stops: &dyn Fn(Option<&[u8]>) -> bool) -> bool {
+    /// Visits the names of the DIEs with one of `tags` until `stops` says so. `None` is a name kept in another unit,
+    /// or with `wants_definitions`, in a declaration.
+    pub(super) fn visit_names(
+        &'a self,
+        tags: &[gimli::DwTag],
+        wants_definitions: bool,
+        stops: &dyn Fn(Option<&[u8]>) -> bool,
+    ) -> bool {
         let unit = self.full();
         let scan = || -> gimli::Result<bool> {
             let mut entries = unit.raw.entries_raw(None)?;
@@ -167,10 +173,12 @@ impl<'a> Unit<'a> {
                 let mut rest = abbreviation.attributes();
                 let names = [dw::DW_AT_name, dw::DW_AT_abstract_origin, dw::DW_AT_specification];
                 if tags.contains(&abbreviation.tag())
+                    && !(wants_definitions && rest.iter().any(|spec| spec.name() == dw::DW_AT_declaration))
                     && let Some(at) = rest.iter().position(|spec| names.contains(&spec.name()))
                 {
                     entries.skip_attributes(&rest[..at])?;
                     match entries.read_attribute(rest[at])?.raw_value() {
+                        AttributeValue::UnitRef(_) if wants_definitions && stops(None) => return Ok(true),
                         AttributeValue::UnitRef(_) => {}
                         AttributeValue::DebugInfoRef(_) | AttributeValue::DebugInfoRefSup(_) if stops(None) => {
                             return Ok(true);

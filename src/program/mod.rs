@@ -98,6 +98,7 @@ impl<'a> Loader<'a> {
             frames: OnceLock::new(),
             globals: FrozenMap::new(),
             units_by_type_name: OnceLock::new(),
+            undefined_types: FrozenMap::new(),
             damage: Mutex::default(),
         };
         Ok(self.programs.insert(real_path, Box::new(program)))
@@ -131,6 +132,7 @@ pub struct Program<'a> {
     globals: FrozenMap<String, Vec<&'a Variable<'a>>>,
     /// By the name's hash; under `None`, the units that keep some names elsewhere.
     units_by_type_name: OnceLock<rustc_hash::FxHashMap<Option<u64>, Vec<&'a Unit<'a>>>>,
+    undefined_types: FrozenMap<String, Box<()>>,
     damage: Mutex<BTreeSet<String>>,
 }
 

@@ -141,7 +141,7 @@ impl<'a> Program<'a> {
             let mut index: FxHashMap<_, Vec<_>> = FxHashMap::default();
             for &unit in self.units() {
                 let keys = RefCell::new(FxHashSet::default());
-                let is_damaged = unit.visit_names(&tags, &|name| {
+                let is_damaged = unit.visit_names(&tags, true, &|name| {
                     keys.borrow_mut().insert(name.map(|name| FxBuildHasher.hash_one(name)));
                     false
                 });
@@ -194,7 +194,7 @@ impl<'a> Unit<'a> {
     /// The functions that this unit declares or defines, inlined ones included.
     pub fn function_names(&'a self) -> Vec<String> {
         let names = std::cell::RefCell::new(Vec::new());
-        self.visit_names(&[dw::DW_TAG_subprogram], &|name| {
+        self.visit_names(&[dw::DW_TAG_subprogram], false, &|name| {
             names.borrow_mut().extend(name.map(|name| String::from_utf8_lossy(name).into_owned()));
             false
         });
@@ -241,5 +241,17 @@ impl<'a> Unit<'a> {
 pub(super) fn definition_of<'a>(declaration: &Entry<'a>) -> Option<Die<'a>> {
     let name = format!("::{}", declaration.clone().lineage().qualified_name()?);
     let is_like = |entry: &Entry<'a>| RECORD_TAGS.contains(&entry.tag()) || entry.tag() == declaration.tag();
-    declaration.unit.program.find_type(&name, declaration.unit, is_like)
+    let program = declaration.unit.program;
+    // What one unit finds nowhere, no other will.
+    if program.undefined_types.get(&name).is_some() {
+        return None;
+    }
+    let found = program.find_type(&name, declaration.unit, is_like);
+    if found.is_none()
+        && RECORD_TAGS.contains(&declaration.tag())
+        && declaration.unit.full().file.type_units(program).next().is_none()
+    {
+        program.undefined_types.insert(name, Box::new(()));
+    }
+    found
 }
