@@ -118,3 +118,21 @@ fn what_got_worse_fails_past_the_threshold() {
     scratch.shell("head -3 before.json > cut.json; dwcheck after stats --baseline cut.json").exits(2).says("cut short");
     scratch.text("after stats --baseline $F/stats-v1.json").exits(1);
 }
+
+#[test]
+fn a_jump_into_the_middle_of_a_function_is_no_fault_of_its_unwind_table() {
+    let scratch = Scratch::new();
+    let function = |name: &str, body: &str| {
+        format!(
+            ".globl {name}\n.type {name}, @function\n{name}: .cfi_startproc\n{body}\n.cfi_endproc\n.size {name}, .-{name}\n"
+        )
+    };
+    let assembly =
+        function("whole", "nop\n1: nop\nnop\nret") + &function("part", "jmp 1b") + ".section .note.GNU-stack\n";
+    scratch.write("a.s", assembly).write(
+        "m.c",
+        "void whole(void), part(void);\nvoid deeper(void) { part(); }\nint main(void) { whole(); deeper(); }",
+    );
+    let run = scratch.shell("cc -gdwarf-5 a.s m.c; dwcheck a.out lint --run --in whole --format json").exits(0);
+    assert_eq!(run.summary()["steps"], 7);
+}

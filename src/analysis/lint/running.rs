@@ -1,11 +1,12 @@
 //! `lint --run`: what one run shows by itself to be wrong.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::addr::FileAddr;
 use crate::analysis::BySite;
 use crate::analysis::check::{Checker, Plan, Settings, place_of};
 use crate::analysis::explain::evidence;
-use crate::analysis::watchlist::{Region, Subject};
+use crate::analysis::watchlist::{CodeKey, Region, Subject, code_key};
 use crate::arch::Reg;
 use crate::engine::Written;
 use crate::engine::effects::general_register;
@@ -33,6 +34,8 @@ struct SitePlan<'a> {
     truths: Vec<(&'a Variable<'a>, Point<'a>, bool)>,
     /// The registers that the caller must get back from the unwinder.
     saved: Vec<Reg>,
+    /// Whether a call begins or goes on here, when control comes from outside.
+    is_a_way_in: bool,
 }
 
 struct Watcher<'j, 'a> {
@@ -43,6 +46,9 @@ struct Watcher<'j, 'a> {
     plans: BySite<SitePlan<'a>>,
     /// By function. One that never returns need save nothing, so only what it pushes counts.
     pushed: FxHashMap<DieId, Vec<Reg>>,
+    returns: FxHashSet<CodeKey>,
+    /// The calls whose function was since entered in its middle, as assembly does, so that they are no longer known.
+    lost_calls: FxHashSet<u64>,
     findings: FxHashMap<(DieId, Rule), Finding>,
 }
 
@@ -55,16 +61,16 @@ pub fn run<'a>(
     region: &Region,
     fixed: Report,
 ) -> Result<Report, Error> {
-    let (programs, plans, pushed, findings) = Default::default();
+    let (programs, plans, pushed, returns, lost_calls, findings) = Default::default();
     let checker = Checker::for_locals(Settings { infers: false, ..settings }, region);
-    let mut watcher = Watcher { checker, settings, region, programs, plans, pushed, findings };
+    let mut watcher = Watcher { checker, settings, region, programs, plans, pushed, returns, lost_calls, findings };
     let mut report = Report::of_run(&run::run(program, launch, options, &mut watcher)?, options);
     watcher.checker.finish(&mut report);
     report.findings.extend(watcher.findings.into_values());
     report.findings.sort_by_key(|finding| finding.place.step);
     // A fault that both see is told as the run saw it, with its values.
     let subject = |it: &Finding| (it.rule, it.place.function.clone(), it.place.variable.clone());
-    let seen: rustc_hash::FxHashSet<_> = report.findings.iter().map(subject).collect();
+    let seen: FxHashSet<_> = report.findings.iter().map(subject).collect();
     report.findings.extend(fixed.findings.into_iter().filter(|finding| !seen.contains(&subject(finding))));
     Ok(Report { checked: fixed.checked, unchecked: fixed.unchecked, ..report })
 }
@@ -108,11 +114,16 @@ impl<'a> Watcher<'_, 'a> {
         let locals = frames.flat_map(|(frame, is_stop)| frame.locals().map(move |local| (local, frame, is_stop)));
         let truths = locals.filter(|(local, ..)| local.ty().flavor() == Flavor::Bool).collect();
         let pushed = self.pushed.entry(function.die.id()).or_insert_with(|| {
-            let pushes = function.instructions().into_iter().filter(|it| it.code() == iced_x86::Code::Push_r64);
+            let instructions = function.instructions();
+            let calls = instructions.iter().filter(|it| it.is_call_near() || it.is_call_near_indirect());
+            self.returns.extend(calls.map(|call| code_key(function, FileAddr(call.next_ip()))));
+            let pushes = instructions.into_iter().filter(|it| it.code() == iced_x86::Code::Push_r64);
             pushes.filter_map(|it| general_register(it.op0_register())).collect()
         });
         let saved = SAVED.into_iter().filter(|reg| pushed.contains(reg)).collect();
-        self.plans.insert(site.id, SitePlan { checks, truths, saved });
+        let is_a_way_in =
+            site.code.address == function.entry || self.returns.contains(&code_key(function, site.code.address));
+        self.plans.insert(site.id, SitePlan { checks, truths, saved, is_a_way_in });
         Ok(())
     }
 }
@@ -166,13 +177,17 @@ impl<'a> Observer<'a> for Watcher<'_, 'a> {
         if self.plans.get(step.site.id).is_none() {
             self.plan(step)?;
         }
-        let Some(SitePlan { checks, truths, saved }) = self.plans.get(step.site.id) else { return Ok(()) };
+        let Some(SitePlan { checks, truths, saved, is_a_way_in }) = self.plans.get(step.site.id) else { return Ok(()) };
+        if !is_a_way_in && !step.site.code.function.contains(step.site.code.module.bias.file(step.previous_pc)) {
+            self.lost_calls.insert(step.call.serial);
+        }
+        let is_telling = |_: &_| !self.lost_calls.contains(&step.call.serial) && !step.process_is_gone();
         checks.iter().for_each(|checks| self.checker.observe(step, checks));
         let sources = self.settings.sources;
         let mut add = |key, describe: &dyn Fn() -> Finding| {
             _ = self.findings.entry(key).and_modify(|known| known.count += 1).or_insert_with(describe)
         };
-        if let Some((what, said, real)) = unwinding_fault(step, saved).filter(|_| !step.process_is_gone()) {
+        if let Some((what, said, real)) = unwinding_fault(step, saved).filter(is_telling) {
             add((step.site.code.function.die.id(), Rule::WrongUnwind), &|| {
                 let point = step.site.point.frames().last().unwrap_or(step.site.point);
                 let place = crate::finding::Place { variable: None, ..place_of(step, point, "", sources) };
