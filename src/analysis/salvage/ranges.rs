@@ -238,13 +238,8 @@ impl<'a> Case<'a> {
             let stop = self.stops.get(&start);
             let in_scope = |frame: &Point<'a>| frame.scope.visible().any(|scope| scope == self.scope);
             let unreached = || {
-                function
-                    .stops_at(start)
-                    .into_iter()
-                    .flat_map(Point::frames)
-                    .filter(in_scope)
-                    .last()
-                    .filter(|_| !is_at_line && has_unreached)
+                (!is_at_line && has_unreached).then_some(())?;
+                function.stops_at(start).into_iter().flat_map(Point::frames).filter(in_scope).last()
             };
             let Some(point) = stop.map(|stop| stop.point).or_else(unreached) else { continue };
             let rest = &instructions[instructions.partition_point(|it| it.ip() < start.0)..];
