@@ -227,7 +227,7 @@ impl<'s> Session<'s> {
     }
 
     pub fn sources(&self, target: &Target) -> Sources {
-        Sources::new(self.options.source_map.iter().cloned().chain(target.source_remapping()).collect())
+        target.sources(&self.options.source_map)
     }
 
     pub fn settings<'t>(&'t self, target: &'t Target, sources: &'t Sources) -> Settings<'t> {

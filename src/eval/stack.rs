@@ -46,17 +46,11 @@ impl<'a> Frame<'_, 'a> {
     ) -> Result<Object<'a>, Failure> {
         let (code, base) =
             (self.code().ok_or(Absence::OutOfScope)?, self.compute(self.select(link)?, None)?.bits() as u64);
-        let levels =
-            std::iter::successors(Some(Level::innermost(code.function.point_at(code.address), *code)), |level| {
-                level.caller(self)
-            });
+        let mut levels = Level::innermost(code.function.point_at(code.address), *code).outwards(self);
         let is_it = |level: &Level<'a>| {
             std::ptr::eq(level.code.function, parent) && level.read(self, |frame| frame.frame_base()) == Ok(base)
         };
-        let level = levels
-            .take(MAX_DEPTH)
-            .find(is_it)
-            .ok_or(Failure::Unsupported("a variable of a frame that it cannot find"))?;
+        let level = levels.find(is_it).ok_or(Failure::Unsupported("a variable of a frame that it cannot find"))?;
         let object = level.read(self, |frame| Object::of_variable(frame, variable, variable.location()))?;
         // The object will be read with our registers, which are not that frame's.
         let is_in_registers = object.places().any(|place| matches!(place, Place::Register(_)));
@@ -76,6 +70,11 @@ impl<'a> Level<'a> {
             Some(registers) => read(&Frame { machine: &InCaller(registers, top.machine), on_entry: None, ..frame }),
             None => read(&frame),
         }
+    }
+
+    /// This frame, then each of its callers.
+    pub fn outwards(self, top: &Frame<'_, 'a>) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), move |level| level.caller(top)).take(MAX_DEPTH)
     }
 
     pub fn caller(&self, top: &Frame<'_, 'a>) -> Option<Self> {

@@ -167,11 +167,15 @@ impl Recipe {
     /// Empty for a file that is no guality test.
     pub fn of(source: &Source) -> Result<Self, Error> {
         let mut recipe = Self::default();
-        for (line, parts) in directives(source).take_while(|_| has_directives(source) || starts_gdb(source)) {
+        let is_test = has_directives(source);
+        if !is_test && !starts_gdb(source) {
+            return Ok(recipe);
+        }
+        for (line, parts) in directives(source) {
             parts.and_then(|parts| recipe.add(&parts)).map_err(located(source, line))?;
         }
         let is_optimized = Condition::of_options(&["-O0".into()]).map(Condition::not).map_err(Error::Request)?;
-        recipe.options.extend(has_directives(source).then(|| (is_optimized, vec!["-DPREVENT_OPTIMIZATION".into()])));
+        recipe.options.extend(is_test.then(|| (is_optimized, vec!["-DPREVENT_OPTIMIZATION".into()])));
         Ok(recipe)
     }
 

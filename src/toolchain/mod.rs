@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use crate::error::Error;
 use crate::expect::guality::Recipe;
 use crate::program::unit::Language;
-use crate::source::{Source, language_of};
+use crate::source::{Source, Sources, language_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SourceKind {
@@ -153,8 +153,13 @@ impl Target {
         ))
     }
 
+    /// Its sources, looked for under the user's remappings first.
+    pub fn sources(&self, remappings: &[(PathBuf, PathBuf)]) -> Sources {
+        Sources::new(remappings.iter().cloned().chain(self.source_remapping()).collect())
+    }
+
     /// Relative paths in an assembly file's debug info are taken to start at that file.
-    pub fn source_remapping(&self) -> Option<(PathBuf, PathBuf)> {
+    fn source_remapping(&self) -> Option<(PathBuf, PathBuf)> {
         let assembly = self.source.as_ref().filter(|source| SourceKind::of(source) == Some(SourceKind::Assembly))?;
         Some((PathBuf::new(), assembly.parent()?.into()))
     }

@@ -13,7 +13,7 @@ use crate::expect::guality::{self, Recipe};
 use crate::finding::{Report, Verdict};
 use crate::program::Loader;
 use crate::run::Options;
-use crate::source::{Source, Sources};
+use crate::source::Source;
 use crate::tracee::{Launch, Output};
 
 /// One source with one compiler.
@@ -158,7 +158,7 @@ impl Suite<'_> {
             return Ok(Report::unsupported(&case.source, "dg-do", "it has `dg-do` and no `gdb-test`"));
         }
         let target = Target::prepare(&case.source, Some(&case.compiler))?;
-        let sources = Sources::new(self.remappings.iter().cloned().chain(target.source_remapping()).collect());
+        let sources = target.sources(self.remappings);
         let settings = Settings {
             judges_every_stop: self.judges_every_stop,
             ..Settings::new(&sources, &target.command, self.infers)

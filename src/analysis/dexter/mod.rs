@@ -135,8 +135,7 @@ impl<'a> Tour<'_, 'a> {
     #[cold]
     fn stop(&mut self, step: &Step<'_, 'a>, point: Point<'a>, marks: &[Mark]) -> Result<(), Error> {
         let innermost = Level::innermost(point, step.site.code);
-        let levels =
-            std::iter::successors(Some(innermost), |level| level.caller(&step.frame)).take(MAX_FRAMES).collect();
+        let levels = innermost.outwards(&step.frame).take(MAX_FRAMES).collect();
         let stop = Stop { step, levels };
         let Some((checks, motion)) = self.guide.at(&stop, marks) else { return Ok(()) };
         for (check, depth) in checks {

@@ -124,7 +124,7 @@ pub fn run(path: &Path, settings: Arguments) -> Result<u8, Error> {
     if !program.elf.is_runnable() {
         return Err(Error::NotRunnable(program.path.clone()));
     }
-    let sources = Sources::new(settings.source_map.iter().cloned().chain(target.source_remapping()).collect());
+    let sources = target.sources(&settings.source_map);
     let interrupts = Interrupts::catch()?;
     let (displays, expectations, shown) = Default::default();
     let mut prompt = Prompt {
