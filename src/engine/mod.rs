@@ -1,6 +1,7 @@
 //! One step of the program: on the processor through ptrace, or inside our own process by the fast engine. Both leave
 //! the same state and report the same writes. Nothing here knows about debug info.
 
+mod cpu_time;
 pub mod effects;
 pub mod fast;
 mod pages;
@@ -15,6 +16,7 @@ use crate::machine::{Machine, RegisterBytes, load_by_reading, register_bytes};
 use crate::tracee::memory::PAGE_SIZE;
 use crate::tracee::registers::{Core, Extended, TRAP_FLAG};
 use crate::tracee::{Error, Launch, Pid, Stepped, Tracee};
+use cpu_time::CpuDebt;
 use fast::{Emulator, Features};
 use pages::Pages;
 
@@ -84,6 +86,7 @@ pub struct Engine {
     /// The same, unless a signal is waiting for the real step that delivers it.
     emulate_until: u64,
     real_steps: u64,
+    cpu_debt: CpuDebt,
 }
 
 impl Engine {
@@ -106,6 +109,7 @@ impl Engine {
             turn_ends_at: 0,
             emulate_until: 0,
             real_steps: 0,
+            cpu_debt: CpuDebt::default(),
         })
     }
 
@@ -113,6 +117,10 @@ impl Engine {
     /// `None` is the end of the program.
     pub fn next_turn(&mut self) -> Result<Option<Option<u32>>, Error> {
         self.write_back()?;
+        let emulated = self.clock - self.real_steps * cost::REAL_STEP;
+        if self.turn_is_over() && self.cpu_debt.take_due(emulated, self.tid) {
+            self.tracee.spin(self.tid, self.pc(), cpu_time::SPIN)?;
+        }
         while let Some((tid, number)) = self.tracee.next_turn()? {
             (self.tid, self.written, self.turn_ends_at) = (tid, Written::Anything, self.clock + cost::TURN);
             if self.reload(true)? {

@@ -148,9 +148,8 @@ impl<'a> Writer<'_, 'a> {
                 self.elements(object, loader.builtin(Builtin::Number(*kind, Flavor::Plain)), 2, ["{", "}"]);
             }
             Shape::Function => drop(write!(self.out, "{:#x}", object.address()?)),
-            Shape::Void | Shape::Unknown => {
-                return Err(Failure::Unsupported("a value of an incomplete or unknown type"));
-            }
+            Shape::Void => return Err(Failure::Unsupported("a value of type void")),
+            Shape::Unsupported(what) => return Err(Failure::Unsupported(what)),
             _ => self.scalar(object)?,
         }
         Ok(())
@@ -241,16 +240,29 @@ impl<'a> Writer<'_, 'a> {
             return Ok(());
         }
         let variant = object.variant(self.frame, record)?;
+        if !record.members.is_empty() {
+            self.members(object, &record.members);
+            self.out.push(' ');
+        }
         self.coverage.has_known_bits = true;
         let Some(variant) = variant else {
             self.out.push_str("<invalid variant>");
             return Ok(());
         };
         self.out.push_str(&variant.name);
-        if let Shape::Record(Record { members, .. }) = variant.ty.get().shape()
-            && !members.is_empty()
-        {
-            self.members(&object.member(self.frame, variant)?, members);
+        match variant.ty.get().shape() {
+            Shape::Void => {}
+            // rustc gives each variant a record of its own name, which holds the fields.
+            Shape::Record(Record { members, variants, .. })
+                if variants.is_empty() && (members.is_empty() || variant.ty.get().name() == variant.name) =>
+            {
+                if !members.is_empty() {
+                    self.members(&object.member(self.frame, variant)?, members);
+                }
+            }
+            _ => self.list([variant].into_iter(), ["(", ")"], |writer, payload| {
+                writer.value(object.member(writer.frame, payload))
+            }),
         }
         Ok(())
     }

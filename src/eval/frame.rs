@@ -5,6 +5,7 @@ use std::cell::Cell;
 use super::interpreter::{Interpreter, Listener};
 use super::modules::{Module, Modules};
 use super::storage::{Place, Storage};
+use super::thread_locals::NO_BLOCK_YET;
 use super::{Absence, Failure, Marks};
 use crate::addr::FileAddr;
 use crate::arch::Reg;
@@ -128,8 +129,12 @@ impl<'f, 'a> Frame<'f, 'a> {
         Ok(self.machine.word(reg).ok_or(Absence::Register(reg))?)
     }
 
-    pub(super) fn relocate(&self, address: FileAddr) -> u64 {
-        self.code().map_or(address.0, |code| code.module.bias.live(address))
+    pub(super) fn relocate(&self, address: FileAddr) -> Result<u64, Absence> {
+        match self.code() {
+            Some(code) if code.module.program.elf.is_tombstone(address) => Err(Absence::Discarded),
+            Some(code) => Ok(code.module.bias.live(address)),
+            None => Ok(address.0),
+        }
     }
 
     pub fn frame_base(&self) -> Result<u64, Failure> {
@@ -154,7 +159,7 @@ impl<'f, 'a> Frame<'f, 'a> {
         if self.code().and_then(|code| code.module.program.elf.tls_size()).is_some_and(|size| offset > size) {
             return Err(Fault::OutsideThreadStorage.into());
         }
-        let block = self.code().and_then(|code| code.module.tls_block(self.machine));
-        Ok(block.ok_or(Failure::Undefined("this thread has no thread-local storage for it yet"))?.wrapping_add(offset))
+        let code = self.code().ok_or(NO_BLOCK_YET)?;
+        Ok(code.module.tls_block(self.machine, self.modules)?.wrapping_add(offset))
     }
 }

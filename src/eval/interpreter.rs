@@ -117,7 +117,7 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
         let result = match &op.kind {
             OpKind::Constant(value) => Number::generic(*value),
             OpKind::TypedConstant(value, _) => *value,
-            OpKind::Address(address) => Number::generic(frame.relocate(*address)),
+            OpKind::Address(address) => Number::generic(frame.relocate(*address)?),
             OpKind::RegisterValue { reg, offset } => Number::generic(frame.word(*reg)?.wrapping_add_signed(*offset)),
             OpKind::TypedRegister(reg, ty) => {
                 // GCC means this register and the next by that, which the standard does not provide for.

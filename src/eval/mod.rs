@@ -12,6 +12,7 @@ pub mod readable;
 pub mod shortcut;
 pub mod stack;
 pub mod storage;
+pub mod thread_locals;
 pub mod trial;
 mod unwind;
 
@@ -26,6 +27,8 @@ pub enum Absence {
     NoLocation,
     #[error("no entry of its location list covers this address")]
     Gap,
+    #[error("the linker discarded it")]
+    Discarded,
     #[error("its location is empty")]
     Empty,
     #[error("no piece of its location covers it")]

@@ -6,7 +6,7 @@ use super::{Absence, Failure, Marks};
 use crate::number::{Kind, Number, low_bits};
 use crate::program::location::Location;
 use crate::program::ops::{Expression, Fault, Op, OpKind};
-use crate::program::types::{Bound, Extent, Member, Record, Shape, Type};
+use crate::program::types::{ArrayBound, Extent, Member, Record, Shape, Type};
 use crate::program::variable::Variable;
 
 #[derive(Clone)]
@@ -42,6 +42,9 @@ impl<'a> Object<'a> {
         location: &'a Location<'a>,
     ) -> Result<Self, Failure> {
         let expression = frame.select(location)?;
+        if variable.is_discarded_thread_local(expression) {
+            return Err(Absence::Discarded.into());
+        }
         let storage = match frame.code() {
             Some(code) if variable.is_external => locate_external(frame, code, variable, expression)?,
             _ => frame.locate(expression)?,
@@ -173,8 +176,9 @@ impl<'a> Object<'a> {
     pub fn variant(&self, frame: &Frame<'_, 'a>, record: &'a Record<'a>) -> Result<Option<&'a Member<'a>>, Failure> {
         let tag = record.discriminant.as_ref().map(|member| self.member(frame, member)?.number(frame)).transpose()?;
         let matches = |value: u128| tag.is_some_and(|tag| Number::new(tag.kind(), value) == tag);
-        let exact = record.variants.iter().find(|(value, _)| value.is_some_and(matches));
-        Ok(exact.or(record.variants.iter().find(|(value, _)| value.is_none())).map(|(_, member)| member))
+        let exact = record.variants.iter().find(|variant| variant.tag.is_some_and(matches));
+        let default = record.variants.iter().find(|variant| variant.tag.is_none());
+        Ok(exact.or(default).map(|variant| &variant.member))
     }
 }
 
@@ -190,6 +194,11 @@ fn locate_external<'a>(
     expression: &'a Expression<'a>,
 ) -> Result<Storage<'a>, Failure> {
     let module = frame.modules.of(variable.die.unit.program).ok_or(Failure::Undefined("its library is not loaded"))?;
+    if let Some(offset) = expression.thread_local_offset()
+        && let Some(address) = module.exported_thread_local(frame.machine, offset)
+    {
+        return Ok(Storage::Whole(Place::Memory(address)));
+    }
     if let [Op { kind: OpKind::Address(address), .. }] = expression.ops[..]
         && let Some(slot) = module.program.elf.slot_of_object(address)
         && let Some(real) = module.slot(frame.machine, slot).filter(|real| *real != 0)
@@ -202,15 +211,15 @@ fn locate_external<'a>(
 /// An array's number of elements; `None` if its type states none.
 pub fn length_of<'a>(frame: &Frame<'_, 'a>, extent: &'a Extent<'a>) -> Result<Option<u64>, Failure> {
     let bound = match &extent.bound {
-        Bound::Unknown => return Ok(None),
-        Bound::Constant(bound) => *bound,
-        Bound::Expression(expression) => frame.compute(expression, None)?.extended() as u64,
-        Bound::Variable(die) => {
+        ArrayBound::Unknown => return Ok(None),
+        ArrayBound::Constant(bound) => *bound,
+        ArrayBound::Expression(expression) => frame.compute(expression, None)?.extended() as u64,
+        ArrayBound::Variable(die) => {
             let variable = die.variable().ok_or(Fault::BadReference)?;
             Object::of_variable(frame, variable, variable.location())?.number(frame)?.extended() as u64
         }
     };
-    Ok(Some(bound.wrapping_add_signed(extent.adjustment)))
+    Ok(Some(extent.length_for(bound)))
 }
 
 /// A type's size in bytes, which for a variable-length array depends on the frame.

@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 
 use super::guality::{Condition, with_level};
+use crate::program::producer::Family;
 use crate::program::unit::Unit;
 use crate::syntax::{Scanner, SyntaxError, did_you_mean};
 
-const FAMILIES: [&str; 3] = ["clang", "gcc", "rustc"];
 const COMPARISONS: [(&str, &[Ordering]); 5] = [
     (">=", &[Ordering::Greater, Ordering::Equal]),
     ("<=", &[Ordering::Less, Ordering::Equal]),
@@ -18,7 +18,7 @@ const COMPARISONS: [(&str, &[Ordering]); 5] = [
 /// What built a unit.
 #[derive(Clone, Debug, Default)]
 pub struct Compiler {
-    family: &'static str,
+    family: Option<Family>,
     version: Vec<u32>,
     /// From the command that built it, or from GCC's record of that.
     flags: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Compiler {
 #[derive(Clone, Debug)]
 pub struct Choice {
     is_negated: bool,
-    family: Option<&'static str>,
+    family: Option<Family>,
     version: Option<(&'static [Ordering], Vec<u32>)>,
     flags: Vec<String>,
 }
@@ -52,16 +52,11 @@ fn version(text: &str) -> Vec<u32> {
 
 impl Compiler {
     pub fn of<'a>(unit: &'a Unit<'a>, command: &[String]) -> Self {
-        let producer = &*unit.producer;
-        let family = [("rustc", "rustc"), ("clang", "clang"), ("GNU", "gcc")]
-            .into_iter()
-            .find(|(word, _)| producer.contains(word));
-        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
-        let recorded = producer.split(' ').filter(|word| word.starts_with('-'));
+        let producer = &unit.producer;
         Self {
-            family: family.map_or("", |(_, family)| family),
-            version: producer.split(' ').find(is_version).map(version).unwrap_or_default(),
-            flags: recorded.map(Into::into).chain(command.iter().cloned()).collect(),
+            family: producer.family,
+            version: version(producer.version()),
+            flags: producer.options().map(Into::into).chain(command.iter().cloned()).collect(),
             is_optimized: unit.is_optimized(),
         }
     }
@@ -94,7 +89,7 @@ impl Selector {
                 condition.holds(&with_level(
                     &guess
                         .into_iter()
-                        .filter(|_| compiler.family != "gcc")
+                        .filter(|_| compiler.family != Some(Family::Gcc))
                         .chain(compiler.flags.iter().cloned())
                         .collect::<Vec<_>>(),
                 ))
@@ -108,9 +103,13 @@ impl Choice {
         let mut choice = Self { is_negated: scanner.eat("!"), family: None, version: None, flags: Vec::new() };
         if !scanner.rest().starts_with('-') {
             let name = scanner.word().ok_or_else(|| scanner.expected("clang, gcc, rustc or a compiler option"))?;
-            let unknown =
-                || scanner.error_at(name, format!("expected clang, gcc or rustc{}", did_you_mean(name, FAMILIES)));
-            choice.family = Some(FAMILIES.into_iter().find(|family| *family == name).ok_or_else(unknown)?);
+            let unknown = || {
+                scanner.error_at(
+                    name,
+                    format!("expected clang, gcc or rustc{}", did_you_mean(name, Family::ALL.map(Family::name))),
+                )
+            };
+            choice.family = Some(Family::ALL.into_iter().find(|family| family.name() == name).ok_or_else(unknown)?);
         }
         let is_version = |text: &str| text.strip_prefix('-').unwrap_or(text).starts_with(|c: char| c.is_ascii_digit());
         if is_version(scanner.rest()) || scanner.rest().starts_with(['<', '>']) {
@@ -132,7 +131,7 @@ impl Choice {
         let has_version = |(orders, wanted): &(&[Ordering], Vec<u32>)| {
             orders.contains(&compiler.version.iter().take(wanted.len()).cmp(wanted))
         };
-        let fits = self.family.is_none_or(|family| family == compiler.family)
+        let fits = self.family.is_none_or(|family| Some(family) == compiler.family)
             && self.version.as_ref().is_none_or(has_version)
             && self.flags.iter().all(|flag| compiler.has_flag(flag));
         fits != self.is_negated

@@ -71,6 +71,12 @@ pub struct Recurrence<'a> {
     pub value: Cell<Option<Number>>,
 }
 
+impl BindError {
+    fn unsupported(ty: &Type<'_>, what: &str) -> Self {
+        Self::Invalid(format!("the type `{ty}` is not supported: dwcheck cannot evaluate {what}"))
+    }
+}
+
 impl<'a> Bound<'a> {
     pub fn variable(variable: &'a Variable<'a>) -> Self {
         Self { ty: variable.ty(), node: Node::Variable(variable, variable.location()) }
@@ -273,9 +279,11 @@ impl<'b, 'a> Binder<'b, 'a> {
             {
                 return Ok(self.constant(Number::new(Kind::U64, count.into())));
             }
+            Shape::Unsupported(what) => return Err(BindError::unsupported(ty, what)),
             _ => return Err(BindError::Invalid(format!("`{ty}` has no members, so none named `{name}`"))),
         };
-        if let Some((_, variant)) = record.variants.iter().find(|(_, variant)| variant.name == name) {
+        if let Some(variant) = record.variants.iter().map(|variant| &variant.member).find(|member| member.name == name)
+        {
             return Ok(Bound { ty: variant.ty.get(), node: Node::Variant(Box::new(operand), variant) });
         }
         let name = if name == "len" && ty.slice_parts().is_some() { "length" } else { name };
@@ -289,7 +297,7 @@ impl<'b, 'a> Binder<'b, 'a> {
             let names = record
                 .members
                 .iter()
-                .chain(record.variants.iter().map(|(_, variant)| variant))
+                .chain(record.variants.iter().map(|variant| &variant.member))
                 .map(|member| &member.name);
             BindError::Invalid(format!("`{ty}` has no member named `{name}`{}", did_you_mean(name, names)))
         })?;
@@ -349,6 +357,7 @@ impl<'b, 'a> Binder<'b, 'a> {
         }
         let ty = match base.ty.shape() {
             Shape::Array { element, .. } => element,
+            Shape::Unsupported(what) => return Err(BindError::unsupported(base.ty, what)),
             _ => base
                 .pointee()
                 .ok_or_else(|| BindError::Invalid(format!("`{}` is not an array or a pointer", base.ty)))?,

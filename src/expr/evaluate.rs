@@ -28,8 +28,12 @@ impl<'a> Bound<'a> {
             Node::Deref(pointer) => pointer.object(frame)?.target(frame, self.ty),
             Node::Index(operands) => {
                 let (base, index) = (operands[0].object(frame)?, operands[1].number(frame)?.as_signed() as i64);
-                let first = if base.ty.scalar.is_some() { base.target(frame, self.ty)? } else { base };
-                Ok(first.indirect().element(frame, self.ty, index)?)
+                match base.ty.shape() {
+                    Shape::Array { extent, .. } => {
+                        base.indirect().element(frame, self.ty, index.wrapping_sub(extent.first_index))
+                    }
+                    _ => base.target(frame, self.ty)?.indirect().element(frame, self.ty, index),
+                }
             }
             _ => Ok(Object::of_number(self.ty, self.number(frame)?)),
         }

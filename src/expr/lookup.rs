@@ -71,7 +71,7 @@ impl<'a> Binder<'_, 'a> {
             let nearness = routine.name.starts_with(namespace).then_some(namespace.len());
             // LTO puts the statics of many source files in one unit.
             let is_own = std::ptr::eq(global.origin.unit, routine.origin.unit);
-            (nearness, is_own, global.is_external, !global.location().entries.is_empty())
+            (nearness, is_own, global.is_external, global.has_storage())
         };
         let Some(best) = candidates.iter().copied().map(rank).max() else { return Ok(None) };
         candidates.retain(|global| rank(global) == best);

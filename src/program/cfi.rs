@@ -89,7 +89,13 @@ impl<'a> CallFrames<'a> {
     }
 
     pub fn row_at(&'a self, address: FileAddr) -> Option<&'a UnwindRow<'a>> {
-        let rows = match self.eh_description(address) {
+        let rows = self.rows_around(address);
+        rows.get(rows.partition_point(|row| row.range.end <= address)).filter(|row| row.range.contains(address))
+    }
+
+    /// All the rows of the description that covers an address.
+    pub fn rows_around(&'a self, address: FileAddr) -> &'a [UnwindRow<'a>] {
+        match self.eh_description(address) {
             Some(description) => self.rows_of(&self.eh_frame, &description),
             None => {
                 let (section, index) = self.debug_frame.get_or_init(|| {
@@ -98,10 +104,9 @@ impl<'a> CallFrames<'a> {
                     let section = DebugFrame::new(bytes, gimli::LittleEndian);
                     (section, self.index(&section))
                 });
-                self.rows_of(section, index.find(address)?)
+                index.find(address).map_or(&[], |description| self.rows_of(section, description))
             }
-        };
-        rows.get(rows.partition_point(|row| row.range.end <= address)).filter(|row| row.range.contains(address))
+        }
     }
 
     fn rows_of<S: UnwindSection<Slice<'a>>>(

@@ -68,8 +68,9 @@ impl Speller {
                     qualifiers.clear();
                 }
                 dw::DW_TAG_array_type => {
-                    let length =
-                        |range: &Entry<'_>| super::types::read_extent(range).constant().map(|count| count.to_string());
+                    let length = |range: &Entry<'_>| {
+                        super::type_entries::read_extent(range)?.constant().map(|count| count.to_string())
+                    };
                     let lengths = found
                         .children()
                         .iter()

@@ -5,9 +5,12 @@ use std::borrow::Cow;
 use gimli::{AttributeValue, DwAt, DwTag, UnitOffset, constants as dw};
 
 use super::Slice;
+use super::damage::Flaw;
 use super::lines::SourceLine;
+use super::ops::OpKind;
 use super::unit::Unit;
 use crate::addr::{AddrRange, FileAddr};
+use crate::number::Arithmetic;
 
 /// Real chains of origins and specifications have three or four links; a longer one is a cycle.
 const MAX_ORIGINS: usize = 16;
@@ -82,6 +85,17 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn address(&self, name: DwAt) -> Option<FileAddr> {
+        // With `-minimize-addr-in-v5=Expressions`, LLVM writes an address as a base and a distance.
+        if let Some(expression) = self.expression(name) {
+            let sum = match expression.ops.iter().map(|op| &op.kind).collect::<Vec<_>>()[..] {
+                [OpKind::Address(base)] => Ok(*base),
+                [OpKind::Address(base), OpKind::Constant(distance), OpKind::Arithmetic(Arithmetic::Add)] => {
+                    Ok(base.plus(*distance))
+                }
+                _ => Err(Flaw::Unsupported("an expression that is more than a sum")),
+            };
+            return self.unit.checked("an address", sum);
+        }
         let address = self.unit.file.dwarf.attr_address(&self.unit.raw, self.value(name)?);
         self.unit.checked("an address", address)?.map(FileAddr)
     }
@@ -109,7 +123,12 @@ impl<'a> Entry<'a> {
     pub(super) fn ranges(&self) -> Vec<AddrRange> {
         let unit = self.unit;
         let mut found = Vec::new();
-        if let Some(mut ranges) = unit.checked("a range list", unit.file.dwarf.die_ranges(&unit.raw, &self.raw)) {
+        if let Some(AttributeValue::Exprloc(_)) = self.value(dw::DW_AT_low_pc) {
+            if let (Some(start), Some(size)) = (self.address(dw::DW_AT_low_pc), self.number(dw::DW_AT_high_pc)) {
+                found.push(AddrRange::sized(start.0, size));
+            }
+        } else if let Some(mut ranges) = unit.checked("a range list", unit.file.dwarf.die_ranges(&unit.raw, &self.raw))
+        {
             while let Some(range) = unit.checked("a range list", ranges.next()).flatten() {
                 found.push(AddrRange::new(range.begin, range.end));
             }
@@ -183,7 +202,7 @@ impl<'a> Lineage<'a> {
 
     /// The name with those of the namespaces and classes around the declaration.
     pub(super) fn qualified_name(&self) -> Option<String> {
-        let (name, root) = (self.name()?, self.root());
+        let (name, root) = (self.name_with_arguments()?, self.root());
         Some(root.unit.index().qualifier(root.die()) + &name)
     }
 

@@ -7,6 +7,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
 
 use super::Program;
 use super::function::Function;
+use super::producer::allows_loose_rounding;
 use crate::addr::{AddrRange, FileAddr};
 
 pub const MAX_INSTRUCTION_SIZE: usize = 15;
@@ -19,8 +20,7 @@ pub fn branch_target(instruction: &Instruction) -> Option<FileAddr> {
 impl<'a> Function<'a> {
     /// Whether there are signs that the compiler has fused, reordered or widened floating-point operations.
     pub fn rounds_loosely(&'a self) -> bool {
-        let flags = ["-ffast-math", "-Ofast", "-funsafe-math", "-mfpmath=387", "-fsingle-precision-constant"];
-        flags.iter().any(|flag| self.unit().producer.contains(flag))
+        allows_loose_rounding(self.unit().producer.options())
             || self.instructions().iter().any(|found| found.cpuid_features().contains(&iced_x86::CpuidFeature::FMA))
     }
 

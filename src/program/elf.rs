@@ -7,11 +7,12 @@ use std::sync::OnceLock;
 
 use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, SectionHeader};
 use object::{
-    LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
-    RelocationTarget, SymbolKind, elf,
+    LittleEndian as LE, Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SymbolKind,
+    elf,
 };
 use rustc_hash::FxHashMap;
 
+use super::slots::Slots;
 use super::{Error, Loader};
 use crate::addr::{AddrRange, FileAddr};
 
@@ -34,28 +35,6 @@ impl Bytes {
     }
 }
 
-/// How to find a module's block of thread-local storage in a running thread.
-#[derive(Clone, Copy, Debug)]
-pub enum TlsBlock {
-    /// An executable's block starts this far below the thread pointer.
-    Below(u64),
-    /// The slot holds the module's index in the thread's vector of blocks.
-    ModuleSlot(FileAddr),
-    /// The slot holds the distance from the thread pointer to `offset` in the block.
-    OffsetSlot { slot: FileAddr, offset: u64 },
-    /// The slot is a TLS descriptor for `offset` in the block.
-    Descriptor { slot: FileAddr, offset: u64 },
-}
-
-#[derive(Default)]
-struct DynamicSlots<'a> {
-    tls: Option<TlsBlock>,
-    /// For each exported object, the slot through which the module's own code reaches it.
-    objects: FxHashMap<FileAddr, FileAddr>,
-    /// The symbol whose address each slot gets.
-    names: FxHashMap<FileAddr, &'a str>,
-}
-
 pub struct Elf<'a> {
     loader: &'a Loader<'a>,
     pub(super) file: ElfFile64<'a, LE>,
@@ -63,7 +42,9 @@ pub struct Elf<'a> {
     addresses: Vec<u64>,
     code: Vec<AddrRange>,
     symbols: OnceLock<FxHashMap<FileAddr, &'a str>>,
-    slots: OnceLock<DynamicSlots<'a>>,
+    /// The lowest address at which the program can have code or data of its own.
+    first_object: FileAddr,
+    slots: OnceLock<Slots<'a>>,
 }
 
 #[allow(unsafe_code)]
@@ -96,7 +77,9 @@ impl<'a> Elf<'a> {
         let code = (file.sections().filter(is_code))
             .map(|section| AddrRange::sized(addresses[section.index().0], section.size()))
             .collect();
-        Ok(Self { loader, file, addresses, code, symbols: OnceLock::new(), slots: OnceLock::new() })
+        let contents = file.sections().filter(|section| is_loaded(section) && holds_objects(section));
+        let first_object = FileAddr(contents.map(|section| section.address()).min().unwrap_or(0));
+        Ok(Self { loader, file, addresses, code, first_object, symbols: OnceLock::new(), slots: OnceLock::new() })
     }
 
     pub fn is_object_file(&self) -> bool {
@@ -114,7 +97,7 @@ impl<'a> Elf<'a> {
         FileAddr(self.file.entry())
     }
 
-    fn segment(&self, kind: elf::ProgramType) -> Option<&'a elf::ProgramHeader64<LE>> {
+    pub(super) fn segment(&self, kind: elf::ProgramType) -> Option<&'a elf::ProgramHeader64<LE>> {
         self.file.elf_program_headers().iter().find(|header| header.p_type(LE) == kind)
     }
 
@@ -236,7 +219,7 @@ impl<'a> Elf<'a> {
     }
 
     pub fn is_imported(&self, name: &str) -> bool {
-        self.slots().names.values().any(|known| *known == name) && self.symbol(name).is_none()
+        self.slots().has_name(name) && self.symbol(name).is_none()
     }
 
     /// Whether the file defines or imports a symbol.
@@ -270,60 +253,25 @@ impl<'a> Elf<'a> {
         AddrRange::new(start.unwrap_or(0), end.unwrap_or(0))
     }
 
-    pub fn tls_size(&self) -> Option<u64> {
-        self.segment(elf::PT_TLS).map(|segment| segment.p_memsz(LE))
+    /// Whether an address in the debug info is what a linker leaves for an object that it has discarded. That is all
+    /// ones, or the object's offset in its section, which then falls among the file's headers.
+    pub fn is_tombstone(&self, address: FileAddr) -> bool {
+        address < self.first_object || address.0 >= u64::MAX - 1
     }
 
-    pub fn tls_block(&self) -> Option<TlsBlock> {
-        let segment = self.segment(elf::PT_TLS)?;
-        // A library can be runnable too, as the C library is. An executable needs no slots for its own storage.
-        if self.slots().tls.is_some() || !self.is_runnable() {
-            return self.slots().tls;
-        }
-        let (start, alignment) = (segment.p_vaddr(LE), segment.p_align(LE).max(1));
-        let end = start.checked_add(segment.p_memsz(LE))?.checked_next_multiple_of(alignment)?;
-        Some(TlsBlock::Below(end - start))
-    }
-
-    /// The slot that holds the real address of a library's exported object, which the executable may have copied.
-    pub fn slot_of_object(&self, address: FileAddr) -> Option<FileAddr> {
-        self.slots().objects.get(&address).copied()
-    }
-
-    pub(super) fn symbol_in_slot(&self, slot: FileAddr) -> Option<&'a str> {
-        self.slots().names.get(&slot).copied()
-    }
-
-    fn slots(&self) -> &DynamicSlots<'a> {
-        self.slots.get_or_init(|| {
-            let mut slots = DynamicSlots::default();
-            let table = self.file.dynamic_symbol_table();
-            for (slot, relocation) in self.file.dynamic_relocations().into_iter().flatten() {
-                let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
-                let value = match (relocation.target(), &table) {
-                    (RelocationTarget::Symbol(index), Some(table)) => {
-                        let Ok(symbol) = table.symbol_by_index(index) else { continue };
-                        slots.names.extend(symbol.name().map(|name| (FileAddr(slot), name)));
-                        if symbol.is_undefined() { continue } else { symbol.address() }
-                    }
-                    _ => 0,
-                };
-                let (slot, offset) = (FileAddr(slot), value.wrapping_add_signed(relocation.addend()));
-                match r_type {
-                    elf::R_X86_64_GLOB_DAT => drop(slots.objects.insert(FileAddr(value), slot)),
-                    elf::R_X86_64_TPOFF64 => slots.tls = Some(TlsBlock::OffsetSlot { slot, offset }),
-                    elf::R_X86_64_DTPMOD64 => drop(slots.tls.get_or_insert(TlsBlock::ModuleSlot(slot))),
-                    elf::R_X86_64_TLSDESC => drop(slots.tls.get_or_insert(TlsBlock::Descriptor { slot, offset })),
-                    _ => {}
-                }
-            }
-            slots
-        })
+    pub(super) fn slots(&self) -> &Slots<'a> {
+        self.slots.get_or_init(|| Slots::read(self))
     }
 }
 
 fn is_loaded(section: &ElfSection64<'_, '_, LE>) -> bool {
     section.elf_section_header().sh_flags(LE).contains(elf::SHF_ALLOC)
+}
+
+/// False for the tables that the linker makes for the dynamic loader.
+fn holds_objects(section: &ElfSection64<'_, '_, LE>) -> bool {
+    let kind = section.elf_section_header().sh_type(LE);
+    matches!(kind, elf::SHT_PROGBITS | elf::SHT_NOBITS) && section.name() != Ok(".interp")
 }
 
 fn is_code(section: &ElfSection64<'_, '_, LE>) -> bool {

@@ -9,7 +9,7 @@ use super::calls::CallSite;
 use super::die::{Die, Entry, Lineage};
 use super::lines::{SourceLine, View};
 use super::location::Location;
-use super::ops::Expression;
+use super::ops::{Expression, Op, OpKind};
 use super::unit::{Language, Unit};
 use super::variable::Variable;
 use crate::addr::{AddrRange, FileAddr, any_contains};
@@ -20,6 +20,7 @@ pub struct Function<'a> {
     pub entry: FileAddr,
     pub ranges: Vec<AddrRange>,
     body: OnceLock<Body<'a>>,
+    is_optimized: OnceLock<bool>,
     pub(super) prologue_end: OnceLock<FileAddr>,
 }
 
@@ -77,7 +78,14 @@ impl<'a> Function<'a> {
         let ranges: Vec<AddrRange> = entry.ranges().into_iter().filter(|range| range.size() > 0).collect();
         let first = ranges.first()?.start;
         let start = entry.address(dw::DW_AT_entry_pc).filter(|&stated| any_contains(&ranges, stated)).unwrap_or(first);
-        Some(Self { die: entry.die(), entry: start, ranges, body: OnceLock::new(), prologue_end: OnceLock::new() })
+        Some(Self {
+            die: entry.die(),
+            entry: start,
+            ranges,
+            body: OnceLock::new(),
+            is_optimized: OnceLock::new(),
+            prologue_end: OnceLock::new(),
+        })
     }
 
     pub fn unit(&self) -> &'a Unit<'a> {
@@ -91,6 +99,29 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn body(&'a self) -> &'a Body<'a> {
         self.body.get_or_init(|| Body::read(self))
+    }
+
+    /// Whether the function was optimized. An attribute or a pragma can give it another level than its unit's.
+    pub fn is_optimized(&'a self) -> bool {
+        *self.is_optimized.get_or_init(|| {
+            if !self.unit().producer.is_gcc() {
+                return self.unit().is_optimized();
+            }
+            // GCC describes calls, and tracks variables, only where it optimizes.
+            let mut locations = self.scopes().flat_map(Scope::variables).map(Variable::location);
+            let is_tracked = !self.body().call_sites.is_empty() || locations.any(|location| location.is_list);
+            is_tracked || (self.unit().is_optimized() && !self.stores_its_parameters())
+        })
+    }
+
+    /// Whether there are parameters, and all are in the frame that the function itself sets up.
+    fn stores_its_parameters(&'a self) -> bool {
+        let is_stored = |parameter: &Variable<'a>| {
+            let expression = parameter.location().at(self.entry, View::LAST);
+            matches!(expression.map(|found| &found.ops[..]), Some([Op { kind: OpKind::FrameOffset(..0), .. }]))
+        };
+        let mut parameters = self.root().variables().iter().filter(|variable| variable.is_parameter).peekable();
+        parameters.peek().is_some() && parameters.all(is_stored)
     }
 
     /// For a nested function that can reach its parent's frame, how it finds that frame's base.
@@ -198,7 +229,8 @@ impl<'a> Routine<'a> {
             linkage_name: linkage_name.map(Into::into),
             origin: lineage.root().die(),
             // A unit made by LTO mixes languages; one made by dwz states none.
-            language: if lineage.root().unit.producer.is_empty() { own.unit } else { lineage.root().unit }.language,
+            language: if lineage.root().unit.producer.text.is_empty() { own.unit } else { lineage.root().unit }
+                .language,
             declared_at: lineage.declared_at(),
             called_at: own.source_line(dw::DW_AT_call_file, dw::DW_AT_call_line),
             entered_at: own.address(dw::DW_AT_entry_pc).map(|address| (address, View(view as u32))),

@@ -3,9 +3,11 @@
 use std::sync::OnceLock;
 
 use gimli::{AttributeValue, UnitOffset, constants as dw};
+use rustc_hash::FxHashSet;
 
 use super::die::{Die, Entry};
 use super::function::Function;
+use super::producer::Family;
 use super::unit::Unit;
 use super::variable::Variable;
 use crate::addr::RangeMap;
@@ -31,6 +33,8 @@ pub(super) struct Index<'a> {
     /// How many of them have location lists.
     pub listed_locals: usize,
     containers: Vec<Container>,
+    /// The DIEs that have template parameters.
+    instances: FxHashSet<UnitOffset>,
     global_dies: Vec<UnitOffset>,
     globals: OnceLock<Vec<Variable<'a>>>,
 }
@@ -38,6 +42,7 @@ pub(super) struct Index<'a> {
 /// What a DIE's children are inside of.
 #[derive(Clone, Copy, Default)]
 struct Nesting {
+    parent: Option<UnitOffset>,
     container: Option<usize>,
     opens_container: bool,
     in_function: bool,
@@ -56,6 +61,7 @@ impl<'a> Index<'a> {
             locals: 0,
             listed_locals: 0,
             containers: Vec::new(),
+            instances: FxHashSet::default(),
             global_dies: Vec::new(),
             globals: OnceLock::new(),
         };
@@ -86,7 +92,7 @@ impl<'a> Index<'a> {
                 dw::DW_TAG_subprogram => {
                     nesting.in_function = true;
                     // LLVM promises to describe all calls only where it optimizes.
-                    self.has_call_sites |= !unit.producer.starts_with("GNU")
+                    self.has_call_sites |= !unit.producer.is_gcc()
                         && form(dw::DW_AT_call_all_calls).or(form(dw::DW_AT_GNU_all_call_sites)).is_some();
                     if form(dw::DW_AT_low_pc).or(form(dw::DW_AT_ranges)).is_some() {
                         self.functions.extend(read().and_then(|entry| Function::new(&entry)));
@@ -102,6 +108,14 @@ impl<'a> Index<'a> {
                 dw::DW_TAG_member if form(dw::DW_AT_const_value).is_some() => self.global_dies.push(offset),
                 dw::DW_TAG_typedef | dw::DW_TAG_base_type => self.types.push(offset),
                 dw::DW_TAG_call_site | dw::DW_TAG_GNU_call_site => self.has_call_sites = true,
+                dw::DW_TAG_template_type_parameter
+                | dw::DW_TAG_template_value_parameter
+                | dw::DW_TAG_GNU_template_template_param
+                | dw::DW_TAG_GNU_template_parameter_pack
+                    if unit.producer.family == Some(Family::Clang) =>
+                {
+                    self.instances.extend(nesting.parent)
+                }
                 dw::DW_TAG_imported_unit => {
                     self.imports.extend(read().and_then(|entry| Some(entry.reference(dw::DW_AT_import)?.unit)));
                 }
@@ -121,10 +135,15 @@ impl<'a> Index<'a> {
                 _ => {}
             }
             if abbreviation.has_children() {
-                open.push(nesting);
+                open.push(Nesting { parent: Some(offset), ..nesting });
             }
         }
         Ok(())
+    }
+
+    /// Only clang's units are searched, since no other compiler leaves the arguments out of a name.
+    pub fn has_template_parameters(&self, die: Die<'a>) -> bool {
+        self.instances.contains(&die.offset)
     }
 
     /// The variables outside functions that this unit defines.
@@ -144,7 +163,7 @@ impl<'a> Index<'a> {
         let name = |container: &Container| {
             let entry = Die { unit: self.unit, offset: container.start }.read()?;
             let entry = entry.reference(dw::DW_AT_signature).and_then(Die::read).unwrap_or(entry);
-            entry.lineage().name()
+            entry.lineage().name_with_arguments()
         };
         around.filter_map(name).fold(String::new(), |inner, name| format!("{name}::{inner}"))
     }

@@ -182,7 +182,7 @@ impl<'a> Loops<'a> {
         if found.is_shared {
             return Err("two loops may start at one instruction");
         }
-        if !function.unit().is_optimized() {
+        if !function.is_optimized() {
             return Ok(());
         }
         if found.body.iter().any(|&index| is_packed(&instructions[index])) {

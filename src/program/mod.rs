@@ -6,6 +6,7 @@ pub mod assemble;
 pub mod calls;
 pub mod census;
 pub mod cfi;
+mod damage;
 mod debug_files;
 pub mod declarator;
 pub mod die;
@@ -21,7 +22,11 @@ pub mod loops;
 pub mod names;
 mod op_text;
 pub mod ops;
+pub mod producer;
+pub mod slots;
 pub mod stops;
+mod templates;
+mod type_entries;
 pub mod types;
 pub mod unit;
 pub mod variable;
@@ -178,6 +183,12 @@ impl<'a> Program<'a> {
             self.gather(self.units(), ranges).into_iter().collect()
         });
         units.find(address)?.function_at(address)
+    }
+
+    /// False for a build with `-g1`. Assembly has neither variables nor types at any level, and so counts as neither.
+    pub fn describes_variables(&'a self) -> bool {
+        let mut compiled = self.units().iter().filter(|unit| !unit.is_assembly()).peekable();
+        compiled.peek().is_none() || compiled.any(|unit| unit.describes_variables())
     }
 
     pub fn call_frames(&'a self) -> &'a CallFrames<'a> {

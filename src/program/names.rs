@@ -1,5 +1,6 @@
 //! Looking up functions, variables, types and enumerators by name.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::hash::BuildHasher;
 
@@ -11,7 +12,7 @@ use super::die::{Die, Entry};
 use super::function::{Function, Routine, Scope};
 use super::stops::Point;
 use super::types::{Shape, Type};
-use super::unit::Unit;
+use super::unit::{Language, Unit};
 use super::variable::Variable;
 use crate::number::Number;
 
@@ -130,7 +131,7 @@ impl<'a> Program<'a> {
 
     /// A type of this name, from `near` if it has one.
     pub fn type_named(&'a self, written: &str, near: &'a Unit<'a>) -> Option<&'a Type<'a>> {
-        self.find_type(written, near, |_| true).map(|die| die.as_type(0))
+        self.definitions(written, near).next().map(|entry| entry.die().as_type(0))
     }
 
     /// Made on one core, since it is first wanted in the midst of work on all.
@@ -154,24 +155,23 @@ impl<'a> Program<'a> {
         })
     }
 
-    fn find_type(&'a self, written: &str, near: &'a Unit<'a>, accepts: impl Fn(&Entry<'a>) -> bool) -> Option<Die<'a>> {
+    /// The definitions of the types that `written` could name, those of `near` first.
+    fn definitions(&'a self, written: &str, near: &'a Unit<'a>) -> impl Iterator<Item = Entry<'a>> {
         let short = last_component(written);
-        let is_it = |entry: &Entry<'a>| {
+        // With `-gsimple-template-names`, a DIE's own name stops before the arguments.
+        let stem = short.split('<').next().unwrap_or(short);
+        let is_it = move |entry: &Entry<'a>| {
             let lineage = entry.clone().lineage();
-            let named = lineage.name().is_some_and(|name| name == short);
-            named
+            lineage.name().is_some_and(|name| name == short || name == stem)
                 && !entry.flag(dw::DW_AT_declaration)
-                && accepts(entry)
                 && lineage.qualified_name().is_some_and(|name| ends_with_path(&name, written))
         };
-        let keys = [Some(FxBuildHasher.hash_one(short.as_bytes())), None];
-        let others = keys.iter().filter_map(|key| self.units_by_type_name().get(key)).flatten();
-        let in_units = std::iter::once(&near).chain(others).flat_map(|unit| unit.type_dies());
-        in_units
-            .chain(near.full().file.type_units(self).flat_map(Unit::type_dies))
-            .filter_map(Die::read)
-            .find(is_it)
-            .map(|entry| entry.die())
+        let mut keys = [short, stem].map(|name| Some(FxBuildHasher.hash_one(name.as_bytes()))).to_vec();
+        keys.dedup();
+        keys.push(None);
+        let others = keys.into_iter().filter_map(|key| self.units_by_type_name().get(&key)).flatten().copied();
+        let units = std::iter::once(near).chain(others).chain(near.full().file.type_units(self));
+        units.flat_map(Unit::type_dies).filter_map(Die::read).filter(is_it)
     }
 }
 
@@ -191,13 +191,17 @@ impl<'a> Unit<'a> {
         units
     }
 
-    /// The functions that this unit declares or defines, inlined ones included.
-    pub fn function_names(&'a self) -> Vec<String> {
+    /// The functions, variables and enumerators that this unit declares or defines.
+    pub fn declared_names(&'a self) -> Vec<String> {
         let names = std::cell::RefCell::new(Vec::new());
-        self.visit_names(&[dw::DW_TAG_subprogram], false, &|name| {
-            names.borrow_mut().extend(name.map(|name| String::from_utf8_lossy(name).into_owned()));
-            false
-        });
+        self.visit_names(
+            &[dw::DW_TAG_subprogram, dw::DW_TAG_enumerator, dw::DW_TAG_variable, dw::DW_TAG_member],
+            false,
+            &|name| {
+                names.borrow_mut().extend(name.map(|name| String::from_utf8_lossy(name).into_owned()));
+                false
+            },
+        );
         names.into_inner()
     }
 
@@ -246,12 +250,26 @@ pub(super) fn definition_of<'a>(declaration: &Entry<'a>) -> Option<Die<'a>> {
     if program.undefined_types.get(&name).is_some() {
         return None;
     }
-    let found = program.find_type(&name, declaration.unit, is_like);
+    let mut definitions = program.definitions(&name, declaration.unit).filter(is_like);
+    let mut found = definitions.next();
+    // C has no rule of one definition, so two files may give one name to different records.
+    if let Some(first) = &found
+        && declaration.unit.language == Language::C
+        && definitions.any(|other| size_and_members(&other) != size_and_members(first))
+    {
+        found = None;
+    }
+    drop(definitions);
     if found.is_none()
         && RECORD_TAGS.contains(&declaration.tag())
         && declaration.unit.full().file.type_units(program).next().is_none()
     {
         program.undefined_types.insert(name, Box::new(()));
     }
-    found
+    found.map(|entry| entry.die())
+}
+
+fn size_and_members<'a>(record: &Entry<'a>) -> (Option<u64>, Vec<Cow<'a, str>>) {
+    let names = record.children().iter().filter_map(|member| member.text(dw::DW_AT_name)).collect();
+    (record.number(dw::DW_AT_byte_size), names)
 }

@@ -7,7 +7,7 @@ use gimli::{DieReference, DwOp, Operation, Reader, UnitOffset};
 
 use super::Slice;
 use super::die::Die;
-use super::types::base_kind;
+use super::type_entries::base_kind;
 use super::unit::Unit;
 use crate::addr::FileAddr;
 use crate::arch::Reg;
@@ -164,6 +164,14 @@ impl<'a> Expression<'a> {
     /// The register, if the expression is just that.
     pub fn register(&self) -> Option<Reg> {
         if let [Op { kind: OpKind::Register(reg), .. }] = self.ops[..] { Some(reg) } else { None }
+    }
+
+    /// The offset in the module's thread-local storage, if the expression is just that.
+    pub fn thread_local_offset(&self) -> Option<u64> {
+        match self.ops[..] {
+            [Op { kind: OpKind::Constant(offset), .. }, Op { kind: OpKind::ThreadLocal, .. }] => Some(offset),
+            _ => None,
+        }
     }
 
     pub fn decode(bytes: &[u8], context: Context<'_, 'a>) -> Self {

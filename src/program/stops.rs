@@ -132,11 +132,10 @@ impl<'a> Function<'a> {
         }
         // GCC marks no end. Its location lists are right from the first instruction; its plain locations are right
         // from the second line-table row.
-        let code = self.unit().program.elf.bytes_at(self.entry).unwrap_or_default();
-        let pushes_frame = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code).starts_with(b"\x55\x48\x89\xe5");
-        let has_lists = self.unit().index().listed_locals > 0;
-        let second = own().find(|row| row.address > self.entry).filter(|_| pushes_frame && !has_lists);
-        second.map_or(self.entry, |row| row.address)
+        if self.is_optimized() || self.unit().is_assembly() {
+            return self.entry;
+        }
+        own().find(|row| row.address > self.entry).map_or(self.entry, |second| second.address)
     }
 }
 

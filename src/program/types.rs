@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::OnceLock;
 
-use gimli::{AttributeValue, DwAt, constants as dw};
+use gimli::constants as dw;
 
 use super::Loader;
 use super::die::{Die, Entry};
 use super::ops::Expression;
-use crate::number::{FloatFormat, Kind, Number, little_endian};
+use crate::number::{Kind, Number};
 
 /// Chains of typedefs, qualifiers and arrays are far shorter; a longer one is a cycle.
-const MAX_DEPTH: usize = 100;
+pub(super) const MAX_DEPTH: usize = 100;
 
 /// What a number stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +44,8 @@ pub struct Type<'a> {
 
 pub enum Shape<'a> {
     Void,
-    Unknown,
+    /// Its values cannot be read. The words follow "dwcheck cannot evaluate".
+    Unsupported(&'static str),
     Function,
     Number(Flavor),
     Complex(Kind),
@@ -65,13 +66,15 @@ pub enum Shape<'a> {
     },
 }
 
-/// An array's length: `bound`, plus `adjustment` to turn an upper bound into a count.
+/// The indexes of an array.
 pub struct Extent<'a> {
-    pub bound: Bound<'a>,
-    pub adjustment: i64,
+    pub first_index: i64,
+    pub bound: ArrayBound<'a>,
+    /// Whether the bound is the number of elements, and not the last index.
+    pub is_count: bool,
 }
 
-pub enum Bound<'a> {
+pub enum ArrayBound<'a> {
     Unknown,
     Constant(u64),
     Expression(Expression<'a>),
@@ -84,8 +87,13 @@ pub struct Record<'a> {
     pub members: Vec<Member<'a>>,
     /// For a Rust enum, the member that tells which variant it holds.
     pub discriminant: Option<Member<'a>>,
-    /// Each variant with its discriminant; one may have none, and takes all other values.
-    pub variants: Vec<(Option<u128>, Member<'a>)>,
+    pub variants: Vec<Variant<'a>>,
+}
+
+pub struct Variant<'a> {
+    /// The discriminant that selects it. One variant may have none, and takes all other values.
+    pub tag: Option<u128>,
+    pub member: Member<'a>,
 }
 
 pub struct Member<'a> {
@@ -124,7 +132,7 @@ impl From<Builtin> for Type<'_> {
     fn from(builtin: Builtin) -> Self {
         let (name, scalar, shape) = match builtin {
             Builtin::Void => ("void".into(), None, Shape::Void),
-            Builtin::Unknown => ("<unknown type>".into(), None, Shape::Unknown),
+            Builtin::Unknown => ("<unknown type>".into(), None, Shape::Unsupported("a value of a damaged type")),
             Builtin::Number(kind, Flavor::Bool) => ("bool".into(), Some(kind), Shape::Number(Flavor::Bool)),
             Builtin::Number(kind, flavor) => (kind.to_string().into(), Some(kind), Shape::Number(flavor)),
         };
@@ -133,7 +141,11 @@ impl From<Builtin> for Type<'_> {
 }
 
 impl<'a> Type<'a> {
-    fn unnamed(size: Option<u64>, scalar: Option<Kind>, shape: Shape<'a>) -> Self {
+    pub(super) fn named(self, name: Option<Cow<'a, str>>, die: Die<'a>) -> Self {
+        Self { name, die: Some(die), ..self }
+    }
+
+    pub(super) fn unnamed(size: Option<u64>, scalar: Option<Kind>, shape: Shape<'a>) -> Self {
         Self { name: None, die: None, size, scalar, shape, pointer: OnceLock::new() }
     }
 
@@ -227,194 +239,14 @@ impl fmt::Display for Type<'_> {
 }
 
 impl Extent<'_> {
+    /// The number of elements when the bound has this value. A last index before the first leaves none.
+    pub fn length_for(&self, bound: u64) -> u64 {
+        let length =
+            if self.is_count { bound as i64 } else { (bound as i64).wrapping_sub(self.first_index).wrapping_add(1) };
+        length.max(0) as u64
+    }
+
     pub fn constant(&self) -> Option<u64> {
-        if let Bound::Constant(bound) = self.bound { Some(bound.wrapping_add_signed(self.adjustment)) } else { None }
+        if let ArrayBound::Constant(bound) = self.bound { Some(self.length_for(bound)) } else { None }
     }
-}
-
-fn float_kind(entry: &Entry<'_>, size: u64) -> Option<Kind> {
-    // Formats of one size differ only in their names.
-    let name = entry.text(dw::DW_AT_name).unwrap_or_default();
-    Some(Kind::Float(match size {
-        2 if name.contains("bf") => FloatFormat::Brain,
-        2 => FloatFormat::Half,
-        4 => FloatFormat::Single,
-        8 => FloatFormat::Double,
-        16 if name.contains("128") => FloatFormat::Quad,
-        16 => FloatFormat::X87,
-        _ => return None,
-    }))
-}
-
-fn encoding(entry: &Entry<'_>) -> Option<gimli::DwAte> {
-    if let AttributeValue::Encoding(encoding) = entry.value(dw::DW_AT_encoding)? { Some(encoding) } else { None }
-}
-
-/// `None` for a base type that is not one number of at most 128 bits.
-pub(super) fn base_kind(entry: &Entry<'_>) -> Option<Kind> {
-    let size = entry.number(dw::DW_AT_byte_size);
-    let bits = entry.number(dw::DW_AT_bit_size).or(size?.checked_mul(8)).filter(|bits| (1..=128).contains(bits))? as u8;
-    match encoding(entry)? {
-        dw::DW_ATE_float => float_kind(entry, size?),
-        dw::DW_ATE_signed | dw::DW_ATE_signed_char => Some(Kind::signed(bits)),
-        dw::DW_ATE_unsigned | dw::DW_ATE_unsigned_char | dw::DW_ATE_boolean | dw::DW_ATE_UTF | dw::DW_ATE_address => {
-            Some(Kind::unsigned(bits))
-        }
-        _ => None,
-    }
-}
-
-impl<'a> Die<'a> {
-    pub(super) fn as_type(self, depth: usize) -> &'a Type<'a> {
-        let unit = self.unit;
-        unit.types.get(&self.offset.0).unwrap_or_else(|| {
-            let bounded = unit.checked("a type", if depth < MAX_DEPTH { Ok(self) } else { Err("it contains itself") });
-            match bounded.and_then(Die::read) {
-                Some(entry) => unit.types.insert(self.offset.0, Box::new(read_type(&entry, depth + 1))),
-                None => unit.program.loader.builtin(Builtin::Unknown),
-            }
-        })
-    }
-}
-
-fn read_type<'a>(entry: &Entry<'a>, depth: usize) -> Type<'a> {
-    let loader = entry.unit.program.loader;
-    let inner =
-        || entry.reference(dw::DW_AT_type).map_or_else(|| loader.builtin(Builtin::Void), |die| die.as_type(depth));
-    let alias =
-        |target: &'a Type<'a>, qualifier| Type::unnamed(target.size, target.scalar, Shape::Alias { target, qualifier });
-    let pointer = |is_reference| {
-        Type::unnamed(Some(8), Some(Kind::U64), Shape::Pointer { target: TypeRef::of(entry), is_reference })
-    };
-    let size = entry.number(dw::DW_AT_byte_size);
-    let is_declaration = entry.flag(dw::DW_AT_declaration);
-    let definition =
-        entry.reference(dw::DW_AT_signature).or_else(|| is_declaration.then(|| super::names::definition_of(entry))?);
-    let ty = match (definition, entry.tag()) {
-        (Some(definition), _) => return alias(definition.as_type(depth), None),
-        (_, dw::DW_TAG_base_type) => read_base(entry, size),
-        (_, dw::DW_TAG_typedef | dw::DW_TAG_template_alias | dw::DW_TAG_restrict_type | dw::DW_TAG_subrange_type) => {
-            alias(inner(), None)
-        }
-        (_, dw::DW_TAG_const_type) => alias(inner(), Some("const")),
-        (_, dw::DW_TAG_volatile_type) => alias(inner(), Some("volatile")),
-        (_, dw::DW_TAG_atomic_type) => alias(inner(), Some("_Atomic")),
-        (_, dw::DW_TAG_pointer_type | dw::DW_TAG_unspecified_type) => pointer(false),
-        (_, dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type) => pointer(true),
-        (_, dw::DW_TAG_ptr_to_member_type) => {
-            let kind = if matches!(inner().shape(), Shape::Function) { Kind::I128 } else { Kind::I64 };
-            Builtin::Number(kind, Flavor::Plain).into()
-        }
-        (_, dw::DW_TAG_subroutine_type) => Type::unnamed(None, None, Shape::Function),
-        (_, dw::DW_TAG_enumeration_type) => read_enumeration(entry, inner().scalar, size),
-        (_, dw::DW_TAG_array_type) => read_array(entry, inner()),
-        (_, dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type) if !is_declaration => {
-            Type::unnamed(size, None, Shape::Record(read_record(entry)))
-        }
-        _ => Type::unnamed(size, None, Shape::Unknown),
-    };
-    let lineage = entry.clone().lineage();
-    Type { name: lineage.name(), die: Some(lineage.root().die()), ..ty }
-}
-
-fn read_base<'a>(entry: &Entry<'a>, size: Option<u64>) -> Type<'a> {
-    let scalar = base_kind(entry);
-    let shape = match (encoding(entry), scalar) {
-        (Some(dw::DW_ATE_complex_float), _) => {
-            size.and_then(|size| float_kind(entry, size / 2)).map_or(Shape::Unknown, Shape::Complex)
-        }
-        (_, None) if size == Some(0) => Shape::Record(Record::default()),
-        (_, None) => Shape::Unknown,
-        (Some(dw::DW_ATE_boolean), _) => Shape::Number(Flavor::Bool),
-        (Some(dw::DW_ATE_signed_char | dw::DW_ATE_unsigned_char | dw::DW_ATE_UTF), _) => Shape::Number(Flavor::Char),
-        _ => Shape::Number(Flavor::Plain),
-    };
-    Type::unnamed(size, scalar, shape)
-}
-
-/// A constant that may be too wide for the integer forms.
-fn wide_constant(entry: &Entry<'_>, name: DwAt) -> Option<i128> {
-    match entry.value(name)? {
-        AttributeValue::Block(bytes) => Some(little_endian(bytes.slice()) as i128),
-        _ => entry.integer(name),
-    }
-}
-
-fn read_enumeration<'a>(entry: &Entry<'a>, underlying: Option<Kind>, size: Option<u64>) -> Type<'a> {
-    let named = |child: &Entry<'a>| Some((child.text(dw::DW_AT_name)?, wide_constant(child, dw::DW_AT_const_value)?));
-    let values: Vec<_> = entry.children().iter().filter_map(named).collect();
-    let guessed = Kind::Int {
-        bits: 8 * size.unwrap_or(4).clamp(1, 16) as u8,
-        signed: values.iter().any(|(_, value)| *value < 0),
-    };
-    let kind = underlying.unwrap_or(guessed);
-    let values = values.into_iter().map(|(name, value)| (name, Number::of(kind, value))).collect();
-    Type::unnamed(Some(kind.size() as u64), Some(kind), Shape::Enumeration(values))
-}
-
-fn read_array<'a>(entry: &Entry<'a>, mut element: &'a Type<'a>) -> Type<'a> {
-    let array = |element: &'a Type<'a>, range: Option<&Entry<'a>>| {
-        let extent = range.map_or(Extent { bound: Bound::Unknown, adjustment: 0 }, read_extent);
-        let size = extent.constant().zip(element.size).and_then(|(count, size)| count.checked_mul(size));
-        Type::unnamed(size, None, Shape::Array { element, extent })
-    };
-    let ranges: Vec<_> =
-        entry.children().into_iter().filter(|child| child.tag() == dw::DW_TAG_subrange_type).take(MAX_DEPTH).collect();
-    // The rows of a multi-dimensional array have no DIE of their own, so they are kept under their subranges'.
-    for range in ranges.iter().skip(1).rev() {
-        element = entry.unit.types.insert(range.die().offset.0, Box::new(array(element, Some(range))));
-    }
-    array(element, ranges.first())
-}
-
-pub(super) fn read_extent<'a>(range: &Entry<'a>) -> Extent<'a> {
-    let (name, adjustment) = match range.has(dw::DW_AT_count) {
-        true => (dw::DW_AT_count, 0),
-        false => (dw::DW_AT_upper_bound, 1i64.wrapping_sub(range.integer(dw::DW_AT_lower_bound).unwrap_or(0) as i64)),
-    };
-    let bound = (range.integer(name).map(|bound| Bound::Constant(bound as u64)))
-        .or_else(|| range.expression(name).map(Bound::Expression))
-        .or_else(|| range.reference(name).map(Bound::Variable));
-    Extent { bound: bound.unwrap_or(Bound::Unknown), adjustment }
-}
-
-fn read_record<'a>(entry: &Entry<'a>) -> Record<'a> {
-    let mut record = Record { is_union: entry.tag() == dw::DW_TAG_union_type, ..Record::default() };
-    for child in entry.children() {
-        match child.tag() {
-            dw::DW_TAG_member | dw::DW_TAG_inheritance if !child.flag(dw::DW_AT_declaration) => {
-                record.members.push(read_member(&child))
-            }
-            dw::DW_TAG_variant_part => {
-                record.discriminant = child.reference(dw::DW_AT_discr).and_then(Die::read).as_ref().map(read_member);
-                for variant in child.children().iter().filter(|variant| variant.tag() == dw::DW_TAG_variant) {
-                    let value = wide_constant(variant, dw::DW_AT_discr_value).map(|value| value as u128);
-                    record.variants.extend(variant.children().first().map(|member| (value, read_member(member))));
-                }
-            }
-            _ => {}
-        }
-    }
-    record
-}
-
-fn read_member<'a>(entry: &Entry<'a>) -> Member<'a> {
-    let ty = TypeRef::of(entry);
-    let mut locator = entry.expression(dw::DW_AT_data_member_location);
-    let mut byte_offset = entry.number(dw::DW_AT_data_member_location).unwrap_or(0);
-    // DWARF 2 writes every offset as an expression.
-    if let Some([super::ops::Op { kind: super::ops::OpKind::PlusConstant(offset), .. }]) =
-        locator.as_ref().map(|found| &found.ops[..])
-    {
-        (byte_offset, locator) = (*offset, None);
-    }
-    let bit_size = entry.number(dw::DW_AT_bit_size).filter(|bits| (1..=128).contains(bits));
-    let mut bit_offset = entry.number(dw::DW_AT_data_bit_offset).unwrap_or(byte_offset.wrapping_mul(8));
-    if let (Some(from_top), Some(bits)) = (entry.integer(dw::DW_AT_bit_offset), bit_size) {
-        // Before DWARF 4, bitfields are counted from the top of their storage unit.
-        let storage = entry.number(dw::DW_AT_byte_size).unwrap_or(4).wrapping_mul(8);
-        bit_offset = bit_offset.wrapping_add(storage).wrapping_sub(from_top as u64).wrapping_sub(bits);
-    }
-    let (name, is_base) = (entry.text(dw::DW_AT_name).unwrap_or_default(), entry.tag() == dw::DW_TAG_inheritance);
-    Member { name, ty, bit_offset, bit_size: bit_size.map(|bits| bits as u32), locator, is_base }
 }

@@ -1,6 +1,5 @@
 //! Units, and the sets of sections that hold them. A unit's root DIE is read when the unit is first asked for.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -8,11 +7,13 @@ use elsa::sync::FrozenMap;
 use gimli::{DebugInfoOffset, DebugTypeSignature, Section, UnitOffset, UnitType, constants as dw};
 use rustc_hash::FxHashMap;
 
+use super::damage::Flaw;
 use super::debug_files::{find_packed_type, find_split, packed_type_units, path_of};
 use super::die::{Die, Entry};
 use super::function::Function;
 use super::index::Index;
 use super::lines::{LineTable, SourceFile};
+use super::producer::Producer;
 use super::types::Type;
 use super::variable::Variable;
 use super::{Program, Slice};
@@ -50,7 +51,7 @@ impl<'a> DebugFile<'a> {
         let (mut info, mut types) = (dwarf.units(), dwarf.type_units());
         let headers =
             std::iter::from_fn(|| info.next().transpose()).chain(std::iter::from_fn(|| types.next().transpose()));
-        let damaged = |error| program.note_damage(format!("a unit header is damaged, which hides the rest: {error}"));
+        let damaged = |error| program.note_damage(format!("a unit header {}; the rest is hidden", Flaw::from(error)));
         let slots: Vec<_> =
             headers.filter_map(|header| Some((header.map_err(damaged).ok()?, OnceLock::new()))).collect();
         let signatures = (slots.iter().enumerate())
@@ -85,7 +86,8 @@ impl<'a> DebugFile<'a> {
 
     pub(super) fn unit(&'a self, program: &'a Program<'a>, number: usize) -> Option<&'a Unit<'a>> {
         let (header, unit) = &self.slots[number];
-        let damaged = |error| program.note_damage(format!("the unit at {:#x} is damaged: {error}", header.offset().0));
+        let damaged =
+            |error| program.note_damage(format!("the unit at {:#x} {}", header.offset().0, Flaw::from(error)));
         unit.get_or_init(|| self.read_unit(program, *header).map(Box::new).map_err(damaged).ok()).as_deref()
     }
 
@@ -103,13 +105,13 @@ impl<'a> DebugFile<'a> {
         }
         let root = raw.entry(header.root_offset())?;
         let producer = root.attr_value(dw::DW_AT_producer).and_then(|name| self.dwarf.attr_string(&raw, name).ok());
-        let language = match root.attr_value(dw::DW_AT_language) {
-            Some(gimli::AttributeValue::Language(dw::DW_LANG_Rust)) => Language::Rust,
-            Some(gimli::AttributeValue::Language(code))
-                if code.static_string().is_some_and(|name| name.contains("plus")) =>
-            {
-                Language::Cpp
-            }
+        let language_code = match root.attr_value(dw::DW_AT_language) {
+            Some(gimli::AttributeValue::Language(code)) => code,
+            _ => dw::DW_LANG_C,
+        };
+        let language = match language_code {
+            dw::DW_LANG_Rust => Language::Rust,
+            code if code.static_string().is_some_and(|name| name.contains("plus")) => Language::Cpp,
             _ => Language::C,
         };
         Ok(Unit {
@@ -117,7 +119,9 @@ impl<'a> DebugFile<'a> {
             file: self,
             raw,
             language,
-            producer: String::from_utf8_lossy(producer.map_or(&[], |name| name.slice())),
+            language_code,
+            producer: Producer::new(String::from_utf8_lossy(producer.map_or(&[], |name| name.slice()))),
+            template_arguments: FrozenMap::new(),
             split: OnceLock::new(),
             lines: OnceLock::new(),
             index: OnceLock::new(),
@@ -151,8 +155,11 @@ pub struct Unit<'a> {
     pub program: &'a Program<'a>,
     pub(super) file: &'a DebugFile<'a>,
     pub(super) raw: gimli::Unit<Slice<'a>>,
+    /// The rules by which expressions are read here. Those of C serve for any other language.
     pub language: Language,
-    pub producer: Cow<'a, str>,
+    language_code: gimli::DwLang,
+    pub producer: Producer<'a>,
+    pub(super) template_arguments: FrozenMap<usize, String>,
     split: OnceLock<Option<&'a Unit<'a>>>,
     lines: OnceLock<LineTable>,
     index: OnceLock<Index<'a>>,
@@ -184,7 +191,7 @@ impl<'a> Unit<'a> {
     }
 
     /// The folder that the compiler ran in.
-    pub(super) fn folder(&self) -> &'a Path {
+    pub fn folder(&self) -> &'a Path {
         path_of(self.raw.comp_dir.map_or(&[], |folder| folder.slice()))
     }
 
@@ -195,21 +202,35 @@ impl<'a> Unit<'a> {
         self.lines().files().find(|file| file.path.file_name() == name.file_name())
     }
 
-    /// Judged by its debug info, since clang does not record its options.
-    pub fn is_optimized(&'a self) -> bool {
-        // LLVM gives a few variables location lists at every level.
-        4 * self.index().listed_locals > self.index().locals
-            || self.index().has_call_sites
-            || self.producer.split(' ').rfind(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0")
+    pub(super) fn is_fortran(&self) -> bool {
+        self.language_code.static_string().is_some_and(|name| name.contains("Fortran"))
     }
 
-    /// None for code that has line tables only, such as Rust's standard library.
+    pub(super) fn is_assembly(&self) -> bool {
+        self.language_code == dw::DW_LANG_Mips_Assembler
+    }
+
+    /// The first index of an array that states none (DWARF 5, 7.12).
+    pub(super) fn default_lower_bound(&self) -> i64 {
+        self.language_code.default_lower_bound().unwrap_or(self.is_fortran().into()) as i64
+    }
+
+    /// Whether the unit as a whole was compiled with optimization. A function can differ from its unit.
+    pub fn is_optimized(&'a self) -> bool {
+        let index = self.index();
+        // LLVM gives a few variables location lists at every level.
+        let by_its_entries = || 4 * index.listed_locals > index.locals || index.has_call_sites;
+        self.full().producer.is_optimizing().unwrap_or_else(by_its_entries)
+    }
+
+    /// False for a unit with line tables only, such as one built with `-g1` or Rust's standard library.
+    pub fn describes_variables(&'a self) -> bool {
+        self.index().locals > 0 || !self.index().types.is_empty()
+    }
+
+    /// The functions, unless the unit has line tables only.
     pub fn own_functions(&'a self) -> &'a [Function<'a>] {
-        let is_users = || {
-            self.main_file()
-                .is_some_and(|file| !file.path.starts_with("/rustc") && !file.path.starts_with("/rust/deps"))
-        };
-        if self.index().locals > 0 || is_users() { self.functions() } else { &[] }
+        if self.describes_variables() { self.functions() } else { &[] }
     }
 
     pub fn functions(&'a self) -> &'a [Function<'a>] {
@@ -232,10 +253,10 @@ impl<'a> Unit<'a> {
     }
 
     /// Passes a success on, and records a failure as damage to the program.
-    pub(super) fn checked<T>(&self, what: &str, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+    pub(super) fn checked<T>(&self, what: &str, result: Result<T, impl Into<Flaw>>) -> Option<T> {
         let offset = self.raw.header.offset().0;
-        let damaged =
-            |error| self.program.note_damage(format!("{what} in the unit at {offset:#x} is damaged: {error}"));
-        result.map_err(damaged).ok()
+        result
+            .map_err(|error| self.program.note_damage(format!("{what} in the unit at {offset:#x} {}", error.into())))
+            .ok()
     }
 }

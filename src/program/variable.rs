@@ -70,6 +70,22 @@ impl<'a> Variable<'a> {
         self.origin.unit.index().qualifier(self.origin) + &self.name
     }
 
+    /// Whether `expression`, the variable's location, is that of a thread-local that the linker has discarded. Such a
+    /// one is left at offset 0, where a live one can be too, so only the symbol table tells them apart.
+    #[inline]
+    pub fn is_discarded_thread_local(&self, expression: &Expression<'a>) -> bool {
+        expression.thread_local_offset() == Some(0) && !self.die.unit.program.elf.may_start_tls_with(&self.name)
+    }
+
+    /// False for a global that has no location, or that the linker has discarded.
+    pub fn has_storage(&self) -> bool {
+        let is_discarded = |expression: &Expression<'a>| match expression.ops.first().map(|op| &op.kind) {
+            Some(&OpKind::Address(address)) => self.die.unit.program.elf.is_tombstone(address),
+            _ => self.is_discarded_thread_local(expression),
+        };
+        self.location().entries.iter().any(|entry| !is_discarded(&entry.expression))
+    }
+
     /// Whether the variable outlives calls: it has one fixed or thread-local address.
     pub fn is_static(&self) -> bool {
         let is_fixed = |expression: &Expression<'a>| {

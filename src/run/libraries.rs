@@ -8,6 +8,7 @@ use super::sites::{Hook, Interest, Sites};
 use crate::addr::Bias;
 use crate::error::Error;
 use crate::eval::modules::{Module, Modules};
+use crate::eval::thread_locals::TlsLayout;
 use crate::program::Program;
 use crate::tracee::Tracee;
 use crate::tracee::procfs::{self, Mapping};
@@ -25,9 +26,9 @@ pub(super) struct Libraries<'o, 'a> {
     is_settled: bool,
     /// Since the last `exec`.
     loader_events: u32,
-    /// Of the thread that is loading or unloading, and of the last one that unloaded thread-local storage.
+    /// The generation of thread-local storage in the thread that is loading or unloading.
     pub generation: u64,
-    stale_generation: u64,
+    tls_layout: TlsLayout,
 }
 
 impl<'o, 'a> Libraries<'o, 'a> {
@@ -40,7 +41,7 @@ impl<'o, 'a> Libraries<'o, 'a> {
             is_settled: false,
             loader_events: 0,
             generation: 0,
-            stale_generation: 0,
+            tls_layout: TlsLayout::Unknown,
         }
     }
 
@@ -55,7 +56,7 @@ impl<'o, 'a> Libraries<'o, 'a> {
         (mapping.is_executable && mapping.inode != 0).then_some(())?;
         let program = self.target.loader.open(&mapping.path).ok()?;
         Some(Module {
-            stale_generation: self.stale_generation,
+            tls_layout: self.tls_layout,
             program,
             bias: Bias(mapping.range.start.wrapping_sub(program.elf.address_of_code_page(mapping.offset)?.0)),
         })
@@ -68,16 +69,19 @@ impl<'o, 'a> Libraries<'o, 'a> {
         observer: &mut impl Observer<'a>,
     ) -> Result<(), Error> {
         self.modules = Modules::default();
+        self.tls_layout = TlsLayout::Unknown;
         // Only the executable and its loader are mapped. A static executable has the hook in itself.
-        for module in procfs::mappings(tracee.pid()).iter().filter_map(|mapping| self.module_of(mapping)) {
+        for mapping in procfs::mappings(tracee.pid()) {
+            let Some(module) = self.module_of(&mapping) else { continue };
             if let Some(hook) = module.program.elf.symbol(LOADER_HOOK) {
                 sites.add_hook(module.bias.live(hook), Hook::Loader, &mut tracee.memory);
+                self.tls_layout = TlsLayout::of_loader(&module.program.elf);
             }
         }
         if let Some(entry) = procfs::auxiliary_value(tracee.pid(), libc::AT_ENTRY) {
             sites.add_hook(entry, Hook::ProgramEntry, &mut tracee.memory);
         }
-        (self.loader_events, self.stale_generation) = (0, 0);
+        self.loader_events = 0;
         if procfs::auxiliary_value(tracee.pid(), libc::AT_BASE) == Some(0) {
             self.refresh(tracee, sites, observer)
         } else {
@@ -122,8 +126,10 @@ impl<'o, 'a> Libraries<'o, 'a> {
         for (range, module) in before.iter().filter(|(_, module)| !is_among(module, &now)) {
             tracee.memory.forget_breakpoints(range.clone());
             sites.remove(*module);
-            if module.program.elf.tls_size().is_some() {
-                self.stale_generation = self.generation;
+            if let TlsLayout::Glibc { stale_generation } = &mut self.tls_layout
+                && module.program.elf.tls_size().is_some()
+            {
+                *stale_generation = self.generation;
             }
         }
         self.modules.replace(now.clone());

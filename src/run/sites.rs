@@ -13,6 +13,7 @@ use crate::addr::{AddrRange, FileAddr, RangeMap, any_contains};
 use crate::arch::Reg;
 use crate::eval::frame::Code;
 use crate::eval::modules::Module;
+use crate::program::die::DieId;
 use crate::program::disasm::branch_target;
 use crate::program::function::{Function, Scope};
 use crate::program::stops::Point;
@@ -113,12 +114,22 @@ pub(super) struct Sites<'a> {
     /// In front of `by_pc`, and also for addresses without a mark.
     recent: Box<[(u64, u32); RECENT]>,
     sites_made: usize,
+    /// The hits of the sites that have been forgotten, for when they are made again.
+    earlier_hits: FxHashMap<(DieId, FileAddr), u64>,
 }
 
 impl Default for Sites<'_> {
     fn default() -> Self {
-        let (modules, tracked, hooks, marks, by_pc) = Default::default();
-        Self { modules, tracked, hooks, marks, by_pc, recent: Box::new([(0, UNMARKED); RECENT]), sites_made: 0 }
+        Self {
+            modules: Vec::new(),
+            tracked: Vec::new(),
+            hooks: FxHashMap::default(),
+            marks: Vec::new(),
+            by_pc: FxHashMap::default(),
+            recent: Box::new([(0, UNMARKED); RECENT]),
+            sites_made: 0,
+            earlier_hits: FxHashMap::default(),
+        }
     }
 }
 
@@ -137,7 +148,11 @@ impl<'a> Sites<'a> {
     }
 
     fn forget(&mut self, is_affected: impl Fn(u64) -> bool) {
-        self.by_pc.retain(|pc, _| !is_affected(*pc));
+        for (_, mark) in self.by_pc.extract_if(|pc, _| is_affected(*pc)) {
+            if let Some(site) = &self.marks[mark as usize].site {
+                self.earlier_hits.insert((site.code.function.die.id(), site.code.address), site.hits.get());
+            }
+        }
         self.recent.fill((0, UNMARKED));
     }
 
@@ -224,7 +239,7 @@ impl<'a> Sites<'a> {
                 mark.repeats = instruction.is_string_instruction();
                 mark.site = Some(Site {
                     id: self.sites_made,
-                    hits: Cell::new(0),
+                    hits: Cell::new(self.earlier_hits.remove(&(function.die.id(), address)).unwrap_or(0)),
                     falls_from: self.tracked[number].joins.get(&address).copied(),
                     code: Code::new(module, function, address),
                     point: function.point_at(address),

@@ -34,14 +34,14 @@ pub(super) fn doubt<T>(reason: impl Into<String>) -> Result<T, Doubt> {
 pub struct Reader<'s>(c_family::Functions<'s>);
 
 impl<'s> Reader<'s> {
-    /// `known_functions` are names that are surely not macros.
+    /// `declared_names` are names that are surely not macros.
     pub fn read(
         &mut self,
         source: &'s Source,
         name: &str,
         line: u32,
         language: Language,
-        known_functions: Rc<FxHashSet<String>>,
+        declared_names: Rc<FxHashSet<String>>,
     ) -> Result<Declaration, Doubt> {
         let (root, span) =
             source.root(language).zip(source.span_of_line(line)).ok_or("its line is not in the source")?;
@@ -50,7 +50,7 @@ impl<'s> Reader<'s> {
         let on_line = named_on_line(source, around, name, line);
         match language {
             Language::Rust => rust::analyze(source, &on_line),
-            _ => c_family::analyze(source, &on_line, language, &mut self.0, known_functions),
+            _ => c_family::analyze(source, &on_line, language, &mut self.0, declared_names),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The macros that a C or C++ file defines or includes. We do not expand them: it is enough to know which names each
 //! could touch.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,6 +29,9 @@ const BUILT_IN: [&str; 12] = [
 pub(super) struct Macros {
     /// The words of each macro's definitions, less its parameters. Both branches of every `#if` count.
     bodies: FxHashMap<String, Vec<String>>,
+    /// The system's headers that are included directly, and the macros that they and theirs define.
+    system_headers: Vec<PathBuf>,
+    system_macros: OnceCell<Box<Macros>>,
     /// A header of the program's own that was not found.
     pub missing_header: Option<String>,
     /// Whether one of these files may declare an operator that takes a reference which is not `const`.
@@ -84,9 +88,9 @@ impl Macros {
                 let name = included.split(['"', '<', '>']).nth(1).unwrap_or(included);
                 let beside = path.with_file_name("").join(name);
                 let is_cpp_library = included.starts_with('<') && !name.contains('.');
-                let is_system = BUILT_IN.contains(&name)
-                    || name.ends_with("intrin.h")
-                    || SYSTEM_FOLDERS.iter().any(|folder| Path::new(folder).join(name).exists());
+                let in_system = SYSTEM_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|it| it.exists());
+                let is_system = BUILT_IN.contains(&name) || name.ends_with("intrin.h") || in_system.is_some();
+                self.system_headers.extend(in_system);
                 if beside.is_file() {
                     headers.push(beside);
                 } else if !is_system && !is_cpp_library {
@@ -95,6 +99,26 @@ impl Macros {
             }
         }
         headers
+    }
+
+    /// Whether one of the system's headers defines a macro. Those touch only the variables that they are passed.
+    pub fn is_systems(&self, name: &str) -> bool {
+        let read_all = || {
+            let mut macros = Self { system_headers: self.system_headers.clone(), ..Self::default() };
+            // The compiler's own headers and C++'s stand on these.
+            macros.read(
+                Path::new(""),
+                b"#include <limits.h>\n#include <stdint.h>\n#include <stdlib.h>\n#include <stdio.h>",
+            );
+            let mut seen = FxHashSet::default();
+            while let Some(header) = macros.system_headers.pop() {
+                if seen.insert(header.clone()) {
+                    macros.read(Path::new(""), &crate::files::read(&header).unwrap_or_default());
+                }
+            }
+            Box::new(macros)
+        };
+        self.system_macros.get_or_init(read_all).defines(name)
     }
 
     pub fn defines(&self, name: &str) -> bool {

@@ -53,7 +53,7 @@ impl Dossier {
         let build = target.build_line(&name);
         let producer = || {
             let loader = Loader::default();
-            Some(loader.open(&target.program).ok()?.function_at(finding.place.pc?)?.unit().producer.to_string())
+            Some(loader.open(&target.program).ok()?.function_at(finding.place.pc?)?.unit().producer.text.to_string())
         };
         Self {
             finding: finding.clone(),

@@ -5,15 +5,18 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::ptrace;
 
+use super::procfs::Disposition;
 use super::sys::{self, Resume};
-use super::{Error, Exit, Pid, STOP_LIMIT, State, Thread, Tracee, kill_process, launch, procfs, unless_killed};
+use super::transfers::Transfer;
+use super::{
+    Error, Exit, Pid, STOP_LIMIT, SYSCALL_SIZE, State, Thread, Tracee, kill_process, launch, procfs, unless_killed,
+};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// `ERESTARTSYS` to `ERESTART_RESTARTBLOCK`, which the kernel acts on before the program sees them.
 const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const INTERRUPTED: i64 = -libc::EINTR as i64;
-const SYSCALL_SIZE: u64 = 2;
 
 impl Tracee {
     /// Takes in one event. False if there was none and `blocks` is false.
@@ -57,13 +60,57 @@ impl Tracee {
             }
             return self.resume(tid, Resume::ToSyscall);
         }
+        let mut goes_on = false;
+        if regs.orig_rax != u64::MAX
+            && let Some(transfer) = thread.transfer.take()
+        {
+            goes_on = regs.rax == transfer.part_size;
+            regs = transfer.after_part(regs.rax);
+            unless_killed(ptrace::setregs(tid, regs))?;
+        }
+        if goes_on && self.resume_transfer(tid, &regs)? {
+            return Ok(());
+        }
         // What becomes of an interrupted call is settled when its signal is delivered.
-        let is_interrupted =
-            regs.orig_rax != u64::MAX && (RESTART_CODES.contains(&(regs.rax as i64)) || regs.rax as i64 == INTERRUPTED);
-        if thread.is_stepped && !is_interrupted {
+        let has_failed = RESTART_CODES.contains(&(regs.rax as i64)) || regs.rax as i64 == INTERRUPTED;
+        let is_cut_short = Transfer::resume(&regs, &self.memory).is_some() && procfs::has_deliverable_signal(tid);
+        let is_interrupted = regs.orig_rax != u64::MAX && (has_failed || is_cut_short);
+        if let Some(thread) = self.thread(tid)
+            && thread.is_stepped
+            && thread.transfer.is_none()
+            && !is_interrupted
+        {
             thread.state = State::Ready;
         }
         self.news.mappings_may_differ |= changes_mappings(regs.orig_rax as i64);
+        Ok(())
+    }
+
+    /// Sets a thread up to move the rest of a transfer. False if it has not just returned from one with bytes left.
+    fn resume_transfer(&mut self, tid: Pid, returned: &libc::user_regs_struct) -> Result<bool, Error> {
+        let Some((transfer, next)) = Transfer::resume(returned, &self.memory) else { return Ok(false) };
+        if let Some(thread) = self.thread(tid) {
+            thread.transfer = Some(transfer);
+        }
+        unless_killed(ptrace::setregs(tid, next)).map(|_| true)
+    }
+
+    /// Untraced, only a signal with a handler interrupts a call. Traced, ignored ones do too, and so do ours.
+    fn hide_interruption(&mut self, tid: Pid, signal: i32, was_stepping: bool) -> Result<(), Error> {
+        let Some(mut regs) = unless_killed(ptrace::getregs(tid))? else { return Ok(()) };
+        // The rest of a transfer has not begun, so this signal finds the program where the last one did.
+        if let Some(transfer) = self.thread(tid).and_then(|thread| thread.transfer.take()) {
+            regs = transfer.returned;
+            unless_killed(ptrace::setregs(tid, regs))?;
+        }
+        if regs.orig_rax == u64::MAX {
+            return Ok(());
+        }
+        if regs.rax as i64 == INTERRUPTED {
+            unless_killed(ptrace::setregs(tid, libc::user_regs_struct { rax: RESTART_UNLESS_HANDLED as u64, ..regs }))?;
+        } else if !was_stepping && procfs::disposition(tid, signal) == Disposition::Harmless {
+            self.resume_transfer(tid, &regs)?;
+        }
         Ok(())
     }
 
@@ -78,7 +125,7 @@ impl Tracee {
             signal == libc::SIGTRAP && code == Some(libc::SI_KERNEL) && !was_stepping && self.rewind_breakpoint(tid)?;
         let is_step = signal == libc::SIGTRAP && was_stepping && matches!(code, Some(1..=libc::SIGTRAP));
         if !is_breakpoint && !is_step && (signal != libc::SIGSTOP || is_from_us) {
-            hide_interruption(tid)?;
+            self.hide_interruption(tid, signal, was_stepping)?;
         }
         let is_spared = self.is_spared_ctrl_c && signal == libc::SIGINT && code == Some(libc::SI_KERNEL);
         let Some(thread) = self.thread(tid) else { return Ok(()) };
@@ -154,14 +201,6 @@ impl Tracee {
         self.thread(parent).into_iter().for_each(|thread| thread.is_in_kernel = true);
         self.resume(parent, Resume::ToSyscall)
     }
-}
-
-/// Untraced, only a signal with a handler makes a call fail with `EINTR`. Traced, ignored ones do too, and so do ours.
-fn hide_interruption(tid: Pid) -> Result<(), Error> {
-    let regs =
-        unless_killed(ptrace::getregs(tid))?.filter(|regs| regs.orig_rax != u64::MAX && regs.rax as i64 == INTERRUPTED);
-    let Some(regs) = regs else { return Ok(()) };
-    unless_killed(ptrace::setregs(tid, libc::user_regs_struct { rax: RESTART_UNLESS_HANDLED as u64, ..regs })).map(drop)
 }
 
 /// Whether this is a call in which the kernel itself changes a futex, with an atomic operation.

@@ -71,6 +71,14 @@ impl Memory {
         }
     }
 
+    /// Puts other bytes into code, breakpoints and all, and gives those that were there.
+    pub(super) fn swap_code<const N: usize>(&self, address: u64, bytes: [u8; N]) -> Option<[u8; N]> {
+        let mut before = [0; N];
+        self.file.read_exact_at(&mut before, address).ok()?;
+        self.file.write_all_at(&bytes, address).ok()?;
+        Some(before)
+    }
+
     pub fn has_breakpoint(&self, address: u64) -> bool {
         self.originals.contains_key(&address)
     }

@@ -12,6 +12,7 @@ pub mod procfs;
 pub mod registers;
 mod scheduler;
 mod sys;
+mod transfers;
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
@@ -26,6 +27,10 @@ pub use launch::{Launch, Output};
 use memory::Memory;
 pub use scheduler::Stepped;
 use sys::Resume;
+use transfers::Transfer;
+
+/// The size of the `syscall` instruction.
+const SYSCALL_SIZE: u64 = 2;
 
 /// How long a program that has stopped itself is given to be continued.
 pub const STOP_LIMIT: std::time::Duration = std::time::Duration::from_secs(10);
@@ -89,6 +94,7 @@ struct Thread {
     futexes: [Option<u64>; 2],
     /// To deliver when it is resumed; 0 for none.
     signal: i32,
+    transfer: Option<Transfer>,
 }
 
 /// What has happened to the process since the last look, beyond the steps that were asked for.
@@ -210,6 +216,7 @@ impl Thread {
             quiet_syscalls: 0,
             futexes: [None; 2],
             signal: 0,
+            transfer: None,
         }
     }
 }

@@ -65,9 +65,18 @@ pub enum Disposition {
     Fatal,
 }
 
+fn signal_set(status: &str, field: &str) -> u64 {
+    status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok()).unwrap_or(0)
+}
+
 fn has_signal(status: &str, field: &str, signal: i32) -> bool {
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    signal_set(status, field) >> (signal - 1) & 1 == 1
+}
+
+/// Whether a signal is pending that the thread does not block.
+pub fn has_deliverable_signal(tid: Pid) -> bool {
+    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
+    (signal_set(&status, "SigPnd:") | signal_set(&status, "ShdPnd:")) & !signal_set(&status, "SigBlk:") != 0
 }
 
 /// Whether a thread is still in our stop, with no `SIGCONT` waiting for it.
@@ -75,6 +84,17 @@ pub fn awaits_continuation(tid: Pid) -> bool {
     let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
     status.contains("(tracing stop)")
         && !["ShdPnd:", "SigPnd:"].iter().any(|field| has_signal(&status, field, libc::SIGCONT))
+}
+
+/// Whether the process handles a signal of a CPU-time timer or limit, or has a POSIX timer on a CPU-time clock.
+pub fn may_await_cpu_timer(tid: Pid) -> bool {
+    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
+    let timers = String::from_utf8_lossy(&read(tid, "timers")).into_owned();
+    // The kernel gives CPU-time clocks negative IDs.
+    timers.contains("ClockID: -")
+        || [libc::SIGVTALRM, libc::SIGPROF, libc::SIGXCPU]
+            .into_iter()
+            .any(|signal| has_signal(&status, "SigCgt:", signal))
 }
 
 pub fn disposition(tid: Pid, signal: i32) -> Disposition {

@@ -105,7 +105,8 @@ impl Tracee {
             return self.enter_handler(tid).map(drop);
         }
         // Knowing which threads are in the kernel spares them from being stopped there, which restarts their calls.
-        let is_followed = self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS;
+        let is_followed =
+            (self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS) || self.threads[index].transfer.is_some();
         self.resume(tid, if is_stepped || is_followed { Resume::ToSyscall } else { Resume::Freely })
     }
 
@@ -149,6 +150,26 @@ impl Tracee {
             unless_killed(sys::unblock_signal(tid, libc::SIGTRAP))?;
         }
         Ok(Stepped::InHandler)
+    }
+
+    /// Makes a ready thread use up CPU time at `pc`, and leaves its state as it was. A signal ends that early.
+    pub fn spin(&mut self, tid: Pid, pc: u64, duration: Duration) -> Result<(), Error> {
+        const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
+        if self.thread(tid).is_none_or(|thread| thread.state != State::Ready) {
+            return Ok(());
+        }
+        let Some(code) = self.memory.swap_code(pc, JUMP_TO_ITSELF) else { return Ok(()) };
+        self.resume(tid, Resume::Freely)?;
+        std::thread::sleep(duration);
+        self.collect(false)?;
+        self.stop_native_threads()?;
+        self.memory.swap_code(pc, code);
+        if let Some(thread) = self.thread(tid)
+            && thread.signal == 0
+        {
+            thread.state = State::Ready;
+        }
+        Ok(())
     }
 
     /// Runs the instruction at `pc` on the processor. A system call runs without the trap flag, which it could see.

@@ -11,7 +11,7 @@ use crate::expr::bind::{Binder, Bound, Node};
 use crate::number::Kind;
 use crate::program::die::DieId;
 use crate::program::flow::Flow;
-use crate::program::function::Scope;
+use crate::program::function::{Function, Scope};
 use crate::program::ops::OpKind;
 use crate::program::stops::Point;
 use crate::program::types::Shape;
@@ -36,7 +36,7 @@ pub(super) struct Inferences<'s, 'a> {
     reader: Reader<'s>,
     declarations: FxHashMap<DieId, Result<Declaration, Doubt>>,
     by_variable: FxHashMap<DieId, Result<Rc<Inference<'a>>, Doubt>>,
-    function_names: FxHashMap<usize, Rc<FxHashSet<String>>>,
+    names_by_unit: FxHashMap<usize, Rc<FxHashSet<String>>>,
     flows: FxHashMap<CodeKey, Rc<Flow<'a>>>,
 }
 
@@ -55,8 +55,12 @@ impl<'a> Inference<'a> {
 }
 
 /// Only GCC's location views, or no optimization at all, keep assignments in the source's order.
-pub(super) fn may_reorder<'a>(unit: &'a Unit<'a>) -> bool {
-    unit.is_optimized() && (!unit.producer.starts_with("GNU") || unit.producer.contains("-gno-variable-location-views"))
+pub(super) fn may_reorder<'a>(function: &'a Function<'a>) -> bool {
+    let producer = &function.unit().producer;
+    let has_views = producer.is_gcc()
+        && function.unit().is_optimized()
+        && !producer.options().any(|option| option == "-gno-variable-location-views");
+    function.is_optimized() && !has_views
 }
 
 fn require_plain(variable: &Variable<'_>, language: Language) -> Result<(), Doubt> {
@@ -111,10 +115,10 @@ fn rounds(node: &Bound<'_>) -> bool {
     }
 }
 
-/// Names that the debug info or the symbol tables show to be functions, and so not macros.
-fn known_functions<'a>(unit: &'a Unit<'a>, origin: &'a Unit<'a>) -> FxHashSet<String> {
+/// Names that the debug info or the symbol tables have, and which are therefore not macros.
+fn declared_names<'a>(unit: &'a Unit<'a>, origin: &'a Unit<'a>) -> FxHashSet<String> {
     let symbols = unit.program.elf.function_names().map(Into::into);
-    unit.function_names().into_iter().chain(origin.function_names()).chain(symbols).collect()
+    unit.declared_names().into_iter().chain(origin.declared_names()).chain(symbols).collect()
 }
 
 impl<'s, 'a> Inferences<'s, 'a> {
@@ -148,9 +152,9 @@ impl<'s, 'a> Inferences<'s, 'a> {
                 .ok_or("it is not declared in the program's own source")?;
             let source = sources.verified(declared.file, unit.program)?;
             let names = self
-                .function_names
+                .names_by_unit
                 .entry(std::ptr::from_ref(unit).addr())
-                .or_insert_with(|| known_functions(unit, routine.origin.unit).into());
+                .or_insert_with(|| declared_names(unit, routine.origin.unit).into());
             self.reader.read(source, &variable.name, declared.line, routine.language, names.clone())
         };
         self.declarations.entry(variable.origin.id()).or_insert_with(read).clone()
@@ -163,13 +167,13 @@ impl<'s, 'a> Inferences<'s, 'a> {
         modules: &Modules<'a>,
         sources: &'s Sources,
     ) -> Result<Inference<'a>, Doubt> {
-        let (language, unit, point) = (scope.routine().language, scope.function.unit(), somewhere_in(scope));
+        let (language, point) = (scope.routine().language, somewhere_in(scope));
         if variable.is_parameter {
             return Err("it is a parameter, and has no initializer".into());
         }
         require_plain(variable, language)?;
         let Declaration { initializer, operands, lines, changes_later } = self.declaration(variable, scope, sources)?;
-        if let Some(name) = changes_later.filter(|_| may_reorder(unit)) {
+        if let Some(name) = changes_later.filter(|_| may_reorder(scope.function)) {
             return Err(format!("`{name}` changes after its scope, which optimized code may show early"));
         }
         let pinned = operands
@@ -183,7 +187,7 @@ impl<'s, 'a> Inferences<'s, 'a> {
         let relation = relation.map_err(|error| error.to_string())?;
         // clang does not record -ffast-math. Rust has no such thing.
         let may_round_otherwise =
-            language != Language::Rust && unit.is_optimized() && relation.nodes().into_iter().any(rounds);
+            language != Language::Rust && scope.function.is_optimized() && relation.nodes().into_iter().any(rounds);
         if may_round_otherwise
             || (relation
                 .nodes()
@@ -209,7 +213,7 @@ impl<'s, 'a> Inferences<'s, 'a> {
         let (function, location, declared) = (scope.function, variable.location(), variable.declared_at?);
         let mut last_ops = location.entries.iter().filter_map(|entry| entry.expression.ops.last());
         let is_a_place = last_ops.any(|op| match op.kind {
-            OpKind::Register(_) => !function.unit().is_optimized(),
+            OpKind::Register(_) => !function.is_optimized(),
             _ => !op.kind.gives_value(),
         });
         (is_a_place && !location.is_list).then_some(())?;

@@ -117,7 +117,7 @@ impl<'a> Checker<'_, 'a> {
             && own.iter().all(|reg| operands.contains(reg))
             && operands.iter().all(|reg| own.contains(reg));
         Some(InitializerProbe {
-            may_be_out_of_step: may_reorder(point.function().unit()) && !is_derived,
+            may_be_out_of_step: may_reorder(point.function()) && !is_derived,
             subject,
             point,
             inference,

@@ -276,7 +276,7 @@ impl<'a> Checker<'_, 'a> {
             (Form::Relation(value), Against::Relation(expected), _) => {
                 // An optimizer may peel an iteration or rotate the loop; over a scope, the body steps the variable.
                 let may_be_off =
-                    !probe.counting.is_empty() && (!check.is_at_line || step.site.code.function.unit().is_optimized());
+                    !probe.counting.is_empty() && (!check.is_at_line || step.site.code.function.is_optimized());
                 let judgement = compare(frame, subject, &actual, value, Some(expected));
                 if let (Judgement::Differs(..), Actual::Number(_, actual), true) = (&judgement, actual, may_be_off)
                     && self.iterations.is_off_by_one(step, frame, probe.check, expected, actual)

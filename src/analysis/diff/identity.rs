@@ -154,7 +154,7 @@ impl<'a> Flattener<'a> {
             return;
         };
         let listed = |value: &Option<u128>| value.map(|value| Number::new(kind, value).bits());
-        let all: Vec<u128> = record.variants.iter().filter_map(|(value, _)| listed(value)).collect();
+        let all: Vec<u128> = record.variants.iter().filter_map(|variant| listed(&variant.tag)).collect();
         let guard = |tags, is_among| Guard {
             bit_offset: bit_offset.wrapping_add(tag.bit_offset),
             width: kind.bits(),
@@ -166,7 +166,7 @@ impl<'a> Flattener<'a> {
         self.guards.extend(has_niche.then(|| guard(all.clone(), true)));
         self.member(tag, path, bit_offset, depth);
         self.guards.pop_if(|_| has_niche);
-        for (value, variant) in &record.variants {
+        for crate::program::types::Variant { tag: value, member: variant } in &record.variants {
             self.guards.push(listed(value).map_or_else(|| guard(all.clone(), false), |own| guard(vec![own], true)));
             self.member(variant, path, bit_offset, depth);
             self.guards.pop();

@@ -92,7 +92,7 @@ pub fn require_unoptimized<'a>(program: &'a Program<'a>) -> Result<(), Error> {
 
 /// Whether a build may fuse or reorder floating-point operations anywhere.
 pub fn rounds_loosely<'a>(program: &'a Program<'a>, build_command: &[String]) -> bool {
-    build_command.iter().any(|word| ["-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-fassociative-math"].contains(&word.as_str()))
+    crate::program::producer::allows_loose_rounding(build_command)
         // clang records no options, and links this in for -ffast-math.
         || program.elf.mentions_symbol("set_fast_math")
         || program.gather(program.units(), |unit| unit.own_functions().iter().map(Function::rounds_loosely)).contains(&true)

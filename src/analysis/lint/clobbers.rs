@@ -103,7 +103,7 @@ pub fn check<'a>(entry: &Entry<'_, 'a>, linter: &mut Linter<'a>) {
             // In an object file a call's target is not filled in, and only GCC allocates across functions by default.
             let is_unlinked = program.elf.is_object_file() && branch_target(call) == Some(FileAddr(call.next_ip()));
             let written = match is_unlinked {
-                true => Some(ALL).filter(|_| !code.function.unit().producer.starts_with("GNU")),
+                true => Some(ALL).filter(|_| !code.function.unit().producer.is_gcc()),
                 false => linter.writes.of_call(program, call, 0),
             };
             let lost = written.unwrap_or(0) & relied_on;

@@ -53,6 +53,8 @@ pub struct Linter<'a> {
     findings: Vec<Finding>,
     /// By declaration, so that inlined copies count together.
     numbers: FxHashMap<(DieId, Rule), usize>,
+    /// The functions in whose epilogues a location keeps its offset from the stack pointer.
+    stale_epilogues: rustc_hash::FxHashSet<FileAddr>,
     checked: u64,
     unchecked: u64,
 }
@@ -129,7 +131,7 @@ impl<'a> Linter<'a> {
         }
     }
 
-    fn unit(mut self, unit: &'a Unit<'a>, region: &Region) -> Report {
+    fn unit(mut self, unit: &'a Unit<'a>, region: &Region) -> (Report, usize) {
         unit.globals().iter().filter(|_| region.function.is_none()).for_each(|global| self.variable(global, None));
         for function in unit.functions() {
             let code = Code { function, instructions: OnceCell::new() };
@@ -140,7 +142,9 @@ impl<'a> Linter<'a> {
                 expressions::check_calls(function, &mut self);
             }
         }
-        Report { findings: self.findings, checked: self.checked, unchecked: self.unchecked, ..Report::default() }
+        let report =
+            Report { findings: self.findings, checked: self.checked, unchecked: self.unchecked, ..Report::default() };
+        (report, self.stale_epilogues.len())
     }
 }
 
@@ -149,9 +153,18 @@ pub fn run<'a>(program: &'a Program<'a>, region: &Region) -> Result<Report, Erro
     program.require_debug_info()?;
     region.verify_function(&[program])?;
     let mut report = Report { is_static: true, ..Report::default() };
-    for part in program.gather(program.units(), |unit| [Linter::default().unit(unit, region)]) {
+    let mut stale_epilogues = 0;
+    for (part, epilogues) in program.gather(program.units(), |unit| [Linter::default().unit(unit, region)]) {
+        stale_epilogues += epilogues as u64;
         report.findings.extend(part.findings);
         (report.checked, report.unchecked) = (report.checked + part.checked, report.unchecked + part.unchecked);
+    }
+    if stale_epilogues > 0 {
+        let message = format!(
+            "locations keep their offsets from rsp while the epilogue moves that, in {stale_epilogues} of the functions"
+        );
+        let finding = Finding::new(Rule::StaleStackOffset, message, Place::default());
+        report.findings.push(Finding { level: crate::finding::Level::Note, count: stale_epilogues, ..finding });
     }
     report.shortfalls = program.damage();
     Ok(report)

@@ -10,7 +10,7 @@ use crate::program::location::LocationEntry;
 /// A list is compared entry by entry with this many before it. Compilers write lists in order.
 const NEIGHBOURS: usize = 64;
 
-/// GCC ends a range inside a call on purpose, so that it does not hold in the callee.
+/// GCC ends a range inside a call on purpose, so that it does not hold in the callee. To it, `vzeroupper` is a call too.
 fn splits_instruction(code: &Code<'_>, address: FileAddr) -> bool {
     let before = code.instructions_in(AddrRange::new(address.0.saturating_sub(15), address.0)).last();
     before.is_some_and(|it| {
@@ -19,7 +19,8 @@ fn splits_instruction(code: &Code<'_>, address: FileAddr) -> bool {
                 && (it.is_call_near()
                     || it.is_call_near_indirect()
                     || it.is_jmp_short_or_near()
-                    || it.is_jmp_near_indirect()))
+                    || it.is_jmp_near_indirect()
+                    || it.mnemonic() == iced_x86::Mnemonic::Vzeroupper))
     })
 }
 

@@ -33,7 +33,7 @@ struct SitePlan<'a> {
     /// Each with whether a statement starts here.
     truths: Vec<(&'a Variable<'a>, Point<'a>, bool)>,
     /// The registers that the caller must get back from the unwinder.
-    saved: Vec<Reg>,
+    saved: Option<Vec<Reg>>,
     /// Whether a call begins or goes on here, when control comes from outside.
     is_a_way_in: bool,
 }
@@ -73,6 +73,14 @@ pub fn run<'a>(
     let seen: FxHashSet<_> = report.findings.iter().map(subject).collect();
     report.findings.extend(fixed.findings.into_iter().filter(|finding| !seen.contains(&subject(finding))));
     Ok(Report { checked: fixed.checked, unchecked: fixed.unchecked, ..report })
+}
+
+/// Whether a function saves the two registers that carry an exception, as one with `__builtin_eh_return` does. It
+/// overwrites what it has saved, in order to return into a handler.
+fn installs_handlers<'a>(function: &'a crate::program::function::Function<'a>) -> bool {
+    let saves = |row: &crate::program::cfi::UnwindRow<'a>, reg| row.registers.iter().any(|(saved, _)| *saved == reg);
+    let rows = function.unit().program.call_frames().rows_around(function.entry);
+    rows.iter().any(|row| saves(row, Reg::RAX) && saves(row, Reg::RDX))
 }
 
 /// How the call frame information differs from the call as it was really made.
@@ -121,6 +129,7 @@ impl<'a> Watcher<'_, 'a> {
             pushes.filter_map(|it| general_register(it.op0_register())).collect()
         });
         let saved = SAVED.into_iter().filter(|reg| pushed.contains(reg)).collect();
+        let saved = Some(saved).filter(|_| !installs_handlers(function));
         let is_a_way_in =
             site.code.address == function.entry || self.returns.contains(&code_key(function, site.code.address));
         self.plans.insert(site.id, SitePlan { checks, truths, saved, is_a_way_in });
@@ -187,7 +196,9 @@ impl<'a> Observer<'a> for Watcher<'_, 'a> {
         let mut add = |key, describe: &dyn Fn() -> Finding| {
             _ = self.findings.entry(key).and_modify(|known| known.count += 1).or_insert_with(describe)
         };
-        if let Some((what, said, real)) = unwinding_fault(step, saved).filter(is_telling) {
+        if let Some((what, said, real)) =
+            saved.as_ref().and_then(|saved| unwinding_fault(step, saved)).filter(is_telling)
+        {
             add((step.site.code.function.die.id(), Rule::WrongUnwind), &|| {
                 let point = step.site.point.frames().last().unwrap_or(step.site.point);
                 let place = crate::finding::Place { variable: None, ..place_of(step, point, "", sources) };

@@ -43,8 +43,10 @@ pub struct Spot<'a> {
     pub stops: Vec<Point<'a>>,
     pub is_in_prologue: bool,
     pub modules: Rc<Modules<'a>>,
-    /// Up to the cursor.
-    pub hits: u64,
+    /// The first spot that was made for this instruction, which counts the hits of all. A new library makes new spots.
+    first: usize,
+    /// How often the instruction has been reached, up to the cursor.
+    hits: u64,
     /// The registers that it may change: the general ones as bits, and the vector, mask and x87 ones.
     general_changes: u16,
     wide_changes: Vec<Reg>,
@@ -70,6 +72,7 @@ struct Cursor {
 pub struct History<'a> {
     pub spots: Vec<Spot<'a>>,
     by_site: BySite<usize>,
+    first_spots: rustc_hash::FxHashMap<(crate::program::die::DieId, crate::addr::FileAddr), usize>,
     modules: Option<Rc<Modules<'a>>>,
     chunks: VecDeque<Chunk>,
     cursor: Cursor,
@@ -136,9 +139,9 @@ fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
 impl<'a> History<'a> {
     /// `budget` is in bytes.
     pub fn new(budget: usize) -> Self {
-        let (spots, by_site, modules, cursor, slots) = Default::default();
+        let (spots, by_site, first_spots, modules, cursor, slots) = Default::default();
         let (chunks, memory) = ([Chunk::default()].into(), Shadow::new(budget / 2));
-        Self { spots, by_site, modules, chunks, cursor, slots, memory, budget, first: 1, now: 0, last: 0 }
+        Self { spots, by_site, first_spots, modules, chunks, cursor, slots, memory, budget, first: 1, now: 0, last: 0 }
     }
 
     pub fn forget_sites(&mut self) {
@@ -160,6 +163,11 @@ impl<'a> History<'a> {
         &self.spots[self.spot_number()]
     }
 
+    /// How often the run has been at the cursor's instruction, up to the cursor.
+    pub fn hits(&self) -> u64 {
+        self.spots[self.spot().first].hits
+    }
+
     #[inline]
     pub fn call(&self) -> Call {
         let [serial, frame, thread, number] =
@@ -176,7 +184,18 @@ impl<'a> History<'a> {
         });
         let &crate::run::Site { code, point, ref stops, is_in_prologue, id, .. } = step.site;
         let (stops, modules, (general_changes, wide_changes)) = (stops.clone(), modules.clone(), changes(&code));
-        self.spots.push(Spot { code, point, stops, is_in_prologue, modules, hits: 0, general_changes, wide_changes });
+        let first = *self.first_spots.entry((code.function.die.id(), code.address)).or_insert(self.spots.len());
+        self.spots.push(Spot {
+            code,
+            point,
+            stops,
+            is_in_prologue,
+            modules,
+            first,
+            hits: 0,
+            general_changes,
+            wide_changes,
+        });
         self.by_site.insert(id, self.spots.len() - 1);
         self.spots.len() - 1
     }
@@ -238,7 +257,8 @@ impl<'a> History<'a> {
             mask |= HAS_CHANGES;
         }
         chunk.masks.push(mask);
-        self.spots[spot].hits += 1;
+        let first = self.spots[spot].first;
+        self.spots[first].hits += 1;
         (self.cursor, self.now, self.last) = (chunk.end(number), step.number, step.number);
     }
 
@@ -262,14 +282,16 @@ impl<'a> History<'a> {
         };
         let mask = chunk.masks[pass(&mut cursor.mask, 1).start];
         let words = &chunk.words[pass(&mut cursor.word, mask.count_ones() as usize)];
-        self.spots[self.slots[slot::SPOT] as usize].hits -= u64::from(!is_forward);
+        let left = self.spots[self.slots[slot::SPOT] as usize].first;
+        self.spots[left].hits -= u64::from(!is_forward);
         for (at, word) in bits(mask).zip(words) {
             match self.slots.get_mut(at) {
                 Some(slot) => *slot ^= word,
                 None => self.memory.apply(&chunk.changes[pass(&mut cursor.change, *word as usize)]),
             }
         }
-        self.spots[self.slots[slot::SPOT] as usize].hits += u64::from(is_forward);
+        let reached = self.spot().first;
+        self.spots[reached].hits += u64::from(is_forward);
         self.now = if is_forward { self.now + 1 } else { self.now - 1 };
         true
     }

@@ -241,7 +241,7 @@ impl<'a> Replay<'a> {
         };
         match trap {
             Trap::Breakpoint(index) => !self.breakpoints[index].condition.as_ref().is_some_and(is_false),
-            Trap::Finding(index) => self.findings[index].place.hit == Some(spot.hits),
+            Trap::Finding(index) => self.findings[index].place.hit == Some(self.history.hits()),
         }
     }
 

@@ -35,7 +35,7 @@ pub(super) struct Function<'f> {
     node: Node<'f>,
     language: Language,
     macros: &'f Macros,
-    known_functions: Rc<FxHashSet<String>>,
+    declared_names: Rc<FxHashSet<String>>,
     /// Every use of each name, whatever it means there.
     occurrences: FxHashMap<&'f str, Vec<Node<'f>>>,
     /// The declarations of each name in order, with their scopes.
@@ -95,7 +95,7 @@ pub(super) fn analyze<'f>(
     on_line: &[Node<'f>],
     language: Language,
     functions: &mut Functions<'f>,
-    known_functions: Rc<FxHashSet<String>>,
+    declared_names: Rc<FxHashSet<String>>,
 ) -> Result<Declaration, Doubt> {
     let [(name, (statement, declarator))] =
         on_line.iter().filter_map(|&name| Some((name, declaration_of(name)?))).collect::<Vec<_>>()[..]
@@ -106,7 +106,7 @@ pub(super) fn analyze<'f>(
     let node = ancestors(statement).find(|node| FUNCTIONS.contains(&node.kind())).ok_or("it is not in a function")?;
     let function = functions
         .entry(node.id())
-        .or_insert_with(|| Function::read(source, node, language, known_functions))
+        .or_insert_with(|| Function::read(source, node, language, declared_names))
         .as_ref()?;
     let operands = function.operands(value)?;
     let scope = scope_of(statement);
@@ -143,7 +143,7 @@ impl<'f> Function<'f> {
         source: &'f Source,
         node: Node<'f>,
         language: Language,
-        known_functions: Rc<FxHashSet<String>>,
+        declared_names: Rc<FxHashSet<String>>,
     ) -> Result<Self, Doubt> {
         if node.child_by_field_name("body").is_none_or(|body| body.has_error()) {
             return doubt("its function could not be parsed");
@@ -155,7 +155,7 @@ impl<'f> Function<'f> {
             node,
             language,
             macros,
-            known_functions,
+            declared_names,
             occurrences,
             declarations,
             entrances,
@@ -190,8 +190,21 @@ impl<'f> Function<'f> {
             "call_expression" => self.macros.missing_header.is_some() || name == name.to_uppercase(),
             _ => false,
         };
+        let may_be_unseen_value = || {
+            node.kind() == "identifier"
+                && node.parent().is_some_and(|parent| {
+                    !parent.kind().ends_with("declarator") || !is_field(node, parent, "declarator")
+                })
+                && node.parent().is_some_and(|parent| !matches!(parent.kind(), "qualified_identifier" | "attribute"))
+                && (self.macros.missing_header.is_some() || name == name.to_uppercase())
+                && !name.starts_with("__")
+                && !self.macros.is_systems(name)
+        };
         let is_defined = self.macros.defines(name);
-        let is_unseen = may_be_unseen && !is_defined && !self.is_known_function(name) && self.resolve(node).is_none();
+        let is_unseen = !is_defined
+            && !self.is_declared(name)
+            && self.resolve(node).is_none()
+            && (may_be_unseen || may_be_unseen_value());
         if (is_defined || is_unseen) && self.macros_used.iter().all(|(known, _)| self.source.text(*known) != name) {
             self.macros_used.push((node, is_unseen));
         }
@@ -321,7 +334,7 @@ impl<'f> Function<'f> {
         Ok(changes_later)
     }
 
-    fn is_known_function(&self, name: &str) -> bool {
-        !self.macros.defines(name) && (READERS.contains(&name) || self.known_functions.contains(name))
+    fn is_declared(&self, name: &str) -> bool {
+        !self.macros.defines(name) && (READERS.contains(&name) || self.declared_names.contains(name))
     }
 }

@@ -115,7 +115,7 @@ impl<'f> Function<'f> {
     fn takes_values(&self, callee: Node<'f>) -> bool {
         let name = self.source.text(callee);
         if self.language == Language::C || READERS.contains(&name) {
-            return callee.kind() != "identifier" || self.is_known_function(name) || self.resolve(callee).is_some();
+            return callee.kind() != "identifier" || self.is_declared(name) || self.resolve(callee).is_some();
         }
         if name.starts_with("static_cast") {
             return !has_reference(callee) && descendants(callee).all(|node| node.kind() != "type_identifier");

@@ -174,7 +174,8 @@ impl<'a> Observer<'a> for Recorder<'a> {
     /// An optimized part of the reference is one more library.
     fn watch(&mut self, program: &'a Program<'a>, _: &Modules<'a>, interest: &mut Interest<'a>) -> Result<(), Error> {
         let units = program.units().iter().filter(|unit| !unit.is_optimized());
-        units.flat_map(|unit| unit.own_functions()).for_each(|function| interest.function(function));
+        let functions = units.flat_map(|unit| unit.own_functions()).filter(|function| !function.is_optimized());
+        functions.for_each(|function| interest.function(function));
         Ok(())
     }
 
