@@ -3,13 +3,14 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use crate::analysis::watchlist::{Region, bind_outwards};
 use crate::error::Error;
 use crate::eval::format::{State, Style, write_value};
 use crate::eval::modules::Modules;
 use crate::expr::Expr;
 use crate::program::{Loader, Program};
-use crate::run::{self, Interest, Observer, Options};
+use crate::query::{Region, bind_outwards};
+use crate::report::Shortfall;
+use crate::run::{self, Ending, Interest, Observer, Options};
 use crate::tracee::Launch;
 
 /// An x86-64 ELF program with debug info.
@@ -35,7 +36,6 @@ struct Visitor<'v, 'a, F> {
     region: &'v Region,
     programs: Vec<&'a Program<'a>>,
     visit: F,
-    has_stopped: bool,
 }
 
 impl Binary {
@@ -60,10 +60,12 @@ impl Binary {
             arguments: arguments.iter().map(Into::into).collect(),
             ..Launch::default()
         };
-        let mut visitor = Visitor { region, programs: Vec::new(), visit, has_stopped: false };
-        match run::run(loader.open(&self.0)?, launch, &Options::default(), &mut visitor) {
-            _ if visitor.has_stopped => Ok(()),
-            outcome => outcome?.damage.into_iter().next().map_or(Ok(()), |damage| Err(Error::Request(damage))),
+        let mut visitor = Visitor { region, programs: Vec::new(), visit };
+        let summary = run::run(loader.open(&self.0)?, launch, &Options::default(), &mut visitor)?;
+        match (summary.ending, summary.damage.into_iter().next()) {
+            (Ending::Cutoff(cutoff), _) => Err(Error::refused(cutoff)),
+            (Ending::Exited(_), Some(damage)) => Err(Error::refused(Shortfall::Damage(damage))),
+            _ => Ok(()),
         }
     }
 }
@@ -83,7 +85,7 @@ impl Step<'_, '_> {
     pub fn read(&self, expression: &str) -> Result<Reading, Error> {
         let (frame, mut text) = (&self.0.frame, String::new());
         let bound = bind_outwards(&Expr::parse(expression)?, self.0.site.point.frames(), frame.modules);
-        let (_, bound) = bound.map_err(|error| Error::Request(error.to_string()))?;
+        let (_, bound) = bound.map_err(Error::refused)?;
         let coverage = write_value(&mut text, frame, &bound.object(frame), Style::Machine);
         Ok(match coverage.state() {
             State::Value => Reading::Value(text),
@@ -95,24 +97,19 @@ impl Step<'_, '_> {
 }
 
 impl<'a, F: FnMut(&Step<'_, '_>) -> ControlFlow<()>> Observer<'a> for Visitor<'_, 'a, F> {
+    type Error = Error;
+
     fn watch(&mut self, program: &'a Program<'a>, _: &Modules<'a>, interest: &mut Interest<'a>) -> Result<(), Error> {
         self.programs.push(program);
-        self.region
-            .function
-            .iter()
-            .flat_map(|name| program.routines_named(name))
-            .for_each(|routine| interest.scope(routine));
+        self.region.watch_instructions(program, interest);
         Ok(())
     }
 
-    fn forget_sites(&mut self) {}
-
     fn all_loaded(&mut self) -> Result<(), Error> {
-        self.region.verify_function(&self.programs)
+        Ok(self.region.verify_function(&self.programs)?)
     }
 
-    fn observe(&mut self, step: &run::Step<'_, 'a>) -> Result<(), Error> {
-        self.has_stopped = (self.visit)(&Step(step)).is_break();
-        if self.has_stopped { Err(Error::Interrupted) } else { Ok(()) }
+    fn observe(&mut self, step: &run::Step<'_, 'a>) -> Result<ControlFlow<()>, Error> {
+        Ok((self.visit)(&Step(step)))
     }
 }

@@ -1,29 +1,37 @@
-//! Why a job could not be done. Each layer has its own errors; this gathers those that end a command.
+//! Why a job could not be done. Each layer has its own errors, and this gathers those that end a command.
 
-use std::path::PathBuf;
-
-use crate::program::stops::LineError;
+use crate::report::baseline;
 use crate::syntax::SyntaxError;
-use crate::{program, tracee};
+use crate::{checks, compiler, coverage, diff, expect, files, program, query, run};
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
+    #[error(transparent)]
+    Baseline(#[from] baseline::Error),
+    #[error(transparent)]
+    Check(#[from] checks::Error),
+    #[error(transparent)]
+    Compiler(#[from] compiler::Error),
+    #[error(transparent)]
+    Coverage(#[from] coverage::Error),
+    #[error(transparent)]
+    Diff(#[from] diff::Error),
+    #[error(transparent)]
+    Expect(#[from] expect::Error),
+    #[error(transparent)]
+    File(#[from] files::Error),
     #[error(transparent)]
     Program(#[from] program::Error),
     #[error(transparent)]
-    Tracee(#[from] tracee::Error),
+    Query(#[from] query::Error),
     #[error(transparent)]
-    Line(#[from] LineError),
+    Run(#[from] run::Error),
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
-    #[error("{} is a library or an object file and cannot be run; name a program that uses it", .0.display())]
-    NotRunnable(PathBuf),
-    /// The request does not fit the program. The text names the cause and the cure.
-    #[error("{0}")]
-    Request(String),
-    /// An error, with what probably lies behind it.
-    #[error("{0}\nnote: {1}")]
-    Because(Box<Error>, String),
+    /// A request that one job or command refuses. The reason has its type there.
+    #[error(transparent)]
+    Refused(Box<dyn std::error::Error + Send + Sync>),
     #[error("the job was interrupted")]
     Interrupted,
     #[error("cannot write the report: {0}")]
@@ -31,7 +39,12 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn because(self, reason: Option<String>) -> Self {
-        reason.into_iter().fold(self, |error, reason| Self::Because(Box::new(error), reason))
+    pub(crate) fn refused(reason: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Refused(Box::new(reason))
+    }
+
+    /// Whether the reader of our output, such as `head`, has gone.
+    pub(crate) fn is_broken_pipe(&self) -> bool {
+        matches!(self, Self::Output(cause) | Self::Check(checks::Error::Output(cause)) if cause.kind() == std::io::ErrorKind::BrokenPipe)
     }
 }

@@ -28,9 +28,13 @@ pub use error::Error;
 
 // A module imports only from the groups above its own; `docs/architecture.md` is the map.
 mod addr;
-mod arch;
+mod limits;
 mod number;
 mod syntax;
+mod table;
+
+mod files;
+mod x86;
 
 mod machine;
 mod program;
@@ -38,46 +42,57 @@ mod program;
 mod eval;
 mod tracee;
 
-mod chart;
 mod engine;
-mod error;
 mod expr;
+mod source;
 
-mod files;
 mod run;
 
-mod finding;
+mod query;
 
-mod baseline;
-mod source;
+mod report;
 
 mod expect;
 
-mod analysis;
+mod checks;
+mod compiler;
+
+mod charts;
+mod coverage;
+mod diff;
+mod replay;
+mod timeline;
+
+mod salvage;
+
+mod catalog;
+mod error;
 
 mod api;
-mod toolchain;
+mod jobs;
 
 mod render;
+
+mod prompt;
 
 mod cli;
 
 /// For the binary and the tests. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::analysis::coverage::Coverage;
-    pub use crate::analysis::standalone::{Setting, evaluate};
-    pub use crate::arch::Reg;
-    pub use crate::baseline::Baseline;
     pub use crate::cli::main;
+    pub use crate::coverage::Coverage;
     pub use crate::engine::fast::Features;
     pub use crate::engine::{Engine, Written};
     pub use crate::expect::{Expectation, dexter::Test, llvm::DebugValue, read::from_file};
     pub use crate::expr::Expr;
+    pub use crate::jobs::standalone::{Setting, evaluate};
     pub use crate::machine::Machine;
     pub use crate::number::{Kind, Number};
     pub use crate::program::{Loader, assemble::Assembled};
+    pub use crate::report::baseline::Baseline;
     pub use crate::source::Source;
     pub use crate::tracee::registers::{Extended, X87_PARTS};
     pub use crate::tracee::{Launch, Output, Stepped, procfs};
+    pub use crate::x86::Reg;
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::arch::{MAX_REGISTER_SIZE, Reg};
 use crate::number::little_endian;
+use crate::x86::{MAX_REGISTER_SIZE, Reg};
 
 /// A register's bytes, lowest first, padded with zeros.
 pub type RegisterBytes = [u8; MAX_REGISTER_SIZE];

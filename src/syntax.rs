@@ -191,6 +191,11 @@ pub fn split_top_level(text: &str, separator: char) -> Vec<&str> {
     ends.map(|end| text[std::mem::replace(&mut start, end + separator.len_utf8())..end].trim()).collect()
 }
 
+/// The variable that a path such as `*s.next` starts from.
+pub fn first_name(path: &str) -> &str {
+    path.split(|c: char| !is_word_char(c)).find(|part| !part.is_empty()).unwrap_or(path)
+}
+
 pub fn without_whitespace(text: &str) -> String {
     text.split_whitespace().collect()
 }

@@ -1,18 +1,17 @@
 //! `dwcheck dexter`: Dexter's own command line and exit status, so that lit needs only another substitution.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::options::{catch_interrupts, seconds, write_sections};
-use crate::analysis::dexter;
+use super::options::seconds;
+use super::session::{exit_status, interruptible, write_sections};
+use crate::compiler::tool;
 use crate::error::Error;
-use crate::expect::dexter::Test;
-use crate::finding::Measure;
-use crate::program::Loader;
+use crate::jobs::{Settings, check};
 use crate::render::{Format, Section, text};
-use crate::run::Options;
-use crate::source::{Source, Sources};
-use crate::tracee::{Launch, Output};
+use crate::report::{DexterResult, Outcome};
+use crate::tracee::Output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dwcheck dexter --fail-lt 1.0 --binary ./a.out -- test.cpp\n\n\
@@ -39,27 +38,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8, Error> {
-    let Arguments { binary, file, .. } = &arguments;
-    let test = Test::read(&Source::read(file)?)?;
-    let test = test.ok_or_else(|| {
-        Error::Request(format!("{} has no Dexter script, and no command that expects anything", file.display()))
-    })?;
-    let words = crate::toolchain::flags::split(&format!("program {}", arguments.target_run_args))?;
-    let launch = Launch {
-        program: binary.clone(),
-        arguments: words[1..].iter().map(Into::into).collect(),
-        output: Output::ToStderr,
-        ..Launch::default()
-    };
-    let (interrupt, timeout) = (catch_interrupts()?, arguments.timeout_total.filter(|limit| !limit.is_zero()));
-    let options = Options { interrupt: Some(&interrupt), timeout, ..Options::default() };
-    let report = dexter::run(Loader::lasting().open(binary)?, launch, &options, &Sources::default(), &test)?;
-    text::write_findings(&mut anstream::stderr(), &report)?;
-    write_sections(
-        Format::Dexter,
-        &[Section { target: binary, compiler: None, report: &report, duration: Duration::ZERO }],
-    )?;
-    report.shortfalls.iter().for_each(|reason| super::complain(reason));
-    let is_low = matches!(report.measure, Some(Measure::Score(_, score)) if score < arguments.fail_lt);
-    Ok(if is_low || !report.shortfalls.is_empty() { 2 } else { 0 })
+    let words = tool::split(&format!("program {}", arguments.target_run_args))?;
+    let words: Vec<OsString> = words.into_iter().skip(1).map(Into::into).collect();
+    let mut settings = Settings { arguments: &words, output: Output::ToStderr, ..Settings::default() };
+    settings.run.limits = interruptible(arguments.timeout_total.filter(|limit| !limit.is_zero()))?;
+    let report = check::run_dexter(&arguments.binary, &arguments.file, &settings)?;
+    text::write_findings(&mut anstream::stderr(), &report, false)?;
+    write_sections(Format::Dexter, &[Section::new(&arguments.binary, &report, Duration::ZERO)])?;
+    if report.outcome() == Outcome::Incomplete {
+        return Ok(exit_status(report.conclusion()));
+    }
+    let is_low =
+        |result: &DexterResult| matches!(result, DexterResult::Score { score, .. } if *score < arguments.fail_lt);
+    Ok(if report.dexter_results.iter().any(is_low) { 2 } else { 0 })
 }

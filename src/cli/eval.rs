@@ -3,14 +3,14 @@
 use std::io::Write;
 
 use super::options::{ListingFormat, pair};
-use super::styled_output;
-use crate::analysis::standalone::{Setting, evaluate};
-use crate::arch::Reg;
 use crate::error::Error;
+use crate::jobs::standalone::{Setting, evaluate};
 use crate::machine::register_bytes;
 use crate::number::{Kind, Number};
 use crate::program::ops::BaseType;
+use crate::render::terminal::styled_output;
 use crate::render::{evaluation, json, text};
+use crate::x86::Reg;
 
 #[derive(clap::Args)]
 #[command(
@@ -102,7 +102,8 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
     let mut out = styled_output();
     match format {
         ListingFormat::Text => {
-            evaluation::write_text(&mut out, &evaluated).and_then(|()| text::write_findings(&mut out, &report))?
+            evaluation::write_text(&mut out, &evaluated)?;
+            text::write_findings(&mut out, &report, false)?;
         }
         ListingFormat::Json => {
             evaluation::write_json(&mut out, &evaluated)?;
@@ -111,5 +112,5 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
         }
     }
     out.flush()?;
-    Ok(report.exit_status())
+    Ok(report.outcome().exit_status())
 }

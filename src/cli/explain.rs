@@ -3,9 +3,11 @@
 use std::io::Write;
 
 use super::options::rule;
-use super::styled_output;
+use crate::catalog::RULES;
 use crate::error::Error;
-use crate::finding::Rule;
+use crate::render::terminal::styled_output;
+use crate::render::text;
+use crate::report::Rule;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck explain\n  dwcheck explain clobbered-register")]
@@ -17,12 +19,10 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8, Error> {
     let mut out = styled_output();
-    let level = |rule: Rule| format!("{:?}", rule.level()).to_lowercase();
     match arguments.rule {
-        Some(rule) => writeln!(out, "{} ({}): {}.\n\n{}", rule.id(), level(rule), rule.meaning(), rule.page())?,
-        None => Rule::ALL
-            .iter()
-            .try_for_each(|&rule| writeln!(out, "{:26}{:9}{}", rule.id(), level(rule), rule.meaning()))?,
+        Some(rule) => text::write_explanation(&mut out, rule)?,
+        None => text::write_rules(&mut out, RULES)?,
     }
-    Ok(out.flush().map(|()| 0)?)
+    out.flush()?;
+    Ok(0)
 }

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::options::{RunOptions, Session, TargetOptions};
-use crate::analysis::lint;
+use super::options::{RunOptions, TargetOptions};
+use super::session::Session;
 use crate::error::Error;
-use crate::finding::Report;
-use crate::program::Loader;
+use crate::jobs::lint;
+use crate::render::Section;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck libfoo.so lint --allow stale-stack-offset\n  \
@@ -25,26 +25,8 @@ pub struct Arguments {
 }
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
-    let (session, region) = (Session::open(&arguments.run)?, arguments.target.whole_functions()?);
-    let target = arguments.target.prepare(path)?;
-    let (loader, sources) = (Loader::lasting(), session.sources(&target));
-    let program = loader.open(&target.program)?;
-    // With --run, what is to be checked may all be in libraries.
-    let is_elsewhere =
-        arguments.runs && (program.require_debug_info().is_err() || region.verify_function(&[program]).is_err());
-    let mut report = if is_elsewhere { Report::default() } else { lint::run(program, &region)? };
-    if arguments.runs {
-        let ran = lint::running::run(
-            program,
-            session.launch(&target),
-            &session.run_options(),
-            session.settings(&target, &sources),
-            &region,
-            report,
-        );
-        session.clear_progress();
-        report = ran?;
-    }
-    let report = session.charted(Report { folds: !arguments.full, ..report }, program, &sources);
-    session.conclude(path, report)
+    let region = arguments.target.whole_functions()?;
+    let session = Session::open(&arguments.run)?;
+    let report = lint::run(&arguments.target.named(path), &session.settings, &region, arguments.runs)?;
+    session.conclude_as(path, report, |section| Section { folds: !arguments.full, unit: "expression", ..section })
 }

@@ -4,12 +4,14 @@ use std::io::Write;
 use std::path::Path;
 
 use super::options::{ListingFormat, TargetOptions};
-use super::{complain, plain_output};
-use crate::analysis::locs::list;
+use super::session::exit_status;
 use crate::error::Error;
-use crate::finding::Report;
+use crate::jobs::locs::list;
+use crate::limits::Limits;
 use crate::program::Loader;
+use crate::render::terminal::plain_output;
 use crate::render::{json, locs};
+use crate::report::Report;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck ./a.out locs c\n  dwcheck parse.o locs --in scan\n\n\
@@ -25,20 +27,19 @@ pub struct Arguments {
 }
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
-    let (target, loader) = (arguments.target.prepare(path)?, Loader::default());
-    let program = loader.open(&target.program)?;
-    let listing = list(program, &arguments.names, &arguments.target.region())
-        .map_err(|error| error.because(program.damage().into_iter().next()))?;
+    let target = arguments.target.named(path).prepare(Limits::default())?;
+    let program = Loader::lasting().open(&target.program)?;
+    let listing = list(program, &arguments.names, &arguments.target.region())?;
     let mut out = plain_output()?;
     match arguments.format {
         ListingFormat::Text => locs::write_text(&mut out, &listing)?,
         ListingFormat::Json => locs::write_json(&mut out, &listing)?,
     }
-    let report = Report { shortfalls: program.damage(), ..Report::default() };
+    // Locations are decoded as they are written, so all damage is known only now.
+    let report = Report::of_listing(program.damage());
     if arguments.format == ListingFormat::Json {
         json::write_summary(&mut out, &[&report])?;
     }
     out.flush()?;
-    report.shortfalls.iter().for_each(|reason| complain(reason));
-    Ok(report.exit_status())
+    Ok(exit_status(report.conclusion()))
 }

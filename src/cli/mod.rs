@@ -1,5 +1,5 @@
 //! The command line: `dwcheck TARGET COMMAND`, and the commands that have no target. Each command's file parses its
-//! options, calls one analysis and renders the result.
+//! options, calls one job and renders the result.
 
 mod bisect;
 mod check;
@@ -13,19 +13,35 @@ mod lint;
 mod locs;
 mod options;
 mod salvage;
+mod session;
 mod shell;
+mod signals;
 mod stats;
 mod test;
 mod var;
 
 use std::ffi::OsString;
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
 use crate::error::Error;
-use crate::render::inert;
+use crate::render::terminal::complain;
+
+#[derive(Debug, thiserror::Error)]
+enum Usage {
+    #[error("this command takes no target before it")]
+    NeedlessTarget,
+    #[error("name the program before the command, as in `dwcheck ./a.out var c`")]
+    NoTarget,
+    #[error("name a command after the target, such as var, check, diff or lint; --help lists them")]
+    NoCommand,
+    #[error("this command takes --in, and not --at")]
+    NoLine,
+    #[error("`salvage` writes text or JSON")]
+    TextOrJson,
+}
 
 /// Tells you when debug info lies
 #[derive(Parser)]
@@ -81,28 +97,20 @@ enum Command {
     Man(shell::Manual),
 }
 
-/// Standard output, with colours only where they are wanted.
-fn styled_output() -> impl Write {
-    BufWriter::new(anstream::stdout())
-}
-
-/// For output that has no colours, and may be very large.
-fn plain_output() -> std::io::Result<BufWriter<std::fs::File>> {
-    // `Stdout` would search everything for line ends.
-    let descriptor = std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?;
-    Ok(BufWriter::with_capacity(1 << 16, descriptor.into()))
-}
-
-fn complain(message: &str) {
-    let style = anstyle::AnsiColor::Red.on_default().bold();
-    let _ = writeln!(anstream::stderr(), "{style}error{style:#}: {}", inert(message));
-}
-
 /// Runs the command line, and gives the exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Cli { target, command } = Cli::parse_from(arguments);
-    let usage = |message: &str| Err(Error::Request(message.into()));
-    let status = match (command, target) {
+    run(Cli::parse_from(arguments)).unwrap_or_else(|error| {
+        // A reader such as `head` that has seen enough needs no telling.
+        if !error.is_broken_pipe() {
+            complain(&error.to_string());
+        }
+        2
+    })
+}
+
+fn run(Cli { target, command }: Cli) -> Result<u8, Error> {
+    signals::catch()?;
+    match (command, target) {
         (Some(Command::Var(arguments)), Some(target)) => var::run(&target, arguments),
         (Some(Command::Locs(arguments)), Some(target)) => locs::run(&target, arguments),
         (Some(Command::Check(arguments)), Some(target)) => check::run(&target, arguments),
@@ -122,15 +130,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         (Some(Command::Test(arguments)), None) => test::run(arguments),
         (Some(Command::Completions(arguments)), None) => shell::completions(arguments),
         (Some(Command::Man(_)), None) => shell::manual(),
-        (Some(_), Some(_)) => usage("this command takes no target before it"),
-        (Some(_), None) => usage("name the program before the command, as in `dwcheck ./a.out var c`"),
-        (None, _) => usage("name a command after the target, such as var, check, diff or lint; --help lists them"),
-    };
-    status.unwrap_or_else(|error| {
-        // A reader such as `head` that has seen enough needs no telling.
-        if !matches!(&error, Error::Output(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe) {
-            complain(&error.to_string());
-        }
-        2
-    })
+        (Some(_), Some(_)) => Err(Error::refused(Usage::NeedlessTarget)),
+        (Some(_), None) => Err(Error::refused(Usage::NoTarget)),
+        (None, _) => Err(Error::refused(Usage::NoCommand)),
+    }
 }

@@ -4,8 +4,9 @@ use std::io::Write;
 
 use clap::CommandFactory;
 
-use super::{Cli, plain_output};
+use super::Cli;
 use crate::error::Error;
+use crate::render::terminal::plain_output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dwcheck completions bash > ~/.local/share/bash-completion/completions/dwcheck")]

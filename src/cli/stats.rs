@@ -4,12 +4,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::options::{TargetOptions, write_sections};
-use super::{complain, plain_output};
-use crate::analysis::coverage::Coverage;
+use super::options::TargetOptions;
+use super::session::{exit_status, write_sections};
 use crate::error::Error;
-use crate::finding::Report;
-use crate::program::Loader;
+use crate::jobs::stats::{self, Earlier};
+use crate::render::terminal::plain_output;
 use crate::render::{Format, Section, coverage, html};
 
 #[derive(clap::Args)]
@@ -35,48 +34,22 @@ pub struct Arguments {
 }
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
-    let (start, region) = (Instant::now(), arguments.target.whole_functions()?);
-    let measure = |path: &Path| {
-        let program = Loader::lasting().open(path)?;
-        Coverage::of(program, &region).map(|coverage| (coverage, program.damage()))
-    };
-    let earlier = |path: &PathBuf| {
-        if crate::files::is_elf(path) {
-            return measure(path);
-        }
-        let parsed = Coverage::parse(crate::files::text_of(path, &crate::files::read(path)?)?);
-        let refusal = |reason| {
-            Error::Request(format!(
-                "{} is neither a binary nor the result of `stats --format json`: {reason}",
-                path.display()
-            ))
-        };
-        Ok((parsed.map_err(refusal)?, Vec::new()))
-    };
-    let before = arguments.baseline.as_ref().map(earlier).transpose()?;
-    let (now, shortfalls) = measure(&arguments.target.prepare(path)?.program)?;
-    let mut report = Report { is_static: true, folds: true, shortfalls, ..Report::default() };
-    if let Some((before, damage)) = before {
-        report.findings = now.regressions(&before, arguments.threshold);
-        report.shortfalls.extend(damage);
-    }
+    let start = Instant::now();
+    let earlier = arguments.baseline.as_deref().map(|path| Earlier { path, threshold: arguments.threshold });
+    let (figures, report) = stats::run(&arguments.target.named(path), &arguments.target.whole_functions()?, earlier)?;
+    let sections = [Section { folds: true, unit: "expression", ..Section::new(path, &report, start.elapsed()) }];
     let mut out = plain_output()?;
     match arguments.format {
-        Format::Text => coverage::write_text(&mut out, &now, if arguments.quiet { 0 } else { arguments.top })?,
-        Format::Json => coverage::write_json(&mut out, &now, !arguments.quiet)?,
-        Format::Html => {
-            let section = Section { target: path, compiler: None, report: &report, duration: start.elapsed() };
-            html::write(&mut out, &[section], Some(&now))?
-        }
+        Format::Text => coverage::write_text(&mut out, &figures, if arguments.quiet { 0 } else { arguments.top })?,
+        Format::Json => coverage::write_json(&mut out, &figures, !arguments.quiet)?,
+        Format::Html => html::write(&mut out, &sections, Some(&figures))?,
         _ => {}
     }
     out.flush()?;
-    if arguments.format != Format::Html && (arguments.format != Format::Text || arguments.baseline.is_some()) {
-        write_sections(
-            arguments.format,
-            &[Section { target: path, compiler: None, report: &report, duration: start.elapsed() }],
-        )?;
+    let has_said_all =
+        arguments.format == Format::Html || (arguments.format == Format::Text && arguments.baseline.is_none());
+    if !has_said_all {
+        write_sections(arguments.format, &sections)?;
     }
-    report.shortfalls.iter().for_each(|reason| complain(reason));
-    Ok(report.exit_status())
+    Ok(exit_status(report.conclusion()))
 }

@@ -2,18 +2,16 @@
 
 use std::path::Path;
 
-use super::options::{RunOptions, Session, TargetOptions, request_of};
-use super::plain_output;
-use crate::analysis::timeline::Sink;
-use crate::analysis::var::{self, Job};
-
+use super::options::{RunOptions, TargetOptions};
+use super::session::Session;
 use crate::error::Error;
-
-use crate::program::Loader;
+use crate::jobs::var::{self, Selection};
 use crate::program::assemble::Assembled;
 use crate::render::Format;
 use crate::render::json::JsonTimeline;
+use crate::render::terminal::{clear_progress, plain_output};
 use crate::render::timeline::TextTimeline;
+use crate::timeline::{Sink, Timeline};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck ./a.out var 's.len' 'a[i+1]' --in parse\n  \
@@ -44,12 +42,9 @@ pub struct Arguments {
 }
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
-    let (mut request, expectations) = request_of(&arguments.expressions, &arguments.expect, arguments.target.region())?;
-    request.location = arguments.location.as_deref().map(Assembled::parse).transpose()?;
-
+    let mut selection = Selection::parse(&arguments.expressions, &arguments.expect, arguments.target.region())?;
+    selection.request.location = arguments.location.as_deref().map(Assembled::parse).transpose()?;
     let session = Session::open(&arguments.run)?;
-    let target = arguments.target.prepare(path)?;
-    let (loader, sources) = (Loader::default(), session.sources(&target));
     let mut text = TextTimeline::new(plain_output()?, !arguments.full && !arguments.every_step);
     let mut json = JsonTimeline::new(plain_output()?);
     let sink: Option<&mut dyn Sink> = match arguments.run.format {
@@ -57,17 +52,11 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         Format::Json if !arguments.run.quiet => Some(&mut json),
         _ => None,
     };
-    let job = Job {
-        request: &request,
-        expectations,
-        settings: session.settings(&target, &sources),
-        every_step: arguments.every_step,
-        sink,
-    };
-    let program = loader.open(&target.program)?;
-    let report = var::run(program, session.launch(&target), &session.run_options(), job);
-    session.clear_progress();
-    text.finish().and_then(|()| json.flush())?;
-    let report = session.charted(report?, program, &sources);
-    session.conclude(path, report)
+    let repeats = arguments.every_step || selection.request.region.line.is_some();
+    let timeline = sink.map(|sink| Timeline::new(sink, repeats));
+    let report = var::run(&arguments.target.named(path), &session.settings, &selection, timeline);
+    clear_progress();
+    text.finish()?;
+    json.flush()?;
+    session.conclude(path, report?)
 }

@@ -1,10 +1,10 @@
 //! What an instruction will do to memory, from its encoding alone.
 
-use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, Register};
 
 use super::Written;
-use crate::arch::Reg;
 use crate::tracee::registers::{Core, ZERO};
+use crate::x86::{Reg, enters_kernel, general_register, repeats, writes};
 
 /// A memory operand.
 #[derive(Clone, Copy)]
@@ -17,13 +17,17 @@ pub struct Address {
 }
 
 impl Address {
-    /// `None` for 32-bit, vector and `gs` addressing.
+    /// Gives `None` for 32-bit, vector and `gs` addressing.
     pub fn of(instruction: &Instruction) -> Option<Self> {
+        if instruction.segment_prefix() == Register::GS {
+            return None;
+        }
         let part = |register: Register| match register {
             Register::None | Register::RIP => Some(Reg(ZERO as u16)),
-            _ => general_register(register).filter(|_| register.is_gpr64()),
+            _ if register.is_gpr64() => general_register(register),
+            _ => None,
         };
-        (instruction.segment_prefix() != Register::GS).then_some(Self {
+        Some(Self {
             base: part(instruction.memory_base())?,
             index: part(instruction.memory_index())?,
             shift: instruction.memory_index_scale().trailing_zeros() as u8,
@@ -50,29 +54,6 @@ impl Address {
     }
 }
 
-/// The DWARF register that a general register is part of.
-pub fn general_register(register: Register) -> Option<Reg> {
-    const BY_ENCODING: [u16; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
-    let number = register.is_gpr().then(|| register.full_register().number())?;
-    Some(Reg(BY_ENCODING.get(number).copied().unwrap_or(number as u16)))
-}
-
-pub fn writes(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
-pub fn repeats(instruction: &Instruction) -> bool {
-    instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix())
-}
-
-pub(super) fn enters_kernel(instruction: &Instruction) -> bool {
-    match instruction.mnemonic() {
-        Mnemonic::Syscall | Mnemonic::Sysenter => true,
-        Mnemonic::Int => instruction.immediate8() == 0x80,
-        _ => false,
-    }
-}
-
 pub(super) fn written_by(instruction: &Instruction, core: &Core) -> Written {
     if enters_kernel(instruction) || instruction.is_invalid() {
         return Written::Anything;
@@ -92,8 +73,10 @@ pub(super) fn written_by(instruction: &Instruction, core: &Core) -> Written {
         _ if repeats(instruction) && core[Reg::RCX] == 0 => Written::NOTHING,
         [store] if !is_bit_string => {
             let size = if repeats(instruction) { instruction.memory_size() } else { store.memory_size() }.size() as u64;
-            let start = store.virtual_address(0, value).filter(|_| size > 0);
-            start.map_or(Written::Anything, |start| Written::Range(start..start.saturating_add(size)))
+            match store.virtual_address(0, value) {
+                Some(start) if size > 0 => Written::Range(start..start.saturating_add(size)),
+                _ => Written::Anything,
+            }
         }
         _ => Written::Anything,
     }

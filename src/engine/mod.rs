@@ -11,11 +11,11 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 
-use crate::arch::{Bank, Reg};
 use crate::machine::{Machine, RegisterBytes, load_by_reading, register_bytes};
 use crate::tracee::memory::PAGE_SIZE;
 use crate::tracee::registers::{Core, Extended, TRAP_FLAG};
 use crate::tracee::{Error, Launch, Pid, Stepped, Tracee};
+use crate::x86::{Bank, Reg};
 use cpu_time::CpuDebt;
 use fast::{Emulator, Features};
 use pages::Pages;
@@ -194,7 +194,7 @@ impl Engine {
         self.write_back()?;
         let pc = self.pc();
         let instruction = decode(pc, |address, bytes| self.tracee.memory.read(address, bytes)).0;
-        let is_syscall = effects::enters_kernel(&instruction);
+        let is_syscall = crate::x86::enters_kernel(&instruction);
         let (written, traps) =
             (effects::written_by(&instruction, &self.cpu.core), self.cpu.core.other_flags & TRAP_FLAG != 0);
         (self.clock, self.real_steps) = (self.clock + cost::REAL_STEP, self.real_steps + 1);

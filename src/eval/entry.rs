@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use super::frame::{Code, Frame, Position};
 use super::{Absence, Failure, Marks};
-use crate::arch::Reg;
 use crate::machine::{Machine, RegisterBytes, register_bytes};
 use crate::number::{Kind, Number};
 use crate::program::calls::{Argument, CallSite};
 use crate::program::die::Die;
 use crate::program::lines::View;
 use crate::program::ops::{Expression, Op, OpKind};
+use crate::x86::Reg;
 
 /// How a function was reached from one return address.
 pub(super) struct Caller<'a> {

@@ -37,6 +37,8 @@ pub struct Coverage {
     pub has_known_bits: bool,
     /// The gravest reason why some bits are not known.
     pub failure: Option<Failure>,
+    /// Whether `...` stands for a part of it.
+    pub is_cut: bool,
 }
 
 impl Coverage {
@@ -57,7 +59,18 @@ pub fn write_value<'a>(
     object: &Result<Object<'a>, Failure>,
     style: Style,
 ) -> Coverage {
-    let mut writer = Writer { out, frame, style, room: MAX_SHOWN, depth: 0, coverage: Coverage::default() };
+    write_value_within(out, frame, object, style, MAX_SHOWN)
+}
+
+/// The same, with `limit` in place of [`MAX_SHOWN`].
+pub fn write_value_within<'a>(
+    out: &mut String,
+    frame: &Frame<'_, 'a>,
+    object: &Result<Object<'a>, Failure>,
+    style: Style,
+    limit: usize,
+) -> Coverage {
+    let mut writer = Writer { out, frame, style, limit, room: limit, depth: 0, coverage: Coverage::default() };
     writer.value(object.clone());
     writer.coverage
 }
@@ -93,7 +106,7 @@ pub fn number_text(ty: &Type<'_>, value: Number, style: Style) -> String {
     text
 }
 
-fn is_byte_char(ty: &Type<'_>) -> bool {
+pub fn is_byte_char(ty: &Type<'_>) -> bool {
     // `uint8_t` is a character type too, but holds no text.
     ty.flavor() == Flavor::Char && ty.size == Some(1) && ty.name() != "unsigned char" && ty.name() != "signed char"
 }
@@ -102,6 +115,8 @@ struct Writer<'w, 'a> {
     out: &'w mut String,
     frame: &'w Frame<'w, 'a>,
     style: Style,
+    limit: usize,
+    /// How many more values may be written.
     room: usize,
     depth: usize,
     coverage: Coverage,
@@ -181,8 +196,8 @@ impl<'a> Writer<'_, 'a> {
         ends_at_zero: bool,
     ) -> Result<(), Failure> {
         let mut bytes = Vec::new();
-        let mut is_whole = length <= MAX_SHOWN as u64;
-        for index in 0..length.min(MAX_SHOWN as u64) {
+        let mut is_whole = length <= self.limit as u64;
+        for index in 0..length.min(self.limit as u64) {
             let byte = first.part(element, 8 * index).number(self.frame)?.bits() as u8;
             // A C string ends at its zero; an array goes on, since its other elements are values too.
             if byte == 0 && ends_at_zero && length == u64::MAX {
@@ -202,6 +217,7 @@ impl<'a> Writer<'_, 'a> {
                 chunk.invalid().escape_ascii()
             );
         }
+        self.coverage.is_cut |= !is_whole;
         self.out.push_str(if is_whole { "\"" } else { "\"..." });
         Ok(())
     }
@@ -218,6 +234,7 @@ impl<'a> Writer<'_, 'a> {
             self.out.push_str(if number == 0 { "" } else { ", " });
             if self.room == 0 {
                 self.out.push_str("...");
+                self.coverage.is_cut = true;
                 break;
             }
             write(self, item);
@@ -281,16 +298,7 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn slice(&mut self, object: &Object<'a>, pointer: &'a Member<'a>, length: &'a Member<'a>) -> Result<(), Failure> {
-        let contents = || {
-            let Shape::Pointer { target, .. } = pointer.ty.get().shape() else { return None };
-            let first = object.member(self.frame, pointer).ok()?.target(self.frame, target.get()).ok()?;
-            let count = object.member(self.frame, length).ok()?.number(self.frame).ok()?.bits() as u64;
-            let is_readable = count == 0
-                || first.ty.size == Some(0)
-                || first.storage.bits(self.frame, first.bit_offset, 8).failure.is_none();
-            is_readable.then_some((first, count))
-        };
-        let Some((first, count)) = contents() else {
+        let Some((first, count)) = object.slice_contents(self.frame) else {
             // Half a slice, or one that is not set yet, is shown as the two fields that it is.
             self.list([pointer, length].into_iter(), ["{", "}"], |writer, member| {
                 let _ = write!(writer.out, "{} = ", member.name);

@@ -8,7 +8,6 @@ use super::storage::{Place, Storage};
 use super::thread_locals::NO_BLOCK_YET;
 use super::{Absence, Failure, Marks};
 use crate::addr::FileAddr;
-use crate::arch::Reg;
 use crate::machine::Machine;
 use crate::number::Number;
 use crate::program::cfi::UnwindRow;
@@ -16,6 +15,7 @@ use crate::program::function::Function;
 use crate::program::lines::View;
 use crate::program::location::Location;
 use crate::program::ops::{Expression, Fault};
+use crate::x86::Reg;
 
 /// Backward branches and nested evaluations that one expression may make.
 const MAX_EFFORT: u32 = 100_000;

@@ -97,7 +97,11 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
             *next += 1;
             self.listener.before(op, &mut self.stack);
             let outcome = match op.kind {
-                OpKind::Uninitialized | OpKind::Nop | OpKind::Faulty(_) | OpKind::Unsupported(_) => self.execute(op),
+                OpKind::Uninitialized
+                | OpKind::Nop
+                | OpKind::Faulty(_)
+                | OpKind::UnknownType
+                | OpKind::Unsupported(_) => self.execute(op),
                 _ if place.is_some() => Err(Fault::AfterLocation(op.opcode).into()),
                 _ => self.execute(op),
             };
@@ -205,6 +209,7 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
             OpKind::Uninitialized => self.frame.mark(Marks::UNINITIALIZED),
             OpKind::ObjectAddress => return Err(Fault::NoObject.into()),
             OpKind::Faulty(fault) => return Err((*fault).into()),
+            OpKind::UnknownType => return Err(Failure::NotGiven(super::Detail::Type)),
             OpKind::Unsupported(what) => return Err(Failure::Unsupported(what)),
             _ => {}
         }

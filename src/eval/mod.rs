@@ -16,9 +16,9 @@ pub mod thread_locals;
 pub mod trial;
 mod unwind;
 
-use crate::arch::Reg;
 use crate::number::ArithmeticError;
 use crate::program::ops::Fault;
+use crate::x86::Reg;
 
 /// Why the debug info gives no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,6 +63,17 @@ pub enum Failure {
     Undefined(&'static str),
     #[error("dwcheck cannot evaluate {0}")]
     Unsupported(&'static str),
+    /// The expression stands alone, and needs something that a program would have.
+    #[error("{0} is not given")]
+    NotGiven(Detail),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Detail {
+    #[error("the frame base")]
+    FrameBase,
+    #[error("a type that the expression names")]
+    Type,
 }
 
 impl From<ArithmeticError> for Failure {

@@ -133,6 +133,14 @@ impl<'a> Object<'a> {
         self.storage.parts(self.bit_offset, self.width()).map(|(place, ..)| place)
     }
 
+    /// Reads up to 128 bits from the object's start, to see whether that can be done.
+    pub fn read_start(&self, frame: &Frame<'_, 'a>) -> Result<(), Failure> {
+        if self.width() == 0 {
+            return Ok(());
+        }
+        self.storage.bits(frame, self.bit_offset, self.width().min(128) as u32).failure.map_or(Ok(()), Err)
+    }
+
     /// The bits of an object whose type is scalar.
     #[inline]
     pub fn bits(&self, frame: &Frame<'_, 'a>) -> Bits {
@@ -160,6 +168,12 @@ impl<'a> Object<'a> {
         self.number_from(self.bits(frame))
     }
 
+    /// What the object would hold after being assigned a number of its own type. A bitfield keeps only the low bits.
+    pub fn fitted(&self, value: Number) -> Result<Number, Failure> {
+        let known = low_bits(self.width() as u32);
+        self.number_from(Bits { value: value.bits() & known, known, failure: None })
+    }
+
     #[inline]
     pub fn number_from(&self, bits: Bits) -> Result<Number, Failure> {
         let kind = self.ty.scalar.ok_or(Failure::Unsupported("a value of this type as a number"))?;
@@ -170,6 +184,16 @@ impl<'a> Object<'a> {
             }
             (None, _) => Ok(Number::new(kind, bits.value)),
         }
+    }
+
+    /// The first element and the length of a Rust slice or `str`, if it is one whose contents can be read.
+    pub fn slice_contents(&self, frame: &Frame<'_, 'a>) -> Option<(Self, u64)> {
+        let (pointer, length) = self.ty.slice_parts()?;
+        let Shape::Pointer { target, .. } = pointer.ty.get().shape() else { return None };
+        let first = self.member(frame, pointer).ok()?.target(frame, target.get()).ok()?;
+        let count = self.member(frame, length).ok()?.number(frame).ok()?.bits() as u64;
+        let is_empty = count == 0 || first.ty.size == Some(0);
+        (is_empty || first.storage.bits(frame, first.bit_offset, 8).failure.is_none()).then_some((first, count))
     }
 
     /// The variant that a Rust enum holds; `None` if its discriminant matches none.

@@ -2,11 +2,11 @@
 
 use super::Failure;
 use super::frame::Code;
-use crate::arch::{Bank, Reg};
 use crate::machine::Machine;
 use crate::program::cfi::CfaRule;
 use crate::program::lines::View;
 use crate::program::ops::{Expression, OpKind};
+use crate::x86::{Bank, Reg};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortcut {

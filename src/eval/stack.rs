@@ -6,12 +6,12 @@ use super::frame::{Code, Frame, Position};
 use super::object::Object;
 use super::storage::Place;
 use super::{Absence, Failure};
-use crate::arch::Reg;
 use crate::machine::{Machine, RegisterBytes, Snapshot};
 use crate::program::function::Function;
 use crate::program::location::Location;
 use crate::program::stops::Point;
 use crate::program::variable::Variable;
+use crate::x86::Reg;
 
 /// Wrong call frame information can lead in circles.
 pub const MAX_DEPTH: usize = 100_000;

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::frame::Frame;
 use super::{Absence, Failure};
-use crate::arch::Reg;
 use crate::number::{Number, little_endian, low_bits};
 use crate::program::die::Die;
 use crate::program::ops::Fault;
+use crate::x86::Reg;
 
 #[derive(Clone, Copy)]
 pub enum Place<'a> {

@@ -2,10 +2,10 @@
 
 use super::Failure;
 use super::modules::{Module, Modules};
-use crate::arch::Reg;
 use crate::machine::Machine;
 use crate::program::elf::Elf;
 use crate::program::slots::{TlsSlot, TlsSlotKind};
+use crate::x86::Reg;
 
 pub(super) const NO_BLOCK_YET: Failure = Failure::Undefined("this thread has no thread-local storage for it yet");
 

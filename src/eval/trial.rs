@@ -2,9 +2,9 @@
 
 use super::frame::{Frame, Ledger, Position};
 use super::modules::Modules;
-use crate::arch::Reg;
 use crate::machine::{Machine, RegisterBytes};
 use crate::program::lines::View;
+use crate::x86::Reg;
 
 /// Every register and every byte has some value other than zero.
 struct AnyMachine;

@@ -2,9 +2,9 @@
 
 use super::frame::{Frame, Position};
 use super::{Absence, Failure};
-use crate::arch::Reg;
 use crate::machine::{Machine, RegisterBytes, register_bytes};
 use crate::program::cfi::{CfaRule, RegisterRule, UnwindRow};
+use crate::x86::Reg;
 
 impl<'a> Frame<'_, 'a> {
     fn unwind_row(&self) -> Result<&'a UnwindRow<'a>, Failure> {
@@ -15,7 +15,7 @@ impl<'a> Frame<'_, 'a> {
     #[inline]
     pub fn cfa(&self) -> Result<u64, Failure> {
         if let Position::Detached { frame_base } = self.position {
-            return frame_base.ok_or(Failure::Undefined("the frame base is not given"));
+            return frame_base.ok_or(Failure::NotGiven(super::Detail::FrameBase));
         }
         match &self.unwind_row()?.cfa {
             CfaRule::Register { reg, offset } => Ok(self.word(*reg)?.wrapping_add_signed(*offset)),
@@ -48,7 +48,7 @@ impl Machine for Unwound<'_, '_> {
         let load = |address| self.load(address, 8).map(|value| value as u64);
         let compute =
             |expression| self.callee.compute(expression, Some(self.cfa)).ok().map(|value| value.bits() as u64);
-        match self.row.registers.iter().find(|(saved, _)| *saved == reg).map(|(_, rule)| rule) {
+        match self.row.rule_for(reg) {
             None if reg == Reg::RSP => Some(self.cfa),
             None => self.callee.machine.word(reg),
             Some(RegisterRule::Undefined) => None,

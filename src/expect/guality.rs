@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::Error;
+use super::options::Options;
 use super::selector::Selector;
 use super::{Anchor, Expectation, Form, Origin, Value};
-use crate::error::Error;
 use crate::expr::Expr;
 use crate::source::Source;
 
@@ -160,7 +161,7 @@ pub fn is_no_test(source: &Source) -> bool {
 }
 
 fn located(source: &Source, line: u32) -> impl Fn(String) -> Error {
-    move |message| Error::Request(format!("{}:{line}: {message}", source.path.display()))
+    move |message| Error::Directive { path: source.path.clone(), line, message }
 }
 
 impl Recipe {
@@ -174,8 +175,10 @@ impl Recipe {
         for (line, parts) in directives(source) {
             parts.and_then(|parts| recipe.add(&parts)).map_err(located(source, line))?;
         }
-        let is_optimized = Condition::of_options(&["-O0".into()]).map(Condition::not).map_err(Error::Request)?;
-        recipe.options.extend(is_test.then(|| (is_optimized, vec!["-DPREVENT_OPTIMIZATION".into()])));
+        if is_test {
+            let is_unoptimized = Condition::of_options(&["-O0".into()]).map_err(located(source, 1))?;
+            recipe.options.push((is_unoptimized.not(), vec!["-DPREVENT_OPTIMIZATION".into()]));
+        }
         Ok(recipe)
     }
 
@@ -184,6 +187,9 @@ impl Recipe {
         match name.as_str() {
             "dg-options" | "dg-additional-options" => {
                 self.options.push((Condition::pair(rest.first())?.0, words(first)?))
+            }
+            "dg-additional-sources" if first.contains('@') => {
+                return Err("a source's name cannot have `@`, which GCC takes for a file of options".into());
             }
             "dg-additional-sources" => self.other_sources.extend(words(first)?),
             "dg-do" => self.requirements.extend([Condition::Fixed(first == "run"), Condition::pair(rest.first())?.0]),
@@ -200,13 +206,11 @@ impl Recipe {
         Ok(())
     }
 
-    pub fn options(&self, command: &[String]) -> Vec<String> {
+    /// The options that the directives add to a command.
+    pub fn options(&self, command: &[String]) -> Options {
         let given = with_level(command);
-        self.options
-            .iter()
-            .filter(|(condition, _)| condition.holds(&given))
-            .flat_map(|(_, options)| options.clone())
-            .collect()
+        let applying = self.options.iter().filter(|(condition, _)| condition.holds(&given));
+        Options::sort(applying.flat_map(|(_, options)| options.clone()))
     }
 
     pub fn is_skipped(&self, command: &[String]) -> bool {
@@ -259,11 +263,11 @@ pub fn expectations(source: &Source, file: &Path) -> Result<Vec<Expectation>, Er
                 form,
                 text: format!("line {shown} {subject} == {expected}"),
                 is_optional: false,
-                is_gdbs: true,
+                is_guality: true,
                 xfail: Some(Selector::Dejagnu(xfail)),
                 only: Some(Selector::Dejagnu(only)),
                 anchor,
-                origin: Some(Origin { file: source.path.clone(), line: *line, span: 0..0 }),
+                origin: Some(Origin { file: source.path.clone(), line: *line, span: 0..0, md5: source.md5() }),
             })
         };
         let parts = words(&parts[1]).map_err(located(source, *line))?;

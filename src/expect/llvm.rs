@@ -3,7 +3,6 @@
 
 use gimli::constants as dw;
 
-use crate::arch::Reg;
 use crate::eval::interpreter::{Listener, Stack};
 use crate::eval::{Absence, Failure};
 use crate::expr::Expr;
@@ -12,6 +11,7 @@ use crate::number::{Kind, Number, low_bits};
 use crate::program::assemble::Assembled;
 use crate::program::ops::{BaseType, Expression, Op, OpKind};
 use crate::syntax::{Scanner, SyntaxError, is_word_char, split_top_level};
+use crate::x86::Reg;
 
 /// What may stand before the first operand.
 const HEADS: [&str; 6] =

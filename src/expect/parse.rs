@@ -59,7 +59,7 @@ impl Expectation {
             form,
             text,
             is_optional,
-            is_gdbs: false,
+            is_guality: false,
             xfail,
             only,
             anchor: Anchor::Subject,

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::Error;
 use super::{Anchor, Expectation, Origin, guality};
-use crate::error::Error;
 use crate::program::unit::Language;
 use crate::source::{Source, language_of};
 use crate::syntax::{Scanner, SyntaxError, split_top_level};
@@ -12,7 +12,7 @@ use crate::syntax::{Scanner, SyntaxError, split_top_level};
 const MARKER: &str = "dwcheck";
 
 fn located(path: &Path, line: u32, error: SyntaxError) -> Error {
-    Error::Request(format!("{}:{line}: {error}", path.display()))
+    Error::Written { path: path.into(), line, source: error }
 }
 
 /// The expectations in a file that was named: a source with comments, or else an expectation file.
@@ -20,7 +20,10 @@ pub fn from_file(path: &Path) -> Result<Vec<Expectation>, Error> {
     let source = Source::read(path)?;
     match language_of(path) {
         Some(language) => from_comments(&source, language, path),
-        None => crate::files::text_of(path, &source.bytes).and_then(|_| from_lines(&source)),
+        None => {
+            crate::files::text_of(path, &source.bytes)?;
+            from_lines(&source)
+        }
     }
 }
 
@@ -32,7 +35,7 @@ fn read_all(source: &Source, line: u32, text: &str, offset: usize, anchor: &Anch
     parts.pop_if(|last| has_several && last.is_empty());
     let read = |part: &str| {
         let start = offset + part.as_ptr().addr() - text.as_ptr().addr();
-        let origin = Origin { file: source.path.clone(), line, span: start..start + part.len() };
+        let origin = Origin { file: source.path.clone(), line, span: start..start + part.len(), md5: source.md5() };
         let parsed = Expectation::parse(part).map_err(|error| located(&source.path, line, error))?;
         Ok(Expectation { anchor: anchor.clone(), origin: Some(origin), ..parsed })
     };
@@ -67,7 +70,8 @@ fn from_lines(source: &Source) -> Result<Vec<Expectation>, Error> {
 
 /// A quick test that spares most files a parse. It lets misspelt markers through.
 fn may_have_marker(bytes: &[u8]) -> bool {
-    let has = |part: &[u8]| bytes.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part));
+    let lowercase = bytes.to_ascii_lowercase();
+    let has = |part: &[u8]| memchr::memmem::find(&lowercase, part).is_some();
     [&b"dwc"[..], b"dcw", b"dwh", b"dw-", b"dw_", b"dcheck:", b"wcheck"].into_iter().any(has)
 }
 

@@ -17,7 +17,7 @@ const COMPARISONS: [(&str, &[Ordering]); 5] = [
 
 /// What built a unit.
 #[derive(Clone, Debug, Default)]
-pub struct Compiler {
+pub struct Build {
     family: Option<Family>,
     version: Vec<u32>,
     /// From the command that built it, or from GCC's record of that.
@@ -50,7 +50,7 @@ fn version(text: &str) -> Vec<u32> {
     text.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse().ok()).collect()
 }
 
-impl Compiler {
+impl Build {
     pub fn of<'a>(unit: &'a Unit<'a>, command: &[String]) -> Self {
         let producer = &unit.producer;
         Self {
@@ -81,16 +81,16 @@ impl Selector {
         scanner.require(")").map(|()| Self::Choices(choices))
     }
 
-    pub fn matches(&self, compiler: &Compiler) -> bool {
+    pub fn matches(&self, build: &Build) -> bool {
         match self {
-            Self::Choices(choices) => choices.is_empty() || choices.iter().any(|choice| choice.matches(compiler)),
+            Self::Choices(choices) => choices.is_empty() || choices.iter().any(|choice| choice.matches(build)),
             Self::Dejagnu(condition) => {
-                let guess = compiler.is_optimized.then(|| "-O2".to_string());
+                let guess = build.is_optimized.then(|| "-O2".to_string());
                 condition.holds(&with_level(
                     &guess
                         .into_iter()
-                        .filter(|_| compiler.family != Some(Family::Gcc))
-                        .chain(compiler.flags.iter().cloned())
+                        .filter(|_| build.family != Some(Family::Gcc))
+                        .chain(build.flags.iter().cloned())
                         .collect::<Vec<_>>(),
                 ))
             }
@@ -127,13 +127,13 @@ impl Choice {
         Ok(choice)
     }
 
-    fn matches(&self, compiler: &Compiler) -> bool {
+    fn matches(&self, build: &Build) -> bool {
         let has_version = |(orders, wanted): &(&[Ordering], Vec<u32>)| {
-            orders.contains(&compiler.version.iter().take(wanted.len()).cmp(wanted))
+            orders.contains(&build.version.iter().take(wanted.len()).cmp(wanted))
         };
-        let fits = self.family.is_none_or(|family| Some(family) == compiler.family)
+        let fits = self.family.is_none_or(|family| Some(family) == build.family)
             && self.version.as_ref().is_none_or(has_version)
-            && self.flags.iter().all(|flag| compiler.has_flag(flag));
+            && self.flags.iter().all(|flag| build.has_flag(flag));
         fits != self.is_negated
     }
 }

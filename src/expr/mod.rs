@@ -3,6 +3,7 @@
 
 mod ast;
 pub mod bind;
+pub mod compile;
 mod evaluate;
 mod literal;
 mod lookup;

@@ -5,9 +5,9 @@ use gimli::{DwOp, constants as dw};
 
 use super::ops::{BaseType, Context, Expression};
 use super::unit::Unit;
-use crate::arch::Reg;
 use crate::number::Kind;
 use crate::syntax::{Scanner, SyntaxError};
+use crate::x86::Reg;
 
 #[derive(Clone, Debug, Default)]
 pub struct Assembled {

@@ -8,7 +8,7 @@ use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, Reader, UnwindSection}
 use super::ops::{Context, Expression};
 use super::{Program, Slice};
 use crate::addr::{AddrRange, FileAddr, RangeMap};
-use crate::arch::Reg;
+use crate::x86::Reg;
 
 type Description<'a> = gimli::FrameDescriptionEntry<Slice<'a>>;
 
@@ -32,6 +32,13 @@ pub struct UnwindRow<'a> {
     range: AddrRange,
     pub cfa: CfaRule<'a>,
     pub registers: Vec<(Reg, RegisterRule<'a>)>,
+}
+
+impl<'a> UnwindRow<'a> {
+    #[inline]
+    pub fn rule_for(&self, reg: Reg) -> Option<&RegisterRule<'a>> {
+        self.registers.iter().find(|(own, _)| *own == reg).map(|(_, rule)| rule)
+    }
 }
 
 pub struct CallFrames<'a> {

@@ -3,19 +3,13 @@
 use std::collections::BTreeMap;
 
 use capstone::arch::BuildsCapstone;
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::Program;
 use super::function::Function;
 use super::producer::allows_loose_rounding;
 use crate::addr::{AddrRange, FileAddr};
-
-pub const MAX_INSTRUCTION_SIZE: usize = 15;
-
-/// Where a direct jump or call goes.
-pub fn branch_target(instruction: &Instruction) -> Option<FileAddr> {
-    (instruction.op0_kind() == OpKind::NearBranch64).then(|| FileAddr(instruction.near_branch64()))
-}
+use crate::x86::{MAX_INSTRUCTION_SIZE, branch_target};
 
 impl<'a> Function<'a> {
     /// Whether there are signs that the compiler has fused, reordered or widened floating-point operations.
@@ -56,10 +50,14 @@ impl<'a> Function<'a> {
         }
         let mut end = 0;
         // A damaged line table can point into an instruction, where a breakpoint would change the program.
-        found
-            .into_values()
-            .filter(|next| next.ip() >= end && std::mem::replace(&mut end, next.next_ip()) <= next.ip())
-            .collect()
+        let mut instructions = Vec::new();
+        for instruction in found.into_values() {
+            if instruction.ip() >= end {
+                end = instruction.next_ip();
+                instructions.push(instruction);
+            }
+        }
+        instructions
     }
 }
 
@@ -76,7 +74,9 @@ impl<'a> Program<'a> {
     pub fn callee_symbol(&self, call: &Instruction) -> Option<&'a str> {
         let through_slot = |jump: &Instruction| {
             let is_indirect = jump.is_jmp_near_indirect() || jump.is_call_near_indirect();
-            (is_indirect && jump.is_ip_rel_memory_operand()).then_some(())?;
+            if !is_indirect || !jump.is_ip_rel_memory_operand() {
+                return None;
+            }
             self.elf.symbol_in_slot(FileAddr(jump.ip_rel_memory_address()))
         };
         let Some(target) = branch_target(call) else { return through_slot(call) };

@@ -4,8 +4,8 @@ use gimli::{DwOp, constants as dw};
 
 use super::assemble::Assembled;
 use super::ops::{BaseType, Expression, Op, OpKind};
-use crate::arch::Reg;
 use crate::number::{Arithmetic, Comparison, Kind, Number};
+use crate::x86::Reg;
 
 #[derive(Clone)]
 enum Item<'a> {

@@ -1,23 +1,43 @@
-//! Control flow between a function's instructions. Instructions are known by their indexes, in order of address.
+//! The graph of control flow between a function's instructions.
 
-use std::collections::VecDeque;
+use std::cell::OnceCell;
 
+use fixedbitset::FixedBitSet;
 use iced_x86::{FlowControl, Instruction};
+use petgraph::Direction::Incoming;
+use petgraph::algo::dominators::{Dominators, simple_fast};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::Reversed;
 
-use super::disasm::branch_target;
 use super::function::Function;
 use crate::addr::FileAddr;
+use crate::x86::{self, branch_target};
 
-pub struct Flow<'a> {
-    pub function: &'a Function<'a>,
-    pub instructions: Vec<Instruction>,
-    pub successors: Vec<Vec<usize>>,
+/// One instruction. Nodes are numbered in order of address.
+pub type Node = NodeIndex;
+
+pub struct Flow {
+    graph: DiGraph<Instruction, ()>,
+    /// The entry comes first, and then the landing pads.
+    roots: Vec<Node>,
+    post_dominators: OnceCell<Dominators<Node>>,
 }
 
-impl<'a> Flow<'a> {
-    pub fn of(function: &'a Function<'a>) -> Self {
-        let mut flow = Self { function, instructions: function.instructions(), successors: Vec::new() };
-        let targets = |instruction: &Instruction| {
+impl Flow {
+    pub fn of<'a>(function: &'a Function<'a>) -> Self {
+        let frames = function.unit().program.call_frames();
+        let pads = function.ranges.iter().flat_map(|range| frames.landing_pads(range.start));
+        Self::new(function.instructions(), std::iter::once(function.entry).chain(pads))
+    }
+
+    fn new(instructions: Vec<Instruction>, roots: impl Iterator<Item = FileAddr>) -> Self {
+        let mut flow = Self { graph: DiGraph::new(), roots: Vec::new(), post_dominators: OnceCell::new() };
+        for instruction in instructions {
+            flow.graph.add_node(instruction);
+        }
+        flow.roots = roots.filter_map(|address| flow.node_at(address)).collect();
+        for node in flow.nodes() {
+            let instruction = flow.instruction(node);
             let (next, target) = (Some(FileAddr(instruction.next_ip())), branch_target(instruction));
             let addresses = match instruction.flow_control() {
                 FlowControl::UnconditionalBranch => [None, target],
@@ -25,95 +45,121 @@ impl<'a> Flow<'a> {
                 FlowControl::IndirectBranch | FlowControl::Return | FlowControl::Exception => [None, None],
                 _ => [next, None],
             };
-            addresses.into_iter().flatten().filter_map(|address| flow.index_of(address)).collect()
-        };
-        flow.successors = flow.instructions.iter().map(targets).collect();
+            for successor in addresses.map(|address| flow.node_at(address?)).into_iter().flatten() {
+                flow.graph.add_edge(node, successor, ());
+            }
+        }
         // A jump through a table can go to whatever nothing else leads to.
-        let mut is_orphan = vec![true; flow.instructions.len()];
-        flow.successors.iter().flatten().copied().chain(flow.roots()).for_each(|index| is_orphan[index] = false);
-        for (instruction, targets) in flow.instructions.iter().zip(&mut flow.successors) {
-            if instruction.flow_control() == FlowControl::IndirectBranch {
-                targets.extend((0..is_orphan.len()).filter(|&index| is_orphan[index]));
+        let orphans: Vec<Node> = flow.graph.externals(Incoming).filter(|node| !flow.roots.contains(node)).collect();
+        for node in flow.nodes() {
+            if flow.instruction(node).flow_control() == FlowControl::IndirectBranch {
+                flow.graph.extend_with_edges(orphans.iter().map(|&orphan| (node, orphan)));
             }
         }
         flow
     }
 
-    pub fn index_of(&self, address: FileAddr) -> Option<usize> {
-        self.instructions.binary_search_by_key(&address.0, Instruction::ip).ok()
+    pub fn nodes(&self) -> impl Iterator<Item = Node> + use<> {
+        self.graph.node_indices()
     }
 
-    pub fn address(&self, index: usize) -> FileAddr {
-        FileAddr(self.instructions[index].ip())
+    pub fn node_at(&self, address: FileAddr) -> Option<Node> {
+        self.graph.raw_nodes().binary_search_by_key(&address.0, |node| node.weight.ip()).ok().map(Node::new)
     }
 
-    /// The entry and the landing pads.
-    pub fn roots(&self) -> Vec<usize> {
-        let frames = self.function.unit().program.call_frames();
-        let pads = self.function.ranges.iter().flat_map(|range| frames.landing_pads(range.start));
-        std::iter::once(self.function.entry).chain(pads).filter_map(|address| self.index_of(address)).collect()
+    pub fn instruction(&self, node: Node) -> &Instruction {
+        &self.graph[node]
     }
 
-    /// False if every way on from an instruction ends in a trap, or in a call that is known never to return.
-    pub fn can_return(&self, start: usize) -> bool {
-        let program = self.function.unit().program;
-        let ends = |index: usize| {
-            let callee =
-                self.instructions[index].is_call_near().then(|| program.callee_symbol(&self.instructions[index]));
-            callee.flatten().is_some_and(|name| ["abort", "__assert_fail", "__stack_chk_fail"].contains(&name))
-        };
-        let is_reached = self.reach(vec![start], ends);
-        self.instructions
-            .iter()
-            .zip(is_reached)
-            .any(|(found, is_reached)| is_reached && found.flow_control() == FlowControl::Return)
+    pub fn address(&self, node: Node) -> FileAddr {
+        FileAddr(self.graph[node].ip())
+    }
+
+    pub fn successors(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.graph.neighbors(node)
+    }
+
+    pub fn predecessors(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.graph.neighbors_directed(node, Incoming)
+    }
+
+    pub fn roots(&self) -> Vec<Node> {
+        self.roots.clone()
+    }
+
+    /// The dominators of what can be reached from the entry, if that could be decoded.
+    pub fn dominators(&self) -> Option<Dominators<Node>> {
+        Some(simple_fast(&self.graph, *self.roots.first()?))
     }
 
     /// The first instruction after a branch that every way from it to a return goes through.
-    pub fn join_after(&self, branch: usize) -> Option<usize> {
-        let returns = |index: usize| self.instructions[index].flow_control() == FlowControl::Return;
-        let (mut came_from, mut queue) = (vec![None; self.instructions.len()], VecDeque::from([branch]));
-        let end = loop {
-            match queue.pop_front()? {
-                index if returns(index) => break index,
-                index => {
-                    for &next in self.successors[index].iter().filter(|next| **next != branch) {
-                        queue.extend(came_from[next].is_none().then(|| (came_from[next] = Some(index), next).1));
-                    }
-                }
-            }
-        };
-        let mut path: Vec<usize> = std::iter::successors(Some(end), |&index| came_from[index]).collect();
-        path.reverse();
-        let mut place = vec![None; came_from.len()];
-        path.iter().enumerate().for_each(|(at, &index)| place[index] = Some(at));
-        // The join is on any one way. It is the first instruction there that no detour from an earlier one passes.
-        let (mut is_seen, mut furthest) = (vec![false; place.len()], 0);
-        for (at, &index) in path.iter().enumerate() {
-            if at > 0 && furthest == at {
-                return Some(index);
-            }
-            let mut pending = self.successors[index].clone();
-            while let Some(next) = pending.pop() {
-                match place[next] {
-                    Some(at) => furthest = furthest.max(at),
-                    None if returns(next) => return None,
-                    None if !std::mem::replace(&mut is_seen[next], true) => pending.extend(&self.successors[next]),
-                    None => {}
-                }
-            }
-        }
-        None
+    pub fn join_after(&self, branch: Node) -> Option<Node> {
+        let post_dominators = self.post_dominators.get_or_init(|| {
+            let mut graph = self.graph.map(|_, _| (), |_, _| ());
+            let exit = graph.add_node(());
+            graph.extend_with_edges(
+                self.nodes().filter(|&node| x86::is_return(&self.graph[node])).map(|node| (node, exit)),
+            );
+            simple_fast(Reversed(&graph), exit)
+        });
+        post_dominators.immediate_dominator(branch).filter(|join| *join != post_dominators.root())
     }
 
-    /// For each instruction, whether it can be reached from `starts` without running one that `blocks`.
-    pub fn reach(&self, mut starts: Vec<usize>, blocks: impl Fn(usize) -> bool) -> Vec<bool> {
-        let mut is_reached = vec![false; self.instructions.len()];
-        while let Some(index) = starts.pop() {
-            if !std::mem::replace(&mut is_reached[index], true) && !blocks(index) {
-                starts.extend(&self.successors[index]);
+    /// The nodes that can be reached from `starts` without running one that `blocks`.
+    pub fn reach(&self, starts: Vec<Node>, blocks: impl Fn(Node) -> bool) -> FixedBitSet {
+        self.flood(starts, blocks, petgraph::Outgoing)
+    }
+
+    /// The nodes from which `ends` can be reached without passing one that `blocks`.
+    pub fn reach_back(&self, ends: Vec<Node>, blocks: impl Fn(Node) -> bool) -> FixedBitSet {
+        self.flood(ends, blocks, Incoming)
+    }
+
+    fn flood(
+        &self,
+        mut pending: Vec<Node>,
+        blocks: impl Fn(Node) -> bool,
+        direction: petgraph::Direction,
+    ) -> FixedBitSet {
+        let mut reached = FixedBitSet::with_capacity(self.graph.node_count());
+        while let Some(node) = pending.pop() {
+            if !reached.put(node.index()) && !blocks(node) {
+                pending.extend(self.graph.neighbors_directed(node, direction));
             }
         }
-        is_reached
+        reached
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flow_of(code: &[u8]) -> Flow {
+        Flow::new(iced_x86::Decoder::new(64, code, 0).into_iter().collect(), [FileAddr(0)].into_iter())
+    }
+
+    #[test]
+    fn the_arms_of_a_branch_join_where_all_ways_meet() {
+        // 0: je 5; 2: nop; 3: jmp 6; 5: nop; 6: nop; 7: ret
+        let flow = flow_of(&[0x74, 3, 0x90, 0xeb, 1, 0x90, 0x90, 0xc3]);
+        let join = flow.join_after(Node::new(0)).unwrap();
+        assert_eq!(flow.address(join), FileAddr(6));
+        assert_eq!(flow.reach(vec![Node::new(1)], |node| node == join).ones().collect::<Vec<_>>(), [1, 2, 4]);
+    }
+
+    #[test]
+    fn arms_that_return_apart_never_join() {
+        // 0: je 3; 2: ret; 3: ret
+        assert_eq!(flow_of(&[0x74, 1, 0xc3, 0xc3]).join_after(Node::new(0)), None);
+    }
+
+    #[test]
+    fn a_jump_table_leads_to_what_nothing_else_does() {
+        // 0: jmp rax; 2: ret; 3: nop; 4: ret
+        let flow = flow_of(&[0xff, 0xe0, 0xc3, 0x90, 0xc3]);
+        let mut targets: Vec<u64> = flow.successors(Node::new(0)).map(|node| flow.address(node).0).collect();
+        targets.sort();
+        assert_eq!(targets, [2, 3]);
     }
 }

@@ -6,7 +6,7 @@ use gimli::constants as dw;
 use rustc_hash::FxHashSet;
 
 use super::calls::CallSite;
-use super::die::{Die, Entry, Lineage};
+use super::die::{Die, DieId, Entry, Lineage};
 use super::lines::{SourceLine, View};
 use super::location::Location;
 use super::ops::{Expression, Op, OpKind};
@@ -66,6 +66,10 @@ pub struct Scope<'a> {
     number: usize,
 }
 
+/// Tells an instruction from every other, whichever module it is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct InstructionId(DieId, FileAddr);
+
 impl PartialEq for Scope<'_> {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self.function, other.function) && self.number == other.number
@@ -86,6 +90,14 @@ impl<'a> Function<'a> {
             is_optimized: OnceLock::new(),
             prologue_end: OnceLock::new(),
         })
+    }
+
+    pub fn id(&self) -> DieId {
+        self.die.id()
+    }
+
+    pub fn instruction_id(&self, address: FileAddr) -> InstructionId {
+        InstructionId(self.id(), address)
     }
 
     pub fn unit(&self) -> &'a Unit<'a> {

@@ -6,8 +6,8 @@ use gimli::constants as dw;
 
 use super::die::Die;
 use super::ops::{BaseType, Expression, Op, OpKind};
-use crate::arch::Reg;
 use crate::number::Kind;
+use crate::x86::Reg;
 
 impl fmt::Display for Expression<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -10,8 +10,8 @@ use super::die::Die;
 use super::type_entries::base_kind;
 use super::unit::Unit;
 use crate::addr::FileAddr;
-use crate::arch::Reg;
 use crate::number::{Arithmetic, ArithmeticError, Comparison, Kind, Number, little_endian};
+use crate::x86::Reg;
 
 /// Compilers never nest entry values; this only stops runaway input.
 const MAX_NESTING: usize = 8;
@@ -134,7 +134,9 @@ pub enum OpKind<'a> {
     Argument(usize),
     /// The rest of the expression breaks the rules.
     Faulty(Fault),
-    /// Valid for all we know, and beyond us.
+    /// The operation names a type by its offset, and there is no unit to look it up in.
+    UnknownType,
+    /// The operation is valid for all we know, and beyond us.
     Unsupported(&'static str),
 }
 
@@ -190,18 +192,27 @@ impl<'a> Expression<'a> {
         }))
     }
 
+    /// The registers that it reads as they are now.
+    pub fn registers(&self) -> impl Iterator<Item = Reg> {
+        self.ops.iter().filter_map(|op| op.kind.register())
+    }
+
     /// The registers whose values on entry to the function this expression asks for.
     pub fn entry_registers(&self) -> impl Iterator<Item = Reg> {
         let inner =
             self.ops.iter().filter_map(|op| if let OpKind::EntryValue(inner) = &op.kind { Some(inner) } else { None });
-        inner.flat_map(Expression::all_ops).filter_map(|op| match op.kind {
-            OpKind::Register(reg) | OpKind::RegisterValue { reg, .. } | OpKind::TypedRegister(reg, _) => Some(reg),
-            _ => None,
-        })
+        inner.flat_map(Expression::all_ops).filter_map(|op| op.kind.register())
     }
 }
 
 impl OpKind<'_> {
+    /// The register that the operation names.
+    pub fn register(&self) -> Option<Reg> {
+        match *self {
+            Self::Register(reg) | Self::RegisterValue { reg, .. } | Self::TypedRegister(reg, _) => Some(reg),
+            _ => None,
+        }
+    }
     /// Whether it ends a location that is a value, and no place.
     pub fn gives_value(&self) -> bool {
         matches!(
@@ -350,7 +361,7 @@ impl<'a> Context<'_, 'a> {
         if let Some(known) = self.types.iter().find(|ty| ty.offset == offset.0) {
             return Ok(known.clone());
         }
-        let unit = self.unit.ok_or(OpKind::Unsupported("a type that was not given"))?;
+        let unit = self.unit.ok_or(OpKind::UnknownType)?;
         let raw = unit.raw.entry(offset).ok().filter(|entry| entry.tag == gimli::DW_TAG_base_type);
         let entry = super::die::Entry { unit, raw: raw.ok_or(Fault::NotBaseType)? };
         let kind = base_kind(&entry).ok_or(OpKind::Unsupported("arithmetic in this base type"))?;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use super::Program;
-use super::function::{Function, Scope};
+use super::function::{Function, InstructionId, Scope};
 use super::lines::{Row, SourceLine, View};
 use super::unit::Unit;
 use super::variable::Variable;
@@ -25,7 +25,26 @@ impl<'a> Point<'a> {
         !variable.is_static() && self.locals().any(|local| std::ptr::eq(local, variable))
     }
 
-    /// Of the instruction's own row.
+    /// Whether this is on or above the line that declares a local, which may then not be set yet.
+    pub fn is_before_declaration(self, variable: &Variable<'a>) -> bool {
+        !variable.is_parameter
+            && self.line.zip(variable.declared_at).is_some_and(|(here, declared)| declared.is_from(here))
+    }
+
+    /// The same moment as seen from the function itself, outside all inlined calls.
+    pub fn outermost(self) -> Self {
+        self.frames().last().unwrap_or(self)
+    }
+
+    pub fn is_in(self, program: &Program<'a>) -> bool {
+        std::ptr::eq(self.function().unit().program, program)
+    }
+
+    pub fn instruction_id(self) -> InstructionId {
+        self.function().instruction_id(self.address)
+    }
+
+    /// The column of the instruction's own row.
     pub fn column(self) -> Option<u32> {
         self.function().row_at(self.address).map(|row| row.column)
     }
@@ -44,6 +63,16 @@ impl<'a> Point<'a> {
 }
 
 impl<'a> Scope<'a> {
+    /// A place inside the scope, for asking what names mean there.
+    pub fn somewhere(self) -> Point<'a> {
+        Point { address: self.function.entry, view: View::LAST, scope: self, line: None }
+    }
+
+    /// This scope and the blocks inside it, without those of inlined calls.
+    pub fn own_blocks(self) -> impl Iterator<Item = Self> {
+        self.inwards().filter(move |scope| scope.routine_scope() == self.routine_scope())
+    }
+
     /// Where a breakpoint on this routine stops.
     pub fn first_statement(self) -> Option<Point<'a>> {
         let function = self.function;
@@ -139,7 +168,7 @@ impl<'a> Function<'a> {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum LineError {
     #[error("no source file of the program is named {file}{hint}")]
     UnknownFile { file: String, hint: String },

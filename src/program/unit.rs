@@ -202,6 +202,15 @@ impl<'a> Unit<'a> {
         self.lines().files().find(|file| file.path.file_name() == name.file_name())
     }
 
+    /// Whether this is `unit`, or the split part of it.
+    pub fn is_part_of(&'a self, unit: &'a Self) -> bool {
+        std::ptr::eq(self.skeleton(), unit)
+    }
+
+    pub fn producer_text(&'a self) -> &'a str {
+        &self.full().producer.text
+    }
+
     pub(super) fn is_fortran(&self) -> bool {
         self.language_code.static_string().is_some_and(|name| name.contains("Fortran"))
     }

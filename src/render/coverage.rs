@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::{inert, json};
-use crate::analysis::coverage::{Coverage, Figures, Row, share};
+use crate::coverage::{Coverage, Figures, Row, share};
 
 const BAR_WIDTH: u64 = 40;
 pub const BUCKETS: [&str; 12] =

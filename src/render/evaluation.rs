@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::text::narration_lines;
 use super::{inert, json};
-use crate::analysis::standalone::Evaluation;
+use crate::jobs::standalone::Evaluation;
 
 pub fn write_text(out: &mut dyn Write, evaluation: &Evaluation) -> io::Result<()> {
     let mut lines = vec![evaluation.readable.clone()];

@@ -6,23 +6,24 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::Section;
-use crate::analysis::BySite;
-use crate::analysis::timeline::{Label, Observation, Sink};
 use crate::eval::Marks;
 use crate::eval::format::{State, Style};
-use crate::finding::{Level, Report, Rule};
+use crate::report::rules::LOST_VARIABLE;
+use crate::report::{Counts, Level, Outcome, Report};
+use crate::table::Table;
+use crate::timeline::{Label, LabelId, Observation, Sink};
 use crate::tracee::Exit;
 
-pub(super) const SCHEMA: u32 = 1;
+const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
-struct Record<'r, T> {
+struct Record<T> {
     r#type: &'static str,
     #[serde(flatten)]
     fields: T,
     /// Which case of a suite it comes from.
     #[serde(skip_serializing_if = "Option::is_none")]
-    compiler: Option<&'r str>,
+    compiler: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     target: Option<String>,
 }
@@ -33,7 +34,8 @@ fn write_in(
     r#type: &'static str,
     fields: impl Serialize,
 ) -> io::Result<()> {
-    let (compiler, target) = (case.and_then(|case| case.compiler), case.map(|case| case.target.display().to_string()));
+    let compiler = case.and_then(|case| case.compiler).map(ToString::to_string);
+    let target = case.map(|case| case.target.display().to_string());
     serde_json::to_writer(&mut *out, &Record { r#type, fields, compiler, target })?;
     out.write_all(b"\n")
 }
@@ -44,48 +46,70 @@ pub fn write_record(out: &mut dyn Write, r#type: &'static str, fields: impl Seri
 
 pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
     for section in sections {
-        let case = section.compiler.map(|_| section);
+        let case = section.compiler.is_some().then_some(section);
         // Of the variables that are lost, only the new ones are news.
-        section
-            .report
-            .findings
-            .iter()
-            .filter(|it| !(it.known && it.rule == Rule::LostVariable))
-            .try_for_each(|finding| write_in(out, case, "finding", finding))?;
-        section.report.culprits.iter().try_for_each(|culprit| write_in(out, case, "culprit", culprit))?;
-        section.report.tests.iter().try_for_each(|test| write_in(out, case, "test", test))?;
+        for finding in section.report.findings.iter().filter(|it| !(it.known && it.rule == LOST_VARIABLE)) {
+            write_in(out, case, "finding", finding)?;
+        }
+        for culprit in &section.report.culprits {
+            write_in(out, case, "culprit", culprit)?;
+        }
+        for test in &section.report.tests {
+            write_in(out, case, "test", test)?;
+        }
     }
     write_summary(out, &sections.iter().map(|section| section.report).collect::<Vec<_>>())
 }
 
 pub fn write_summary(out: &mut dyn Write, reports: &[&Report]) -> io::Result<()> {
-    let sum = |count: &dyn Fn(&Report) -> u64| reports.iter().map(|report| count(report)).sum::<u64>();
-    let exit = if let [only] = reports { only.program_exit } else { None };
-    let summary = json!({
+    let mut counts = Counts::default();
+    for report in reports {
+        counts += report.counts;
+    }
+    let count = |level| reports.iter().map(|report| report.count(level)).sum();
+    let outcomes: Vec<Outcome> = reports.iter().map(|report| report.outcome()).collect();
+    let has_judged = outcomes.is_empty() || outcomes.iter().any(|outcome| *outcome != Outcome::NothingJudged);
+    let is_complete = has_judged && !outcomes.contains(&Outcome::Incomplete);
+    let exit = if let [only] = reports { only.program_exit() } else { None };
+    write_record(out, "summary", summary(counts, count(Level::Error), count(Level::Warning), is_complete, exit))
+}
+
+pub(super) fn summary(
+    counts: Counts,
+    errors: usize,
+    warnings: usize,
+    is_complete: bool,
+    exit: Option<Exit>,
+) -> serde_json::Value {
+    let (status, signal) = match exit {
+        Some(Exit::Code(code)) => (Some(code), None),
+        // This is how a shell gives it.
+        Some(Exit::Signal(signal)) => (Some(128 + signal), Some(signal)),
+        None => (None, None),
+    };
+    json!({
         "schema": SCHEMA,
-        "steps": sum(&|report| report.steps),
-        "checked": sum(&|report| report.checked),
-        "unchecked": sum(&|report| report.unchecked),
-        "errors": sum(&|report| report.count(Level::Error) as u64),
-        "warnings": sum(&|report| report.count(Level::Warning) as u64),
-        "complete": reports.iter().all(|report| report.shortfalls.is_empty()),
-        // As a shell has it.
-        "program_exit": exit.map(|exit| match exit { Exit::Code(code) => code, Exit::Signal(signal) => 128 + signal }),
-        "program_signal": exit.and_then(|exit| if let Exit::Signal(signal) = exit { Some(signal) } else { None }),
-    });
-    write_record(out, "summary", summary)
+        "steps": counts.steps,
+        "checked": counts.checked,
+        "unchecked": counts.unchecked,
+        "errors": errors,
+        "warnings": warnings,
+        "complete": is_complete,
+        "program_exit": status,
+        "program_signal": signal,
+    })
 }
 
 pub struct JsonTimeline<W> {
     out: W,
     /// For each label, the fields that never change.
-    constant_fields: BySite<String>,
+    constant_fields: Table<LabelId, String>,
     line: Vec<u8>,
 }
 
 impl<W> JsonTimeline<W> {
     pub fn new(out: W) -> Self {
-        Self { out, constant_fields: BySite::default(), line: Vec::new() }
+        Self { out, constant_fields: Table::default(), line: Vec::new() }
     }
 }
 

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::{inert, json};
 use crate::addr::{AddrRange, FileAddr};
-use crate::analysis::locs::{Listing, Local, Standing};
 use crate::eval::readable::readable;
+use crate::jobs::locs::{Listing, Local, Standing};
 use crate::program::function::Function;
 use crate::program::location::LocationEntry;
 use crate::program::variable::Variable;

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 
 use super::{counted, inert, short_path};
-use crate::finding::{Finding, Report, Rule};
+use crate::report::rules::LOST_VARIABLE;
+use crate::report::{Finding, Report};
 
 const MAX_ROWS: usize = 20;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let (known, new): (Vec<&Finding>, Vec<&Finding>) =
-        report.findings.iter().filter(|finding| finding.rule == Rule::LostVariable).partition(|finding| finding.known);
+        report.findings.iter().filter(|finding| finding.rule == LOST_VARIABLE).partition(|finding| finding.known);
     if new.is_empty() {
         return Ok(());
     }

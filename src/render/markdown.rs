@@ -4,7 +4,12 @@ use std::fmt::Write;
 
 use super::inert;
 use super::text::narration_lines;
-use crate::toolchain::dossier::Dossier;
+use crate::files::FileKind;
+use crate::jobs::dossier::{Dossier, SourceText};
+
+const TITLE: &str = "# Wrong debug info for ";
+pub const FILE_KIND: FileKind =
+    FileKind { name: "a bug report of dwcheck's", recognizes: |text| text.starts_with(TITLE) };
 
 /// More backticks than the text has in a row, and at least so many.
 fn fence_for(text: &str, least: usize) -> String {
@@ -27,8 +32,8 @@ pub fn report(dossier: &Dossier) -> String {
     let [variable, function, file] =
         [&place.variable, &place.function, &place.file].map(|it| it.as_deref().unwrap_or("?"));
     let after = culprit.as_ref().map(|culprit| format!(" after {}", code(&culprit.pass))).unwrap_or_default();
-    let mut out = format!("# Wrong debug info for {} in {}{after}\n\n", code(variable), code(function));
-    out += &block("text", &format!("{}: {}", finding.rule.id(), finding.message));
+    let mut out = format!("{TITLE}{} in {}{after}\n\n", code(variable), code(function));
+    out += &block("text", &format!("{}: {}", finding.rule.name, finding.message));
     let line = format!("{}:{}", file.rsplit('/').next().unwrap_or(file), place.line.unwrap_or(0));
     let stop = place.pc.zip(place.hit).map(|(pc, hit)| format!("{line}, at {pc}, hit {hit}"));
     let operands = evidence
@@ -72,7 +77,7 @@ pub fn report(dossier: &Dossier) -> String {
                 block("sh", &both)
             )
         }
-        Err(reason) => write!(out, "\n## The pass\n\nNone is named:\n\n{}", block("text", reason)),
+        Err(reason) => write!(out, "\n## The pass\n\nNone is named:\n\n{}", block("text", &reason.to_string())),
     };
     if !opinions.is_empty() {
         out += "\n## In debuggers\n\nOne that prints the shown value reads the debug info as dwcheck does, so the fault is the compiler's.\n";
@@ -81,7 +86,7 @@ pub fn report(dossier: &Dossier) -> String {
         let session = format!("{}\n=> {}", opinion.commands.join("\n"), opinion.answer);
         let _ = write!(out, "\n{}\n\n{}", code(&opinion.version), block("text", &session));
     }
-    if let Some((name, text)) = source {
+    if let Some(SourceText { name, text }) = source {
         let language = name
             .rsplit('.')
             .next()

@@ -1,5 +1,6 @@
 //! Output formats. They read reports and records, and decide nothing.
 
+pub mod bisect;
 pub mod coverage;
 mod dexter;
 pub mod evaluation;
@@ -14,6 +15,7 @@ pub mod salvage;
 pub mod sarif;
 pub mod stop;
 pub mod suite;
+pub mod terminal;
 pub mod text;
 pub mod timeline;
 
@@ -22,7 +24,9 @@ use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use crate::finding::Report;
+use crate::compiler::Compiler;
+use crate::jobs::suite::Finished;
+use crate::report::{Outcome, Report};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -41,12 +45,34 @@ pub enum Format {
 /// A report with what it is about: one for `var` and `check`, and one for each case of `test`.
 pub struct Section<'r> {
     pub target: &'r Path,
-    pub compiler: Option<&'r str>,
+    /// Only a case of a suite has one.
+    pub compiler: Option<&'r Compiler>,
     pub report: &'r Report,
     pub duration: Duration,
+    /// What the report's counts are of.
+    pub unit: &'static str,
+    /// Whether text shows only the first few findings of each rule.
+    pub folds: bool,
 }
 
-impl Section<'_> {
+impl<'r> Section<'r> {
+    pub fn new(target: &'r Path, report: &'r Report, duration: Duration) -> Self {
+        Self { target, compiler: None, report, duration, unit: "reading", folds: false }
+    }
+
+    pub fn of_case(Finished { case, report, duration }: &'r Finished) -> Self {
+        Self { compiler: Some(&case.compiler), ..Self::new(&case.source, report, *duration) }
+    }
+
+    /// Why the job could not be done. A case of a suite in which nothing is judged is only skipped.
+    fn complaints(&self) -> Vec<String> {
+        let conclusion = self.report.conclusion();
+        if self.compiler.is_some() && conclusion.outcome == Outcome::NothingJudged {
+            Vec::new()
+        } else {
+            conclusion.reasons
+        }
+    }
     fn name(&self) -> String {
         format!(
             "{}{}",
@@ -59,7 +85,7 @@ impl Section<'_> {
 impl Format {
     pub fn write(self, out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
         match self {
-            Self::Text => sections.iter().try_for_each(|section| text::write(out, section.report)),
+            Self::Text => sections.iter().try_for_each(|section| text::write(out, section)),
             Self::Json => json::write(out, sections),
             Self::Junit => junit::write(out, sections),
             Self::Sarif => sarif::write(out, sections),

@@ -4,13 +4,14 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{counted, inert, json};
-use crate::analysis::salvage::Salvaged;
-use crate::analysis::salvage::ranges::{Advice, Basis, Range, Tally, Written};
+use super::{counted, inert, json, text};
+use crate::report::{Counts, Report};
+use crate::salvage::Salvaged;
+use crate::salvage::ranges::{Advice, Basis, Range, Tally, Written};
 
 const MAX_ROWS: usize = 40;
 
-pub fn write_json(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
+pub fn write_json(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
     #[derive(Serialize)]
     struct Record<'r> {
         function: &'r str,
@@ -26,7 +27,20 @@ pub fn write_json(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
             json::write_record(out, kind, Record { function, variable, range })?;
         }
     }
-    Ok(())
+    json::write_summary(out, &[report])
+}
+
+fn write_summary(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
+    let faulty: u64 = all.iter().map(|salvaged| salvaged.tally.wrong + salvaged.tally.missing).sum();
+    let mended: u64 = all.iter().map(Salvaged::gain).sum();
+    let Counts { steps, checked, unchecked } = report.counts;
+    writeln!(
+        out,
+        "{}, {} with a true value, {unchecked} without; the suggestions mend {mended} of the {faulty} shown as wrong or optimized out{}",
+        counted(steps, "step"),
+        counted(checked, "stop"),
+        text::ending(report)
+    )
 }
 
 fn stops(tally: Tally) -> String {
@@ -74,16 +88,16 @@ pub fn range_text(range: &Range) -> String {
     }
 }
 
-pub fn write_text(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
+pub fn write_text(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
     for Salvaged { function, variable, relation, ranges, tally } in all {
         let relation = relation.as_ref().map(|text| format!(" = {text}")).unwrap_or_default();
         writeln!(out, "{}\n", inert(&format!("{variable}{relation}, in {function}: {}", stops(*tally))))?;
         ranges.iter().try_for_each(|range| writeln!(out, "{}", inert(&range_text(range))))?;
     }
-    Ok(())
+    write_summary(out, all, report)
 }
 
-pub fn write_ranking(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
+pub fn write_ranking(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
     let total: u64 = all.iter().map(Salvaged::gain).sum();
     writeln!(
         out,
@@ -104,6 +118,8 @@ pub fn write_ranking(out: &mut dyn Write, all: &[Salvaged]) -> io::Result<()> {
             inert(&format!("{variable} in {function}"))
         )?;
     }
-    all.get(MAX_ROWS)
-        .map_or(Ok(()), |_| writeln!(out, "{:34}and {} more, which --format json lists", "", all.len() - MAX_ROWS))
+    if all.len() > MAX_ROWS {
+        writeln!(out, "{:34}and {} more, which --format json lists", "", all.len() - MAX_ROWS)?;
+    }
+    write_summary(out, all, report)
 }

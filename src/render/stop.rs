@@ -59,7 +59,7 @@ impl Stop<'_, '_> {
         let is_early = (point.function().entry..point.function().prologue_end()).contains(&point.address);
         heading.extend(is_early.then_some(", in the prologue, where locals may not be in place"));
         writeln!(out, "{bold}{}{bold:#}", inert(&heading))?;
-        if let Some((at, text)) = point.line.zip(self.sources.place(point).source) {
+        if let Some((at, text)) = point.line.zip(self.sources.line_at(point)) {
             writeln!(out, "  {} | {}", at.line, inert(&text))?;
         }
         let code = instructions(point.function(), Some(point.address), NEARBY_INSTRUCTIONS);

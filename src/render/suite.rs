@@ -6,7 +6,7 @@ use std::time::Duration;
 use anstyle::AnsiColor;
 
 use super::{counted, inert, text};
-use crate::toolchain::suite::{Finished, Status};
+use crate::jobs::suite::{Finished, Status};
 
 const STATUSES: [(Status, &str, &str, AnsiColor); 5] = [
     (Status::Passed, "PASS", "passed", AnsiColor::Green),
@@ -27,35 +27,41 @@ pub fn write_start(out: &mut dyn Write, cases: usize) -> io::Result<()> {
 
 /// `number` counts from 1.
 pub fn write_case(out: &mut dyn Write, finished: &Finished, number: usize, cases: usize) -> io::Result<()> {
-    let (_, word, _, color) = STATUSES[Status::of(&finished.report) as usize];
-    let (seconds, case, width) = (finished.duration.as_secs_f64(), &finished.case, cases.to_string().len());
+    let (_, word, _, color) = STATUSES[finished.status() as usize];
+    let Finished { case, duration, .. } = finished;
+    let width = cases.to_string().len();
+    let death = finished.death().map(|death| format!(": the program {death}")).unwrap_or_default();
+    let name = format!("{} ({})", case.source.display(), case.compiler);
     write_line(
         out,
         word,
         color,
-        &format!("[{seconds:>8.3}s] ({number:>width$}/{cases}) {} ({})", case.source.display(), case.compiler),
+        &format!("[{:>8.3}s] ({number:>width$}/{cases}) {name}{death}", duration.as_secs_f64()),
     )
 }
 
 /// The findings of the cases that failed, then the counts.
 pub fn write_summary(out: &mut dyn Write, all: &[Finished], elapsed: Duration) -> io::Result<()> {
-    let has_failed =
-        |(_, finished): &(usize, &Finished)| matches!(Status::of(&finished.report), Status::Failed | Status::Broken);
+    let has_failed = |(_, finished): &(usize, &Finished)| matches!(finished.status(), Status::Failed | Status::Broken);
     for (index, finished) in all.iter().enumerate().filter(has_failed) {
         writeln!(out, "{}", "-".repeat(12))?;
         write_case(out, finished, index + 1, all.len())?;
-        text::write_findings(out, &finished.report)?;
-        finished.report.shortfalls.iter().try_for_each(|reason| writeln!(out, "{}\n", inert(reason)))?;
+        text::write_findings(out, &finished.report, false)?;
+        for reason in finished.report.conclusion().reasons {
+            writeln!(out, "{}\n", inert(&reason))?;
+        }
     }
-    let count = |status| all.iter().filter(|finished| Status::of(&finished.report) == status).count();
+    let count = |status| all.iter().filter(|finished| finished.status() == status).count();
     let shown = STATUSES.iter().filter(|(status, ..)| *status == Status::Passed || count(*status) > 0);
     let counts: Vec<String> = shown.map(|(status, _, words, _)| format!("{} {words}", count(*status))).collect();
+    let deaths = all.iter().filter(|finished| finished.death().is_some()).count();
+    let deaths = if deaths > 0 { format!("; {deaths} died of a signal") } else { String::new() };
     let color = if count(Status::Failed) + count(Status::Broken) > 0 { AnsiColor::Red } else { AnsiColor::Green };
     writeln!(out, "{}", "-".repeat(12))?;
     write_line(
         out,
         "Summary",
         color,
-        &format!("[{:>8.3}s] {} run: {}", elapsed.as_secs_f64(), counted(all.len(), "test"), counts.join(", ")),
+        &format!("[{:>8.3}s] {} run: {}{deaths}", elapsed.as_secs_f64(), counted(all.len(), "test"), counts.join(", ")),
     )
 }

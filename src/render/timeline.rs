@@ -5,11 +5,11 @@ use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
 
 use super::{counted, inert};
-use crate::analysis::BySite;
-use crate::analysis::timeline::{Label, Observation, Sink};
 use crate::eval::Marks;
 use crate::eval::format::Style;
 use crate::run::Call;
+use crate::table::Table;
+use crate::timeline::{Label, LabelId, Observation, Sink};
 
 /// How many rows of a long run are shown from its start, and from its end.
 const HEAD_ROWS: u64 = 200;
@@ -28,9 +28,8 @@ struct Template {
     location: String,
 }
 
-#[derive(Default)]
 struct Row {
-    label: usize,
+    label: LabelId,
     step: u64,
     call: Call,
     value: String,
@@ -40,7 +39,7 @@ struct Row {
 pub struct TextTimeline<W> {
     out: W,
     folds: bool,
-    templates: BySite<Template>,
+    templates: Table<LabelId, Template>,
     rows: u64,
     tail: VecDeque<Row>,
     last_call: Option<(u64, u32)>,
@@ -79,7 +78,7 @@ impl<W: Write> TextTimeline<W> {
         Self {
             out,
             folds,
-            templates: BySite::default(),
+            templates: Table::default(),
             rows: 0,
             tail: VecDeque::new(),
             last_call: None,
@@ -102,10 +101,11 @@ impl<W: Write> TextTimeline<W> {
         }
         if self.last_call.replace((call.serial, call.thread)) != Some((call.serial, call.thread)) {
             line.extend(template.function.bytes());
-            for (words, number) in
-                [(", call ", call.number), (", thread ", Some(call.thread.into()).filter(|thread| *thread > 1))]
-            {
-                number.into_iter().for_each(|number| line.extend(words.bytes().chain(digits.format(number).bytes())));
+            if let Some(number) = call.number {
+                line.extend(", call ".bytes().chain(digits.format(number).bytes()));
+            }
+            if call.thread > 1 {
+                line.extend(", thread ".bytes().chain(digits.format(call.thread).bytes()));
             }
             line.push(b'\n');
         }
@@ -161,7 +161,7 @@ impl<W: Write> Sink for TextTimeline<W> {
         let is_held = self.folds && self.rows > HEAD_ROWS;
         // Rows are used again, so that none allocates.
         let is_spare = self.tail.len() == TAIL_ROWS || !is_held || self.rows == HEAD_ROWS + 1;
-        let mut text = self.tail.pop_front_if(|_| is_spare).unwrap_or_default().value;
+        let mut text = self.tail.pop_front_if(|_| is_spare).map_or(String::new(), |row| row.value);
         text.clear();
         text.push_str(value);
         let row = Row { label: label.id, step, call, value: text, is_recovered: marks.contains(Marks::RECOVERED) };

@@ -3,10 +3,9 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::Observer;
 use super::sites::{Hook, Interest, Sites};
+use super::{Error, Observer};
 use crate::addr::Bias;
-use crate::error::Error;
 use crate::eval::modules::{Module, Modules};
 use crate::eval::thread_locals::TlsLayout;
 use crate::program::Program;
@@ -62,12 +61,12 @@ impl<'o, 'a> Libraries<'o, 'a> {
         })
     }
 
-    pub fn on_new_image(
+    pub fn on_new_image<O: Observer<'a>>(
         &mut self,
         tracee: &mut Tracee,
         sites: &mut Sites<'a>,
-        observer: &mut impl Observer<'a>,
-    ) -> Result<(), Error> {
+        observer: &mut O,
+    ) -> Result<(), O::Error> {
         self.modules = Modules::default();
         self.tls_layout = TlsLayout::Unknown;
         // Only the executable and its loader are mapped. A static executable has the hook in itself.
@@ -90,22 +89,22 @@ impl<'o, 'a> Libraries<'o, 'a> {
     }
 
     /// The first event comes before any library is mapped. Waiting for the next lets the executable see their globals.
-    pub fn on_loader_event(
+    pub fn on_loader_event<O: Observer<'a>>(
         &mut self,
         tracee: &mut Tracee,
         sites: &mut Sites<'a>,
-        observer: &mut impl Observer<'a>,
-    ) -> Result<(), Error> {
+        observer: &mut O,
+    ) -> Result<(), O::Error> {
         self.loader_events += 1;
         if self.loader_events == 1 { Ok(()) } else { self.refresh(tracee, sites, observer) }
     }
 
-    fn refresh(
+    fn refresh<O: Observer<'a>>(
         &mut self,
         tracee: &mut Tracee,
         sites: &mut Sites<'a>,
-        observer: &mut impl Observer<'a>,
-    ) -> Result<(), Error> {
+        observer: &mut O,
+    ) -> Result<(), O::Error> {
         let tid = tracee.memory.tid();
         let executable = procfs::executable(tid);
         let mappings = procfs::mappings(tid);
@@ -150,12 +149,12 @@ impl<'o, 'a> Libraries<'o, 'a> {
     }
 
     /// A mistyped name should not have to wait for the program's end, unless a later library could still have it.
-    pub fn on_program_entry(
+    pub fn on_program_entry<O: Observer<'a>>(
         &mut self,
         tracee: &mut Tracee,
         sites: &mut Sites<'a>,
-        observer: &mut impl Observer<'a>,
-    ) -> Result<(), Error> {
+        observer: &mut O,
+    ) -> Result<(), O::Error> {
         if self.modules.loaded().is_empty() {
             self.refresh(tracee, sites, observer)?;
         }
@@ -167,16 +166,20 @@ impl<'o, 'a> Libraries<'o, 'a> {
         if may_load_more { Ok(()) } else { self.settle(observer) }
     }
 
-    pub fn settle(&mut self, observer: &mut impl Observer<'a>) -> Result<(), Error> {
+    pub fn settle<O: Observer<'a>>(&mut self, observer: &mut O) -> Result<(), O::Error> {
         if std::mem::replace(&mut self.is_settled, true) {
             return Ok(());
         }
         if self.seen.iter().all(|(program, _)| program.require_debug_info().is_err()) {
-            self.target.require_debug_info()?;
+            self.target.require_debug_info().map_err(Error::from)?;
         }
-        // What was asked for may well be in the part that cannot be read.
-        let missing = || self.target.require_debug_info().err().map(|error| error.to_string());
-        observer.all_loaded().map_err(|error| error.because(self.damage().into_iter().next().or_else(missing)))
+        observer.all_loaded()
+    }
+
+    /// Whether there is debug info, and all of it has line tables only.
+    pub fn lack_variables(&self) -> bool {
+        let mut described = self.seen.iter().filter(|(program, _)| !program.units().is_empty()).peekable();
+        described.peek().is_some() && !described.any(|(program, _)| program.describes_variables())
     }
 
     pub fn damage(&self) -> Vec<String> {

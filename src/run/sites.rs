@@ -6,24 +6,38 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use cranelift_entity::packed_option::PackedOption;
+use cranelift_entity::{EntityRef, PrimaryMap};
 use iced_x86::FlowControl::{IndirectBranch, Return, UnconditionalBranch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::addr::{AddrRange, FileAddr, RangeMap, any_contains};
-use crate::arch::Reg;
 use crate::eval::frame::Code;
 use crate::eval::modules::Module;
+use crate::program::Program;
 use crate::program::die::DieId;
-use crate::program::disasm::branch_target;
 use crate::program::function::{Function, Scope};
 use crate::program::stops::Point;
+use crate::program::variable::Variable;
+use crate::table::{Table, index_type};
 use crate::tracee::memory::Memory;
+use crate::x86::Reg;
+use crate::x86::branch_target;
 
 /// A function that is entered this often without reaching a watched instruction is no longer stopped at its entry,
 /// if only its calls were being counted there.
 const MAX_IDLE_CALLS: u32 = 10_000;
 const RECENT: usize = 4096;
-const UNMARKED: u32 = u32::MAX;
+
+index_type! {
+    /// Sites are numbered from 0, so that observers can keep what they work out for each in a table.
+    pub SiteId
+}
+index_type!(pub(super) MarkId);
+index_type!(pub(super) TrackedId);
+
+/// What an observer works out once for each site.
+pub type BySite<T> = Table<SiteId, T>;
 
 /// The instructions that an observer wants to see.
 #[derive(Default)]
@@ -36,6 +50,10 @@ pub struct Interest<'a> {
 impl<'a> Interest<'a> {
     pub fn function(&mut self, function: &'a Function<'a>) {
         self.ranges.push((function, None));
+    }
+
+    pub fn program(&mut self, program: &'a Program<'a>) {
+        self.ranges.extend(program.functions().into_iter().map(|function| (function, None)));
     }
 
     pub fn scope(&mut self, scope: Scope<'a>) {
@@ -54,8 +72,9 @@ impl<'a> Interest<'a> {
 
 /// A watched instruction.
 pub struct Site<'a> {
-    /// Sites are numbered from 0, so that observers can keep what they work out for each in a vector.
-    pub id: usize,
+    pub id: SiteId,
+    /// The innermost routine that the instruction is in.
+    pub routine: Scope<'a>,
     pub code: Code<'a>,
     pub point: Point<'a>,
     /// The statements that start here.
@@ -68,6 +87,14 @@ pub struct Site<'a> {
     pub hits: Cell<u64>,
 }
 
+impl<'a> Site<'a> {
+    /// Whether a local may not have its value, or its place, at one of the site's points yet.
+    pub fn is_before_declaration(&self, point: Point<'a>, variable: &Variable<'a>) -> bool {
+        let is_not_in_place = self.is_in_prologue && !variable.location().is_list;
+        point.has_automatic(variable) && (point.is_before_declaration(variable) || is_not_in_place)
+    }
+}
+
 /// A place where the loop itself has work to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Hook {
@@ -78,8 +105,8 @@ pub(super) enum Hook {
 
 pub(super) struct Mark<'a> {
     pub hook: Option<Hook>,
-    /// The number of the tracked function that it is in.
-    pub function: Option<usize>,
+    /// The tracked function that it is in.
+    pub function: Option<TrackedId>,
     pub is_entry: bool,
     pub repeats: bool,
     site: Option<Site<'a>>,
@@ -106,13 +133,13 @@ pub(super) struct Entered<'e> {
 }
 
 pub(super) struct Sites<'a> {
-    modules: Vec<(Range<u64>, Module<'a>, RangeMap<usize>)>,
-    tracked: Vec<Tracked<'a>>,
+    modules: Vec<(Range<u64>, Module<'a>, RangeMap<TrackedId>)>,
+    tracked: PrimaryMap<TrackedId, Tracked<'a>>,
     hooks: FxHashMap<u64, Hook>,
-    marks: Vec<Mark<'a>>,
-    by_pc: FxHashMap<u64, u32>,
+    marks: PrimaryMap<MarkId, Mark<'a>>,
+    by_pc: FxHashMap<u64, MarkId>,
     /// In front of `by_pc`, and also for addresses without a mark.
-    recent: Box<[(u64, u32); RECENT]>,
+    recent: Box<[(u64, PackedOption<MarkId>); RECENT]>,
     sites_made: usize,
     /// The hits of the sites that have been forgotten, for when they are made again.
     earlier_hits: FxHashMap<(DieId, FileAddr), u64>,
@@ -122,11 +149,11 @@ impl Default for Sites<'_> {
     fn default() -> Self {
         Self {
             modules: Vec::new(),
-            tracked: Vec::new(),
+            tracked: PrimaryMap::new(),
             hooks: FxHashMap::default(),
-            marks: Vec::new(),
+            marks: PrimaryMap::new(),
             by_pc: FxHashMap::default(),
-            recent: Box::new([(0, UNMARKED); RECENT]),
+            recent: Box::new([(0, None.into()); RECENT]),
             sites_made: 0,
             earlier_hits: FxHashMap::default(),
         }
@@ -149,11 +176,11 @@ impl<'a> Sites<'a> {
 
     fn forget(&mut self, is_affected: impl Fn(u64) -> bool) {
         for (_, mark) in self.by_pc.extract_if(|pc, _| is_affected(*pc)) {
-            if let Some(site) = &self.marks[mark as usize].site {
+            if let Some(site) = &self.marks[mark].site {
                 self.earlier_hits.insert((site.code.function.die.id(), site.code.address), site.hits.get());
             }
         }
-        self.recent.fill((0, UNMARKED));
+        self.recent.fill((0, None.into()));
     }
 
     pub fn add_hook(&mut self, pc: u64, hook: Hook, memory: &mut Memory) {
@@ -165,7 +192,7 @@ impl<'a> Sites<'a> {
 
     pub fn add(&mut self, module: Module<'a>, code: Range<u64>, interest: &Interest<'a>, memory: &mut Memory) {
         let first = self.tracked.len();
-        let mut numbers: FxHashMap<FileAddr, usize> = FxHashMap::default();
+        let mut numbers: FxHashMap<FileAddr, TrackedId> = FxHashMap::default();
         for &(function, range) in &interest.ranges {
             let number = *numbers.entry(function.entry).or_insert_with(|| {
                 let entry_registers = interest.entry_registers.clone();
@@ -178,12 +205,11 @@ impl<'a> Sites<'a> {
                     joins: FxHashMap::default(),
                     calls: 0,
                     idle_calls: 0,
-                });
-                self.tracked.len() - 1
+                })
             });
             self.tracked[number].watched.extend(range.map_or(function.ranges.clone(), |range| vec![range]));
         }
-        let added = || self.tracked.iter().enumerate().skip(first);
+        let added = || self.tracked.iter().skip(first);
         memory.insert_breakpoints(added().map(|(_, tracked)| module.bias.live(tracked.function.entry)).collect());
         let by_address = added()
             .flat_map(|(number, tracked)| tracked.function.ranges.iter().map(move |range| (*range, number)))
@@ -196,22 +222,22 @@ impl<'a> Sites<'a> {
     }
 
     #[inline]
-    pub fn mark_at(&mut self, pc: u64) -> Option<usize> {
+    pub fn mark_at(&mut self, pc: u64) -> Option<MarkId> {
         let slot = pc as usize % RECENT;
         if self.recent[slot].0 != pc {
-            self.recent[slot] = (pc, self.find_mark(pc).unwrap_or(UNMARKED));
+            self.recent[slot] = (pc, self.find_mark(pc).into());
         }
-        Some(self.recent[slot].1).filter(|mark| *mark != UNMARKED).map(|mark| mark as usize)
+        self.recent[slot].1.expand()
     }
 
     #[inline]
-    pub fn mark(&self, mark: usize) -> &Mark<'a> {
+    pub fn mark(&self, mark: MarkId) -> &Mark<'a> {
         &self.marks[mark]
     }
 
     /// The site to show the observer, if the mark is one.
     #[inline]
-    pub fn observe(&mut self, mark: usize) -> Option<&Site<'a>> {
+    pub fn observe(&mut self, mark: MarkId) -> Option<&Site<'a>> {
         let Mark { site: Some(site), function: Some(number), .. } = &self.marks[mark] else { return None };
         let tracked = &mut self.tracked[*number];
         if tracked.idle_calls < MAX_IDLE_CALLS {
@@ -222,7 +248,7 @@ impl<'a> Sites<'a> {
     }
 
     #[inline(never)]
-    fn find_mark(&mut self, pc: u64) -> Option<u32> {
+    fn find_mark(&mut self, pc: u64) -> Option<MarkId> {
         if let Some(&known) = self.by_pc.get(&pc) {
             return Some(known);
         }
@@ -238,7 +264,8 @@ impl<'a> Sites<'a> {
                 let instruction = module.program.instruction_at(address);
                 mark.repeats = instruction.is_string_instruction();
                 mark.site = Some(Site {
-                    id: self.sites_made,
+                    id: SiteId::new(self.sites_made),
+                    routine: function.scope_at(address).routine_scope(),
                     hits: Cell::new(self.earlier_hits.remove(&(function.die.id(), address)).unwrap_or(0)),
                     falls_from: self.tracked[number].joins.get(&address).copied(),
                     code: Code::new(module, function, address),
@@ -251,15 +278,17 @@ impl<'a> Sites<'a> {
             let is_back_edge = back_edges.iter().flatten().any(|edge| *edge == pc);
             mark.function = (mark.is_entry || mark.site.is_some() || is_back_edge).then_some(number);
         }
-        (mark.hook.is_some() || mark.function.is_some()).then_some(())?;
-        self.marks.push(mark);
-        self.by_pc.insert(pc, self.marks.len() as u32 - 1);
-        Some(self.marks.len() as u32 - 1)
+        if mark.hook.is_none() && mark.function.is_none() {
+            return None;
+        }
+        let id = self.marks.push(mark);
+        self.by_pc.insert(pc, id);
+        Some(id)
     }
 
     /// Notes that a tracked function's first instruction is next. `None` if that starts no call.
     #[inline]
-    pub fn enter(&mut self, number: usize, last_pc: u64, memory: &mut Memory) -> Option<Entered<'_>> {
+    pub fn enter(&mut self, number: TrackedId, last_pc: u64, memory: &mut Memory) -> Option<Entered<'_>> {
         match &self.tracked[number].back_edges {
             Some(edges) if edges.contains(&last_pc) => return None,
             Some(_) => {}
@@ -280,12 +309,12 @@ impl<'a> Sites<'a> {
 
     /// Whether the calls of a function are still followed from their entry.
     #[inline]
-    pub fn is_followed(&self, number: usize) -> bool {
+    pub fn is_followed(&self, number: TrackedId) -> bool {
         self.tracked[number].idle_calls < MAX_IDLE_CALLS
     }
 
     #[cold]
-    fn arm(&mut self, number: usize, memory: &mut Memory) {
+    fn arm(&mut self, number: TrackedId, memory: &mut Memory) {
         let tracked = &mut self.tracked[number];
         let (function, bias) = (tracked.function, tracked.module.bias);
         let (mut breakpoints, mut back_edges) = (Vec::new(), Vec::new());
@@ -322,6 +351,6 @@ impl<'a> Sites<'a> {
         tracked.entry_registers.sort_by_key(|reg| reg.0);
         tracked.entry_registers.dedup();
         tracked.back_edges = Some(back_edges);
-        self.recent.fill((0, UNMARKED));
+        self.recent.fill((0, None.into()));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
-use super::{Ending, Options};
+use super::{Cutoff, Options};
 use crate::tracee::{Pid, kill_process};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -14,7 +14,7 @@ pub(super) struct Watchdog<'o> {
     options: &'o Options<'o>,
     pid: Pid,
     steps: AtomicU64,
-    verdict: OnceLock<Ending>,
+    verdict: OnceLock<Cutoff>,
 }
 
 impl<'o> Watchdog<'o> {
@@ -27,7 +27,7 @@ impl<'o> Watchdog<'o> {
     }
 
     /// Why the watchdog ended the run, if it did.
-    pub fn verdict(&self) -> Option<Ending> {
+    pub fn verdict(&self) -> Option<Cutoff> {
         self.verdict.get().copied()
     }
 
@@ -46,9 +46,10 @@ impl<'o> Watchdog<'o> {
     }
 
     fn look(&self, elapsed: Duration) {
-        let is_interrupted = self.options.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed));
-        if is_interrupted || self.options.timeout.is_some_and(|limit| elapsed >= limit) {
-            self.verdict.get_or_init(|| if is_interrupted { Ending::Interrupted } else { Ending::Timeout });
+        let limits = self.options.limits;
+        let timeout = limits.timeout.filter(|limit| elapsed >= *limit).map(Cutoff::Timeout);
+        if let Some(cutoff) = if limits.is_interrupted() { Some(Cutoff::Interrupted) } else { timeout } {
+            self.verdict.get_or_init(|| cutoff);
             kill_process(self.pid);
         } else if let Some(progress) = self.options.progress {
             progress(elapsed, self.steps.load(Ordering::Relaxed));

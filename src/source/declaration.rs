@@ -23,9 +23,9 @@ pub struct Declaration {
 }
 
 /// Why nothing is inferred, in words that follow "because".
-pub type Doubt = String;
+pub type Objection = String;
 
-pub(super) fn doubt<T>(reason: impl Into<String>) -> Result<T, Doubt> {
+pub(super) fn object<T>(reason: impl Into<String>) -> Result<T, Objection> {
     Err(reason.into())
 }
 
@@ -42,7 +42,7 @@ impl<'s> Reader<'s> {
         line: u32,
         language: Language,
         declared_names: Rc<FxHashSet<String>>,
-    ) -> Result<Declaration, Doubt> {
+    ) -> Result<Declaration, Objection> {
         let (root, span) =
             source.root(language).zip(source.span_of_line(line)).ok_or("its line is not in the source")?;
         let around =

@@ -4,6 +4,7 @@
 mod c_family;
 pub mod declaration;
 mod macros;
+pub mod ownership;
 mod rust;
 
 use std::cell::OnceCell;
@@ -14,7 +15,6 @@ use elsa::FrozenMap;
 use md5::{Digest, Md5};
 use tree_sitter::{Node, Parser, Tree};
 
-use crate::finding::Place;
 use crate::program::Program;
 use crate::program::lines::SourceFile;
 use crate::program::stops::Point;
@@ -32,7 +32,7 @@ pub struct Source {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     line_starts: OnceCell<Vec<usize>>,
-    md5: u128,
+    md5: OnceCell<u128>,
     /// One for each language.
     trees: [OnceCell<Option<Tree>>; 3],
     macros: OnceCell<macros::Macros>,
@@ -48,19 +48,15 @@ pub fn language_of(path: &Path) -> Option<Language> {
     }
 }
 
-/// Whether a path belongs to the system's headers, a compiler's run-time library or Rust's registry.
-pub fn is_foreign(path: &Path) -> bool {
-    let is_system =
-        ["/usr/include", "/usr/lib", "/usr/bin", "/rustc", "/rust/deps"].iter().any(|folder| path.starts_with(folder));
-    // GCC names the unit that LTO makes `<artificial>`.
-    is_system
-        || path.ends_with("<artificial>")
-        || path.ends_with("<built-in>")
-        || path.components().any(|part| {
-            [".cargo", ".rustup", "libgcc", "sysdeps", "compiler-rt", "libsanitizer"]
-                .iter()
-                .any(|name| part.as_os_str() == *name)
-        })
+/// Why a source cannot be relied on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Unusable {
+    #[error("{} was not found (see --source-map)", .0.display())]
+    Missing(PathBuf),
+    #[error("{} differs from the file that was compiled", .0.display())]
+    Changed(PathBuf),
+    #[error("{} is newer than the program, whose debug info has no checksum for it", .0.display())]
+    Newer(PathBuf),
 }
 
 impl Sources {
@@ -68,53 +64,71 @@ impl Sources {
         Self { remappings, ..Self::default() }
     }
 
-    /// A relative path, as `-fdebug-compilation-dir=.` leaves it, is looked for here and then beside the program.
+    /// The paths at which a file may be. A relative one, as `-fdebug-compilation-dir=.` leaves it, is looked for here
+    /// and then beside the program.
+    fn candidates(&self, file: &SourceFile, program: &Program<'_>) -> impl Iterator<Item = PathBuf> {
+        let remap = |(from, to): &(PathBuf, PathBuf)| {
+            Some(to.join(file.path.strip_prefix(from.strip_prefix(".").unwrap_or(from)).ok()?))
+        };
+        let as_recorded = [file.path.clone(), program.real_path.with_file_name("").join(&file.path)];
+        self.remappings.iter().filter_map(remap).chain(as_recorded)
+    }
+
     pub fn get(&self, file: &SourceFile, program: &Program<'_>) -> Option<&Source> {
         let known = self.by_recorded_path.get(&file.path).unwrap_or_else(|| {
-            let remap = |(from, to): &(PathBuf, PathBuf)| {
-                Some(to.join(file.path.strip_prefix(from.strip_prefix(".").unwrap_or(from)).ok()?))
-            };
-            let others = [file.path.clone(), program.real_path.with_file_name("").join(&file.path)];
-            let found =
-                self.remappings.iter().filter_map(remap).chain(others).find_map(|path| Source::read(&path).ok());
+            let found = self.candidates(file, program).find_map(|path| Source::read(&path).ok());
             self.by_recorded_path.insert(file.path.clone(), Box::new(found))
         });
         known.as_ref()
     }
 
-    /// The source, if it is the one that was compiled; otherwise why it cannot be used.
-    pub fn verified(&self, file: &SourceFile, program: &Program<'_>) -> Result<&Source, String> {
-        let source =
-            self.get(file, program).ok_or_else(|| format!("{} was not found (see --source-map)", file.name))?;
+    /// Gives the source only if it is the one that was compiled.
+    pub fn verified(&self, file: &SourceFile, program: &Program<'_>) -> Result<&Source, Unusable> {
+        let source = self.get(file, program).ok_or_else(|| Unusable::Missing(file.path.clone()))?;
         let modified = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
-
         match file.md5 {
             // GNU as writes the checksum backwards.
-            Some(sum) if [u128::from_le_bytes(sum), u128::from_be_bytes(sum)].contains(&source.md5) => Ok(source),
-            Some(_) => Err(format!("{} differs from the file that was compiled", source.path.display())),
+            Some(sum) if [u128::from_le_bytes(sum), u128::from_be_bytes(sum)].contains(&source.md5()) => Ok(source),
+            Some(_) => Err(Unusable::Changed(source.path.clone())),
             None if modified(&source.path) <= modified(&program.real_path) => Ok(source),
-            None => Err(format!(
-                "{} is newer than the program, whose debug info has no checksum for it",
-                source.path.display()
-            )),
+            None => Err(Unusable::Newer(source.path.clone())),
         }
     }
 
-    /// A point's place, with its file under the name that it was found by and with the text of its line.
-    pub fn place(&self, point: Point<'_>) -> Place {
-        let found = point.line.and_then(|at| Some((self.get(at.file, point.function().unit().program)?, at.line)));
-        let Some((source, line)) = found else { return Place::at(point) };
-        Place { file: Some(source.path.display().to_string()), source: source.line(line), ..Place::at(point) }
+    /// Whether the source that is found for a file is the one at `path`.
+    pub fn leads_to(&self, file: &SourceFile, program: &Program<'_>, path: &Path) -> bool {
+        file.path.file_name() == path.file_name()
+            && self.get(file, program).is_some_and(|source| source.path.canonicalize().ok() == path.canonicalize().ok())
+    }
+
+    /// The text of a point's line.
+    pub fn line_at(&self, point: Point<'_>) -> Option<String> {
+        let at = point.line?;
+        self.get(at.file, point.function().unit().program)?.line(at.line)
     }
 }
 
 impl Source {
-    pub fn read(path: &Path) -> Result<Self, crate::error::Error> {
-        let (line_starts, trees, macros) = Default::default();
-        let saved = crate::files::read(path)?;
-        let md5 = u128::from_be_bytes(Md5::digest(&saved).into());
-        let bytes = if language_of(path) == Some(Language::Rust) { saved } else { with_c_line_ends(saved) };
-        Ok(Self { path: path.into(), bytes, line_starts, md5, trees, macros })
+    pub fn read(path: &Path) -> Result<Self, crate::files::Error> {
+        let mut bytes = crate::files::read(path)?;
+        let md5 = OnceCell::new();
+        if language_of(path) != Some(Language::Rust) && memchr::memchr(b'\r', &bytes).is_some() {
+            // The checksum is that of the file as it was saved.
+            md5.get_or_init(|| md5_of(&bytes));
+            bytes = with_c_line_ends(bytes);
+        }
+        Ok(Self {
+            path: path.into(),
+            bytes,
+            line_starts: OnceCell::new(),
+            md5,
+            trees: Default::default(),
+            macros: OnceCell::new(),
+        })
+    }
+
+    pub fn md5(&self) -> u128 {
+        *self.md5.get_or_init(|| md5_of(&self.bytes))
     }
 
     pub fn contains(&self, text: &str) -> bool {
@@ -172,6 +186,10 @@ impl Source {
             .flat_map(descendants)
             .any(|node| node.kind().ends_with("identifier") && self.text(node) == name)
     }
+}
+
+fn md5_of(bytes: &[u8]) -> u128 {
+    u128::from_be_bytes(Md5::digest(bytes).into())
 }
 
 /// To C compilers a lone carriage return ends a line. Offsets stay those of the file.

@@ -2,7 +2,7 @@
 
 use tree_sitter::Node;
 
-use super::declaration::{Declaration, Doubt, doubt};
+use super::declaration::{Declaration, Objection, object};
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
 
 /// The `let`, parameter or pattern that an identifier is bound by, if it is a binding.
@@ -25,14 +25,14 @@ fn is_immutable(name: Node<'_>) -> bool {
     })
 }
 
-pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declaration, Doubt> {
+pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declaration, Objection> {
     let [name] = on_line.iter().copied().filter(|node| binder_of(*node).is_some()).collect::<Vec<_>>()[..] else {
-        return doubt("its line does not declare it exactly once");
+        return object("its line does not declare it exactly once");
     };
     let statement = name.parent().filter(|parent| parent.kind() == "let_declaration").ok_or("it has no initializer")?;
     let value = statement.child_by_field_name("value").ok_or("it has no initializer")?;
     if !is_immutable(name) {
-        return doubt("it is `mut`");
+        return object("it is `mut`");
     }
     let function = ancestors(statement)
         .find(|node| matches!(node.kind(), "function_item" | "closure_expression"))
@@ -47,7 +47,7 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
     let is_rewritten =
         outer.chain(descendants(function)).any(|node| node.kind() == "attribute_item" && !is_inert(node));
     if function.has_error() || is_rewritten || descendants(function).any(|node| node.kind() == "await_expression") {
-        return doubt("its function is async, has attributes that may rewrite it, or could not be parsed");
+        return object("its function is async, has attributes that may rewrite it, or could not be parsed");
     }
     let mut operands = Vec::new();
     for node in descendants(value).filter(Node::is_named) {
@@ -55,7 +55,7 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
             "identifier" => {
                 operands.push((source.text(node).into(), first_line(binding_of(source, node, function, statement)?)))
             }
-            "unary_expression" if source.text(node).starts_with('*') => return doubt("its initializer reads memory"),
+            "unary_expression" if source.text(node).starts_with('*') => return object("its initializer reads memory"),
             "binary_expression"
             | "unary_expression"
             | "parenthesized_expression"
@@ -63,9 +63,9 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
             | "primitive_type" => {}
             "if_expression" | "else_clause" | "block" | "expression_statement" | "line_comment" | "block_comment" => {}
             "integer_literal" | "float_literal" | "boolean_literal" | "char_literal" => {}
-            "call_expression" => return doubt("its initializer has a call"),
-            "macro_invocation" => return doubt("its initializer has a macro"),
-            _ => return doubt("its initializer reads memory, or is not plain arithmetic"),
+            "call_expression" => return object("its initializer has a call"),
+            "macro_invocation" => return object("its initializer has a macro"),
+            _ => return object("its initializer reads memory, or is not plain arithmetic"),
         }
     }
     let end = last_line(statement.parent().unwrap_or(statement));
@@ -83,7 +83,7 @@ fn binding_of<'t>(
     name: Node<'t>,
     function: Node<'t>,
     statement: Node<'t>,
-) -> Result<Node<'t>, Doubt> {
+) -> Result<Node<'t>, Objection> {
     let text = source.text(name);
     let earlier = source.occurrences(function, text).take_while(|node| node.start_byte() < statement.start_byte());
     let is_visible = |node: &Node<'t>| match binder_of(*node) {
@@ -98,7 +98,7 @@ fn binding_of<'t>(
     };
     match earlier.filter(is_visible).last() {
         Some(binding) if is_immutable(binding) => Ok(binding),
-        Some(_) => doubt(format!("`{text}` is `mut`, or is bound by a pattern")),
-        None => doubt(format!("`{text}` is not a local variable")),
+        Some(_) => object(format!("`{text}` is `mut`, or is bound by a pattern")),
+        None => object(format!("`{text}` is not a local variable")),
     }
 }

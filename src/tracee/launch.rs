@@ -5,14 +5,15 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use nix::unistd::Pid;
 
 use super::memory::Memory;
-use super::{Error, procfs, sys};
+use super::{Error, Input, procfs, sys};
 
 /// Where the program's standard output goes. Its standard error stays ours unless it is told otherwise.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum Output {
     #[default]
     Inherited,
@@ -20,7 +21,7 @@ pub enum Output {
     /// Both streams go nowhere.
     Discarded,
     /// Standard output and standard error go to these files.
-    Captured([File; 2]),
+    Captured(Arc<[File; 2]>),
 }
 
 #[derive(Debug, Default)]
@@ -30,8 +31,7 @@ pub struct Launch {
     pub name: Option<PathBuf>,
 
     pub arguments: Vec<OsString>,
-    /// Ours, if none is given.
-    pub input: Option<File>,
+    pub input: Input,
     pub output: Output,
     /// Whether addresses are randomised and fresh heap memory is filled, to show what depends on either.
     pub is_perturbed: bool,
@@ -40,20 +40,25 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub(super) fn spawn(self) -> Result<Pid, Error> {
+    fn command(&self) -> std::io::Result<Command> {
         // A bare name would be looked for on the PATH.
         let mut command = Command::new(PathBuf::from(".").join(&self.program));
-        command.arg0(self.name.as_ref().unwrap_or(&self.program)).args(self.arguments);
-        command.envs(self.is_perturbed.then_some(("MALLOC_PERTURB_", "165")));
-        command.stdin(self.input.map_or_else(Stdio::inherit, Stdio::from));
-        match self.output {
+        command.arg0(self.name.as_ref().unwrap_or(&self.program)).args(&self.arguments).stdin(self.input.open()?);
+        if self.is_perturbed {
+            command.env("MALLOC_PERTURB_", "165");
+        }
+        match &self.output {
             Output::Inherited => &mut command,
             Output::ToStderr => command.stdout(std::io::stderr()),
             Output::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
-            Output::Captured([output, errors]) => command.stdout(output).stderr(errors),
+            Output::Captured(files) => command.stdout(files[0].try_clone()?).stderr(files[1].try_clone()?),
         };
         sys::trace_child(&mut command, self.is_perturbed);
-        match command.spawn() {
+        Ok(command)
+    }
+
+    pub(super) fn spawn(self) -> Result<Pid, Error> {
+        match self.command().and_then(|mut command| command.spawn()) {
             Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
             Err(error) if error.raw_os_error() == Some(sys::TRACING_REFUSED as i32) => Err(Error::Forbidden),
             Err(source) => {

@@ -6,6 +6,7 @@
 
 mod affinity;
 mod events;
+mod input;
 mod launch;
 pub mod memory;
 pub mod procfs;
@@ -23,6 +24,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 pub use nix::unistd::Pid;
 
+pub use input::Input;
 pub use launch::{Launch, Output};
 use memory::Memory;
 pub use scheduler::Stepped;
@@ -251,11 +253,4 @@ impl Drop for Tracee {
 /// A file in memory that no other process can open by name.
 pub fn anonymous_file(label: &str) -> Option<std::fs::File> {
     nix::sys::memfd::memfd_create(label, nix::sys::memfd::MFdFlags::MFD_CLOEXEC).ok().map(Into::into)
-}
-
-/// A pipe that holds one page, so that a write of a page waits until the last has been read.
-pub fn narrow_pipe() -> std::io::Result<(std::fs::File, std::io::PipeWriter)> {
-    let (reader, writer) = std::io::pipe()?;
-    nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(memory::PAGE_SIZE as i32))?;
-    Ok((std::os::fd::OwnedFd::from(reader).into(), writer))
 }

@@ -6,7 +6,7 @@ use nix::sys::ptrace;
 
 use super::sys::{self, NT_PRFPREG, NT_X86_XSTATE};
 use super::{Error, Pid, unless_killed};
-use crate::arch::{MAX_REGISTER_SIZE, Reg};
+use crate::x86::{MAX_REGISTER_SIZE, Reg};
 
 const OVERFLOW_BIT: u32 = 11;
 pub const TRAP_FLAG: u64 = 1 << 8;

@@ -5,6 +5,9 @@ use iced_x86::{
     CpuidFeature, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
 };
 
+use crate::x86::vectors::uses_mxcsr;
+use crate::x86::{Reg, general_register, uses_x87};
+
 /// The largest memory operand, a `zmm` register's.
 pub(super) const MAX_OPERAND_SIZE: usize = 64;
 
@@ -51,9 +54,39 @@ impl Features {
 pub(super) struct Admitted {
     instruction: Instruction,
     access: Option<(OpAccess, u8)>,
+    precondition: Precondition,
+}
+
+/// What has to hold of the program's state, lest the instruction fault in our process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Precondition {
+    None,
+    /// The quotient fits. The divisor is in a register, `shift` bits up, or else in the bounce buffer.
+    Division {
+        bits: u8,
+        is_signed: bool,
+        divisor: Option<Reg>,
+        shift: u8,
+    },
+    /// The extended state is there. The instruction runs under our own `mxcsr`, which masks every exception.
+    Vectors,
+    /// The instruction runs under the program's `mxcsr`, which masks every exception.
+    MaskedSse,
+    /// The instruction runs under the program's x87 control word, which masks every exception, and none is pending.
+    MaskedX87,
+}
+
+impl Precondition {
+    #[inline(always)]
+    pub fn needs_extended(self) -> bool {
+        !matches!(self, Self::None | Self::Division { .. })
+    }
 }
 
 impl Admitted {
+    pub fn precondition(&self) -> Precondition {
+        self.precondition
+    }
     pub fn instruction(&self) -> &Instruction {
         &self.instruction
     }
@@ -62,12 +95,6 @@ impl Admitted {
     pub fn access(&self) -> Option<(OpAccess, u8)> {
         self.access
     }
-}
-
-pub(super) fn uses_x87(instruction: &Instruction) -> bool {
-    let is_x87 =
-        |feature: &CpuidFeature| matches!(feature, CpuidFeature::FPU | CpuidFeature::FPU287 | CpuidFeature::FPU387);
-    instruction.cpuid_features().iter().any(is_x87) || instruction.mnemonic() == Mnemonic::Wait
 }
 
 /// What the general rules below would let through, and must not.
@@ -123,5 +150,32 @@ pub(super) fn admit(instruction: &Instruction, features: &Features) -> Option<Ad
         }
         _ => return None,
     };
-    (is_plain && registers_are_allowed).then_some(Admitted { instruction: *instruction, access })
+    if !is_plain || !registers_are_allowed {
+        return None;
+    }
+    let has_vectors =
+        info.used_registers().iter().any(|used| used.register().is_vector_register() || used.register().is_k());
+    Some(Admitted { instruction: *instruction, access, precondition: precondition(instruction, has_vectors) })
+}
+
+/// Apart from memory faults, an admitted instruction can raise only a divide error or a floating-point exception.
+fn precondition(instruction: &Instruction, has_vectors: bool) -> Precondition {
+    if matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv) {
+        let register = instruction.op0_register();
+        let size = if register == Register::None { instruction.memory_size().size() } else { register.size() };
+        Precondition::Division {
+            bits: 8 * size as u8,
+            is_signed: instruction.mnemonic() == Mnemonic::Idiv,
+            divisor: general_register(register),
+            shift: if (Register::AH..=Register::BH).contains(&register) { 8 } else { 0 },
+        }
+    } else if uses_x87(instruction) {
+        Precondition::MaskedX87
+    } else if uses_mxcsr(instruction) {
+        Precondition::MaskedSse
+    } else if has_vectors {
+        Precondition::Vectors
+    } else {
+        Precondition::None
+    }
 }

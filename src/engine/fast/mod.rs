@@ -17,9 +17,9 @@ pub use admit::Features;
 
 use super::pages::Pages;
 use super::{Cpu, MAX_INSTRUCTION_SIZE, cost};
-use crate::arch::Reg;
 use crate::tracee::memory::Memory;
 use crate::tracee::registers::{ALIGNMENT_CHECK_FLAG, Core, DIRECTION_FLAG, Extended, TRAP_FLAG};
+use crate::x86::Reg;
 use native::{Bounce, Thunks};
 use plan::{Action, Native, Source, StringMove};
 
@@ -274,7 +274,7 @@ impl State<'_> {
 
     #[inline(always)]
     fn call(&mut self, native: &Native, thunks: &Thunks, bounce: &mut Bounce) -> Option<()> {
-        if native.thunk.needs_extended() {
+        if native.needs_extended {
             let (core, extended) = self.extended()?;
             return thunks.call(native.thunk, core, Some(extended), bounce);
         }

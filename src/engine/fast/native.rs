@@ -8,14 +8,16 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use cranelift_entity::PrimaryMap;
 use memmap2::{Mmap, MmapOptions};
 use rustc_hash::FxHashMap;
 
-use super::admit::{Admitted, MAX_OPERAND_SIZE};
-use super::thunk::{Precondition, assemble};
-use crate::arch::Reg;
+use super::admit::{Admitted, MAX_OPERAND_SIZE, Precondition};
+use super::thunk::assemble;
 use crate::number::{Kind, Number, little_endian};
+use crate::table::index_type;
 use crate::tracee::registers::{Core, Extended};
+use crate::x86::Reg;
 
 /// Room for some 300,000 different instructions. Past that, new ones take real steps.
 const CAPACITY: usize = 16 << 20;
@@ -31,61 +33,67 @@ impl Default for Bounce {
     }
 }
 
-/// Valid only with the [`Thunks`] that made it; an emulator has one.
+index_type!(pub(super) ThunkId);
+
+/// Whole code at an offset of the mapping, and what it needs. A thunk never leaves the [`Thunks`] that wrote it.
 #[derive(Clone, Copy)]
-pub(super) struct Thunk {
+struct Thunk {
     offset: u32,
     precondition: Precondition,
 }
 
-impl Thunk {
-    #[inline(always)]
-    pub fn needs_extended(self) -> bool {
-        !matches!(self.precondition, Precondition::None | Precondition::Division { .. })
-    }
-}
-
 pub(super) struct Thunks {
+    thunks: PrimaryMap<ThunkId, Thunk>,
     file: File,
     code: Mmap,
     size: usize,
-    by_bytes: FxHashMap<Vec<u8>, u32>,
+    by_bytes: FxHashMap<Vec<u8>, ThunkId>,
 }
 
 impl Thunks {
-    /// `None` where executable memfds are forbidden.
+    /// Gives `None` where executable memfds are forbidden.
     pub fn new() -> Option<Self> {
         let file = crate::tracee::anonymous_file("dwcheck-thunks")?;
         file.set_len(CAPACITY as u64).ok()?;
         // SAFETY: only `add` changes the file, and only past every byte that has been run.
         let code = unsafe { MmapOptions::new().map_exec(&file) }.ok()?;
-        Some(Self { file, code, size: 0, by_bytes: FxHashMap::default() })
+        Some(Self { thunks: PrimaryMap::new(), file, code, size: 0, by_bytes: FxHashMap::default() })
     }
 
-    pub fn add(&mut self, admitted: &Admitted) -> Option<Thunk> {
-        let (bytes, precondition) = assemble(admitted)?;
-        if let Some(&offset) = self.by_bytes.get(&bytes) {
-            return Some(Thunk { offset, precondition });
+    pub fn add(&mut self, admitted: &Admitted) -> Option<ThunkId> {
+        let bytes = assemble(admitted)?;
+        let precondition = admitted.precondition();
+        // The same code can have another precondition, as when one register stands in for the stack pointer.
+        if let Some(&id) = self.by_bytes.get(&bytes)
+            && self.thunks[id].precondition == precondition
+        {
+            return Some(id);
         }
         let (offset, end) = (self.size as u32, self.size + bytes.len().next_multiple_of(ALIGNMENT));
-        (end <= CAPACITY).then_some(())?;
+        if end > CAPACITY {
+            return None;
+        }
         self.file.write_all_at(&bytes, offset.into()).ok()?;
         self.size = end;
-        self.by_bytes.insert(bytes, offset);
-        Some(Thunk { offset, precondition })
+        let id = self.thunks.push(Thunk { offset, precondition });
+        self.by_bytes.insert(bytes, id);
+        Some(id)
     }
 
-    /// `None`, with nothing changed, if the instruction could fault.
+    /// Gives `None`, with nothing changed, if the instruction could fault.
     #[inline(always)]
     pub fn call(
         &self,
-        thunk: Thunk,
+        id: ThunkId,
         core: &mut Core,
         extended: Option<&mut Extended>,
         bounce: &mut Bounce,
     ) -> Option<()> {
-        if !matches!((thunk.precondition, &extended), (Precondition::None, _) | (Precondition::Vectors, Some(_))) {
-            holds(thunk.precondition, core, extended.as_deref(), bounce).then_some(())?;
+        let thunk = *self.thunks.get(id)?;
+        let is_trivial =
+            matches!((thunk.precondition, &extended), (Precondition::None, _) | (Precondition::Vectors, Some(_)));
+        if !is_trivial && !holds(thunk.precondition, core, extended.as_deref(), bounce) {
+            return None;
         }
         type Entry = extern "sysv64" fn(&mut Core, Option<&mut Extended>, &mut Bounce);
         // SAFETY: `add` wrote a whole thunk at this offset of the mapping, and its precondition has just been checked.

@@ -3,9 +3,9 @@
 use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 
 use super::admit::{Features, admit};
-use super::native::{Thunk, Thunks};
-use crate::arch::Reg;
-use crate::engine::effects::{Address, general_register, repeats, writes};
+use super::native::{ThunkId, Thunks};
+use crate::engine::effects::Address;
+use crate::x86::{Reg, general_register, repeats, writes};
 
 pub(super) enum Source {
     Constant(u64),
@@ -30,7 +30,8 @@ pub(super) struct Operand {
 }
 
 pub(super) struct Native {
-    pub thunk: Thunk,
+    pub thunk: ThunkId,
+    pub needs_extended: bool,
     pub operand: Option<Operand>,
 }
 
@@ -130,12 +131,15 @@ pub(super) fn choose(
                     address: Address::of(instruction)?,
                     size,
                     alignment_mask: if needs_alignment(instruction) { size - 1 } else { 0 },
-
                     is_written: writes(access),
                 }),
                 None => None,
             };
-            Action::Native(Native { thunk: thunks.add(&admitted)?, operand })
+            Action::Native(Native {
+                thunk: thunks.add(&admitted)?,
+                needs_extended: admitted.precondition().needs_extended(),
+                operand,
+            })
         }
     })
 }

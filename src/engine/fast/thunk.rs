@@ -9,10 +9,9 @@ use iced_x86::{
     Register,
 };
 
-use super::admit::{Admitted, uses_x87};
-use crate::arch::Reg;
-use crate::engine::effects::{general_register, writes};
+use super::admit::{Admitted, Precondition};
 use crate::tracee::registers::{Core, Extended};
+use crate::x86::{Reg, general_register, has_memory_operand, writes};
 
 /// The registers that a thunk may borrow, those that need no REX prefix first: `ah` cannot be used with one.
 const SPARE: [Register; 9] = [
@@ -26,24 +25,6 @@ const SPARE: [Register; 9] = [
     Register::R9,
     Register::R10,
 ];
-
-/// What has to hold of the program's state, lest the instruction fault in our process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Precondition {
-    None,
-    /// The quotient fits. The divisor is in a register, `shift` bits up, or else in the bounce buffer.
-    Division {
-        bits: u8,
-        is_signed: bool,
-        divisor: Option<Reg>,
-        shift: u8,
-    },
-    /// The extended state is there.
-    Vectors,
-    /// And its floating-point exceptions are masked.
-    MaskedSse,
-    MaskedX87,
-}
 
 struct Assembler(Encoder);
 
@@ -87,7 +68,7 @@ fn used_registers(instruction: &Instruction) -> Vec<(Register, bool)> {
 }
 
 fn with_operand_at(mut instruction: Instruction, base: Register) -> Instruction {
-    if (0..instruction.op_count()).any(|number| instruction.op_kind(number) == OpKind::Memory) {
+    if has_memory_operand(&instruction) {
         instruction.set_memory_base(base);
         instruction.set_memory_index(Register::None);
         instruction.set_memory_index_scale(1);
@@ -113,32 +94,8 @@ fn resized(full: Register, like: Register) -> Register {
     }
 }
 
-fn precondition(instruction: &Instruction, has_vectors: bool) -> Precondition {
-    let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
-    let only_moves_bits =
-        ["p", "mov", "k", "and", "or", "xor", "shuf", "unpck", "broadcast", "insert", "extract", "blend"]
-            .iter()
-            .any(|start| name.strip_prefix('v').unwrap_or(&name).starts_with(start));
-    match instruction.mnemonic() {
-        Mnemonic::Div | Mnemonic::Idiv => {
-            let register = instruction.op0_register();
-            Precondition::Division {
-                bits: 8 * if register == Register::None { instruction.memory_size().size() } else { register.size() }
-                    as u8,
-                is_signed: instruction.mnemonic() == Mnemonic::Idiv,
-                divisor: general_register(register),
-                shift: if (Register::AH..=Register::BH).contains(&register) { 8 } else { 0 },
-            }
-        }
-        _ if uses_x87(instruction) => Precondition::MaskedX87,
-        _ if has_vectors && only_moves_bits => Precondition::Vectors,
-        // A conversion from memory to an integer names no vector register, and still rounds by MXCSR.
-        _ if has_vectors || name.contains("cvt") || name.contains("mxcsr") => Precondition::MaskedSse,
-        _ => Precondition::None,
-    }
-}
-
-pub(super) fn assemble(admitted: &Admitted) -> Option<(Vec<u8>, Precondition)> {
+/// Gives `None` if no registers are left to borrow, or the instruction cannot be encoded with them.
+pub(super) fn assemble(admitted: &Admitted) -> Option<Vec<u8>> {
     let used = used_registers(&with_operand_at(*admitted.instruction(), Register::None));
     let mut spare = SPARE.into_iter().filter(|spare| used.iter().all(|(register, _)| register != spare));
     // Taken in this order, neither of these two is the other's argument register.
@@ -159,16 +116,20 @@ pub(super) fn assemble(admitted: &Admitted) -> Option<(Vec<u8>, Precondition)> {
         }
     }
     // An instruction that used our stack pointer without naming it would have been a stack instruction.
-    used_registers(&instruction).iter().all(|(register, _)| *register != Register::RSP).then_some(())?;
+    if used_registers(&instruction).iter().any(|(register, _)| *register == Register::RSP) {
+        return None;
+    }
 
     let (general, vectors): (Vec<_>, Vec<_>) =
         used.iter().copied().filter(|(register, _)| !register.is_st()).partition(|(register, _)| register.is_gpr());
-    let precondition = precondition(admitted.instruction(), !vectors.is_empty());
+    let precondition = admitted.precondition();
     let extended = ExtendedMoves { encoding: instruction.encoding(), vectors, precondition };
     let in_use = general.iter().map(|(register, _)| real(*register)).chain([state, buffer]);
     let mut saved: Vec<Register> =
         in_use.filter(|register| general_register(*register).is_some_and(Reg::is_callee_saved)).collect();
-    saved.extend(extended.is_needed().then_some(Register::RSI));
+    if precondition.needs_extended() {
+        saved.push(Register::RSI);
+    }
     let slot = |register| general_register(register).map(|reg| offset_of!(Core, general) + 8 * usize::from(reg.0));
     // The decoder lists no flags for a count that moves nothing, yet a whole turn through the carry changes overflow.
     let is_shift = matches!(
@@ -213,7 +174,7 @@ pub(super) fn assemble(admitted: &Admitted) -> Option<(Vec<u8>, Precondition)> {
     saved.iter().rev().try_for_each(|register| code.emit(Instruction::with1(Code::Pop_r64, *register)))?;
     extended.store(&mut code)?;
     code.bare(Code::Retnq)?;
-    Some((code.0.take_buffer(), precondition))
+    Some(code.0.take_buffer())
 }
 
 /// The part of a thunk that moves vector, mask and x87 state, at `rsi`.
@@ -227,10 +188,6 @@ struct ExtendedMoves {
 const DEFAULT_MXCSR: u32 = 0x1f80;
 
 impl ExtendedMoves {
-    fn is_needed(&self) -> bool {
-        matches!(self.precondition, Precondition::Vectors | Precondition::MaskedSse | Precondition::MaskedX87)
-    }
-
     /// The part of a register that the instruction can reach, its offset, and the codes that load and store it.
     fn part(&self, register: Register) -> (Register, usize, Code, Code) {
         let number = register.number() as u32;
@@ -268,8 +225,10 @@ impl ExtendedMoves {
             let (part, offset, _, store) = self.part(*register);
             code.store(store, part, Register::RSI, offset)?;
             // A VEX instruction clears its register beyond `ymm` too.
-            for upper in (32..64).step_by(8).filter(|_| part.is_ymm()) {
-                code.emit(Instruction::with2(Code::Mov_rm64_imm32, at(Register::RSI, offset + upper), 0))?;
+            if part.is_ymm() {
+                for upper in (32..64).step_by(8) {
+                    code.emit(Instruction::with2(Code::Mov_rm64_imm32, at(Register::RSI, offset + upper), 0))?;
+                }
             }
         }
         match self.precondition {

@@ -9,7 +9,7 @@ mod yaml;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use crate::error::Error;
+use super::Error;
 use crate::expr::Expr;
 use crate::source::Source;
 
@@ -141,6 +141,6 @@ impl Test {
         let script = if is_script { script::read(&source.path, &lines) } else { Ok(None) };
         let test = script
             .and_then(|script| script.map_or_else(|| commands::read(&source.path, &lines), |test| Ok(Some(test))));
-        test.map_err(|(line, message)| Error::Request(format!("{}:{line}: {message}", source.path.display())))
+        test.map_err(|(line, message)| Error::Directive { path: source.path.clone(), line, message })
     }
 }

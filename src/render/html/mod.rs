@@ -7,8 +7,8 @@ use serde_json::json;
 use super::Section;
 use super::coverage::{BUCKETS, totals};
 use super::text::{diagnostic, summary};
-use crate::analysis::coverage::{Coverage, Row};
-use crate::finding::Finding;
+use crate::coverage::{Coverage, Row};
+use crate::report::Finding;
 
 /// A page with more would be slow to open; the counts stay whole, and JSON has the rest.
 const MAX_OF_A_RULE: usize = 500;
@@ -17,7 +17,7 @@ const MAX_ROWS_OF_A_KIND: usize = 20_000;
 fn section_data(section: &Section<'_>) -> serde_json::Value {
     let report = section.report;
     let mut sorted: Vec<&Finding> = report.findings.iter().collect();
-    sorted.sort_by_key(|finding| (finding.level, finding.rule));
+    sorted.sort_by_key(|finding| (finding.level, finding.rule.name));
     let groups = || sorted.chunk_by(|left, right| (left.level, left.rule) == (right.level, right.rule));
     let finding = |it: &&Finding| {
         let text = diagnostic(it, &annotate_snippets::Renderer::plain());
@@ -25,8 +25,8 @@ fn section_data(section: &Section<'_>) -> serde_json::Value {
     };
     json!({
         "name": section.name(),
-        "summary": summary(report),
-        "shortfalls": report.shortfalls,
+        "summary": summary(section),
+        "shortfalls": section.complaints(),
         "counts": groups().map(|group| json!([group[0].level, group[0].rule, group.len()])).collect::<Vec<_>>(),
         "findings": groups().flat_map(|group| group.iter().take(MAX_OF_A_RULE)).map(finding).collect::<Vec<_>>(),
         "charts": report.charts,

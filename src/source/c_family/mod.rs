@@ -8,7 +8,7 @@ use elsa::FrozenMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tree_sitter::Node;
 
-use super::declaration::{Declaration, Doubt, doubt};
+use super::declaration::{Declaration, Objection, object};
 use super::macros::Macros;
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
 use crate::number::Kind;
@@ -50,7 +50,7 @@ pub(super) struct Function<'f> {
 }
 
 /// By the identity of their syntax nodes.
-pub(super) type Functions<'f> = FxHashMap<usize, Result<Function<'f>, Doubt>>;
+pub(super) type Functions<'f> = FxHashMap<usize, Result<Function<'f>, Objection>>;
 
 /// The declaration or parameter that an identifier declares, and the declarator that is its whole part of it.
 fn declaration_of(name: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
@@ -96,11 +96,11 @@ pub(super) fn analyze<'f>(
     language: Language,
     functions: &mut Functions<'f>,
     declared_names: Rc<FxHashSet<String>>,
-) -> Result<Declaration, Doubt> {
+) -> Result<Declaration, Objection> {
     let [(name, (statement, declarator))] =
         on_line.iter().filter_map(|&name| Some((name, declaration_of(name)?))).collect::<Vec<_>>()[..]
     else {
-        return doubt("its line does not declare it exactly once");
+        return object("its line does not declare it exactly once");
     };
     let value = initializer(statement, declarator).ok_or("it has no initializer")?;
     let node = ancestors(statement).find(|node| FUNCTIONS.contains(&node.kind())).ok_or("it is not in a function")?;
@@ -144,9 +144,9 @@ impl<'f> Function<'f> {
         node: Node<'f>,
         language: Language,
         declared_names: Rc<FxHashSet<String>>,
-    ) -> Result<Self, Doubt> {
+    ) -> Result<Self, Objection> {
         if node.child_by_field_name("body").is_none_or(|body| body.has_error()) {
-            return doubt("its function could not be parsed");
+            return object("its function could not be parsed");
         }
         let macros = source.macros.get_or_init(|| Macros::of(&source.path, &source.bytes));
         let (occurrences, declarations, entrances, macros_used, changes) = Default::default();
@@ -165,9 +165,9 @@ impl<'f> Function<'f> {
         };
         for inner in descendants(node) {
             match inner.kind() {
-                kind if kind.starts_with("preproc") => return doubt("its function has preprocessor directives"),
+                kind if kind.starts_with("preproc") => return object("its function has preprocessor directives"),
                 "co_await_expression" | "co_yield_statement" | "co_return_statement" => {
-                    return doubt("it is in a coroutine");
+                    return object("it is in a coroutine");
                 }
                 "labeled_statement" | "case_statement" => function.entrances.push(inner),
                 "goto_statement" => function.has_jumps = true,
@@ -215,12 +215,12 @@ impl<'f> Function<'f> {
     }
 
     /// The identifiers of an initializer that only computes.
-    fn operands(&self, value: Node<'f>) -> Result<Vec<Node<'f>>, Doubt> {
+    fn operands(&self, value: Node<'f>) -> Result<Vec<Node<'f>>, Objection> {
         let is_cast_name = |node: Node<'f>| self.source.text(node) == "static_cast";
         let mut operands = Vec::new();
         for node in descendants(value) {
             match node.kind() {
-                _ if self.macros.defines(self.source.text(node)) => return doubt("its initializer has a macro"),
+                _ if self.macros.defines(self.source.text(node)) => return object("its initializer has a macro"),
                 _ if !node.is_named() || is_cast_name(node) => {}
                 "identifier" => operands.push(node),
                 "call_expression" | "template_function"
@@ -238,17 +238,17 @@ impl<'f> Function<'f> {
                 "type_identifier" if self.is_plain_type_name(node) => {}
                 // Whether it is negative depends on an option that clang does not record.
                 "escape_sequence" if self.source.text(node).len() > 3 => {
-                    return doubt("its initializer has a character whose sign is not known");
+                    return object("its initializer has a character whose sign is not known");
                 }
                 "number_literal" | "char_literal" | "character" | "escape_sequence" | "true" | "false" | "null"
                 | "comment" => {}
                 "template_argument_list" | "argument_list" => {}
                 "sizeof_expression" if node.child_by_field_name("type").is_some() => {}
-                "call_expression" => return doubt("its initializer has a call or a macro"),
+                "call_expression" => return object("its initializer has a call or a macro"),
                 "pointer_expression" | "subscript_expression" | "field_expression" => {
-                    return doubt("its initializer reads memory or takes an address");
+                    return object("its initializer reads memory or takes an address");
                 }
-                _ => return doubt("its initializer is not plain arithmetic"),
+                _ => return object("its initializer is not plain arithmetic"),
             }
         }
         Ok(operands)
@@ -268,7 +268,7 @@ impl<'f> Function<'f> {
     }
 
     /// Refuses a scope that can be entered past `statement`.
-    fn check_entrances(&self, statement: Node<'f>, scope: Node<'f>) -> Result<(), Doubt> {
+    fn check_entrances(&self, statement: Node<'f>, scope: Node<'f>) -> Result<(), Objection> {
         for &node in
             self.entrances.iter().filter(|node| encloses(scope, **node) && node.start_byte() > statement.start_byte())
         {
@@ -276,7 +276,7 @@ impl<'f> Function<'f> {
                 .find(|outer| outer.kind() == "switch_statement")
                 .filter(|_| node.kind() == "case_statement");
             if switch.is_none_or(|switch| encloses(switch, statement)) {
-                return doubt("a `goto` or a `case` can enter its scope");
+                return object("a `goto` or a `case` can enter its scope");
             }
         }
         Ok(())
@@ -301,7 +301,7 @@ impl<'f> Function<'f> {
 
     /// Refuses a variable that may be unset, or may change in `scope` after `statement`. True if it is assigned at
     /// some time after that scope.
-    fn check_steady(&self, declared: Node<'f>, statement: Node<'f>, scope: Node<'f>) -> Result<bool, Doubt> {
+    fn check_steady(&self, declared: Node<'f>, statement: Node<'f>, scope: Node<'f>) -> Result<bool, Objection> {
         let name = self.source.text(declared);
         let (declaration, declarator) = declaration_of(declared).ok_or("it is not declared")?;
         let is_set =
@@ -309,12 +309,12 @@ impl<'f> Function<'f> {
         let is_static = descendants(declaration)
             .any(|node| matches!(node.kind(), "static" | "extern" | "thread_local" | "_Thread_local" | "__thread"));
         if !is_set || is_static {
-            return doubt(format!("`{name}` is static, or has no initializer"));
+            return object(format!("`{name}` is static, or has no initializer"));
         }
         let may_change =
             |(node, is_unseen): &&(Node<'f>, bool)| *is_unseen || self.macros.may_touch(self.source.text(*node), name);
         if let Some((node, _)) = self.macros_used.iter().find(may_change) {
-            return doubt(format!(
+            return object(format!(
                 "`{}` on line {} may be a macro that changes `{name}`",
                 self.source.text(*node),
                 first_line(*node)
@@ -327,7 +327,7 @@ impl<'f> Function<'f> {
             let is_deferred = ancestors(usage).find(|outer| FUNCTIONS.contains(&outer.kind())) != Some(self.node);
             let is_after = usage.start_byte() > statement.start_byte();
             if usage_kind == Use::Escape || is_deferred || (is_after && encloses(scope, usage)) {
-                return doubt(format!("`{name}` may be changed on line {}", first_line(usage)));
+                return object(format!("`{name}` may be changed on line {}", first_line(usage)));
             }
             changes_later |= is_after || in_loop(usage) || self.has_jumps;
         }

@@ -1,0 +1,240 @@
+//! The observer that runs a set of checks. It keeps their plans, and calls at each step only those that have work there.
+
+use std::ops::ControlFlow;
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::trace::Tracing;
+use super::{Check, Context, Error, Flow, GO_ON, Inputs, NewModule, NewSite};
+use crate::eval::modules::Modules;
+use crate::program::Program;
+use crate::query::{Request, Subject, Watchlist};
+use crate::report::{Collector, Finding, Level, Place, Report, Rule};
+use crate::run::{self, BySite, Ending, Interest, Observer, Step};
+use crate::tracee::Launch;
+
+pub const MOVED_LINE: Rule = Rule {
+    name: "moved-line",
+    level: Level::Note,
+    summary: "A line has no code, so a later one stands for it",
+    explanation: "\
+        The line that `--at` names has no code, so a later one stands for it, as in gdb.",
+};
+
+/// What the checks are given to judge at each stop.
+#[derive(Clone, Copy)]
+pub enum Subjects<'c> {
+    /// These expressions are judged, wherever they mean something.
+    Requested(&'c Request),
+    /// Every local is judged, in the code that the checks ask for.
+    Locals,
+    /// Each check finds its own.
+    None,
+}
+
+pub struct Driver<'d, 'c, 'a> {
+    subjects: Subjects<'c>,
+    checks: Vec<Box<dyn Driven<'a> + 'd>>,
+    /// For each site, the indexes of the checks that have a plan there.
+    active: BySite<SmallVec<[usize; 4]>>,
+    context: Context<'c, 'a>,
+}
+
+impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
+    pub fn new(inputs: Inputs<'c>, subjects: Subjects<'c>) -> Self {
+        let context = Context {
+            inputs,
+            collector: Collector::default(),
+            programs: Vec::new(),
+            watchlist: if let Subjects::Requested(request) = subjects { Some(Watchlist::new(request)) } else { None },
+            expected_variables: FxHashSet::default(),
+            expected_names: FxHashSet::default(),
+            open_tests: 0,
+            last_wrong_argument: None,
+        };
+        let mut driver = Self { subjects, checks: Vec::new(), active: BySite::default(), context };
+        if inputs.trace.is_some() {
+            driver.add(Tracing);
+        }
+        driver
+    }
+
+    /// At each step, checks are called in the order in which they were added. Pass `&mut check` to keep a check's results.
+    pub fn add<C: Check<'a> + 'd>(&mut self, check: C)
+    where
+        C::Plan: 'd,
+    {
+        self.checks.push(Box::new(WithPlans { check, plans: BySite::default() }));
+    }
+
+    pub fn run(
+        mut self,
+        program: &'a Program<'a>,
+        launch: Launch,
+        options: &run::Options<'_>,
+    ) -> Result<Report, Error> {
+        let summary = run::run(program, launch, options, &mut self)?;
+        let context = &mut self.context;
+        if let Some(stop) = context.watchlist.as_ref().and_then(|watchlist| watchlist.moved_stop)
+            && let (Some((_, line)), Some(moved)) = (&context.inputs.region.line, stop.line)
+        {
+            let message = format!("line {line} has no code of its own, so the stops are at {moved}, as in gdb");
+            context.collector.push(Finding::new(MOVED_LINE, message, Place::at(stop)));
+        }
+        for check in &mut self.checks {
+            check.finish(summary.ending, context);
+        }
+        let mut report = Report::of_run(summary);
+        self.context.collector.add_to(&mut report);
+        Ok(report)
+    }
+
+    #[cold]
+    fn plan(&mut self, step: &Step<'_, 'a>) -> Result<(), Error> {
+        let (site, modules) = (step.site, step.frame.modules);
+        let subjects = match (&mut self.context.watchlist, self.subjects) {
+            (Some(watchlist), _) => watchlist.judged_at(site, modules),
+            (_, Subjects::Locals) => self.context.inputs.region.locals_at(site),
+            _ => Vec::<Subject<'a>>::new(),
+        };
+        let mut new_site = NewSite { site, modules, subjects };
+        let mut active = SmallVec::new();
+        for (index, check) in self.checks.iter_mut().enumerate() {
+            if check.plan(&mut new_site, &mut self.context)? {
+                active.push(index);
+            }
+        }
+        self.active.insert(site.id, active);
+        Ok(())
+    }
+
+    fn verify(&mut self) -> Result<(), Error> {
+        let Context { programs, watchlist, inputs, .. } = &self.context;
+        match (watchlist, self.subjects) {
+            (Some(watchlist), _) => watchlist.verify(programs)?,
+            (_, Subjects::Locals) => inputs.region.verify(programs)?,
+            _ => inputs.region.verify_function(programs)?,
+        }
+        self.checks.iter_mut().try_for_each(|check| check.all_loaded())
+    }
+}
+
+impl<'d, 'a: 'd> Observer<'a> for Driver<'d, '_, 'a> {
+    type Error = Error;
+
+    fn watch(
+        &mut self,
+        program: &'a Program<'a>,
+        modules: &Modules<'a>,
+        interest: &mut Interest<'a>,
+    ) -> Result<(), Error> {
+        self.context.programs.push(program);
+        if let Some(watchlist) = &mut self.context.watchlist {
+            watchlist.watch(program, modules, interest);
+        }
+        let mut module = NewModule { program, modules, interest };
+        self.checks.iter_mut().try_for_each(|check| check.watch(&mut module, &mut self.context))
+    }
+
+    fn forget_sites(&mut self) {
+        self.active = BySite::default();
+    }
+
+    fn all_loaded(&mut self) -> Result<(), Error> {
+        self.verify().map_err(|error| error.noting_damage(&self.context.programs))
+    }
+
+    #[inline]
+    fn observe(&mut self, step: &Step<'_, 'a>) -> Flow {
+        if self.active.get(step.site.id).is_none() {
+            self.plan(step)?;
+        }
+        for &index in self.active.get(step.site.id).map_or(&[][..], |active| active) {
+            if self.checks[index].observe(step, &mut self.context)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        GO_ON
+    }
+
+    fn pause(&mut self) -> Result<(), Error> {
+        self.checks.iter_mut().try_for_each(|check| check.pause())
+    }
+}
+
+/// A check together with its plans, whose type is then hidden.
+trait Driven<'a> {
+    fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error>;
+    fn all_loaded(&mut self) -> Result<(), Error>;
+    /// Tells whether the check has work at the site.
+    fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<bool, Error>;
+    fn observe(&mut self, step: &Step<'_, 'a>, context: &mut Context<'_, 'a>) -> Flow;
+    fn pause(&mut self) -> Result<(), Error>;
+    fn finish(&mut self, ending: Ending, context: &mut Context<'_, 'a>);
+}
+
+struct WithPlans<C, P> {
+    check: C,
+    plans: BySite<P>,
+}
+
+impl<'a, C: Check<'a>> Driven<'a> for WithPlans<C, C::Plan> {
+    fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error> {
+        self.check.watch(module, context)
+    }
+
+    fn all_loaded(&mut self) -> Result<(), Error> {
+        self.check.all_loaded()
+    }
+
+    fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<bool, Error> {
+        let plan = self.plans.entry(site.site.id);
+        *plan = self.check.plan(site, context)?;
+        Ok(plan.is_some())
+    }
+
+    fn observe(&mut self, step: &Step<'_, 'a>, context: &mut Context<'_, 'a>) -> Flow {
+        match self.plans.get(step.site.id) {
+            Some(plan) => self.check.observe(step, plan, context),
+            None => GO_ON,
+        }
+    }
+
+    fn pause(&mut self) -> Result<(), Error> {
+        self.check.pause()
+    }
+
+    fn finish(&mut self, ending: Ending, context: &mut Context<'_, 'a>) {
+        self.check.finish(ending, context);
+    }
+}
+
+impl<'a, C: Check<'a>> Check<'a> for &mut C {
+    type Plan = C::Plan;
+
+    fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error> {
+        C::watch(self, module, context)
+    }
+
+    fn all_loaded(&mut self) -> Result<(), Error> {
+        C::all_loaded(self)
+    }
+
+    fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<Option<C::Plan>, Error> {
+        C::plan(self, site, context)
+    }
+
+    #[inline]
+    fn observe(&mut self, step: &Step<'_, 'a>, plan: &C::Plan, context: &mut Context<'_, 'a>) -> Flow {
+        C::observe(self, step, plan, context)
+    }
+
+    fn pause(&mut self) -> Result<(), Error> {
+        C::pause(self)
+    }
+
+    fn finish(&mut self, ending: Ending, context: &mut Context<'_, 'a>) {
+        C::finish(self, ending, context);
+    }
+}

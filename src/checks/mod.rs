@@ -1,0 +1,156 @@
+//! The checks, and the one driver that runs any set of them over a program.
+//!
+//! A check is independent of the others. It says which code it wants to see, plans its work once for each site, does
+//! that work at each step there, and tells the [`Collector`] what it finds.
+
+pub mod bools;
+pub mod call_sites;
+pub mod cause;
+pub mod dexter;
+mod driver;
+pub mod evidence;
+pub mod expectations;
+pub mod initializers;
+pub mod lint;
+pub mod locations;
+mod relation;
+pub mod trace;
+pub mod unwinding;
+
+use std::ops::ControlFlow;
+
+use rustc_hash::FxHashSet;
+
+pub use driver::{Driver, MOVED_LINE, Subjects};
+pub use relation::{Relation, Truths};
+
+use crate::eval::modules::Modules;
+use crate::program::Program;
+use crate::program::die::DieId;
+use crate::program::stops::Point;
+use crate::query::{self, Region, Subject, Watchlist};
+use crate::report::{Collector, Place};
+use crate::run::{self, Ending, Interest, Site, Step};
+use crate::source::Sources;
+use crate::{expect, program};
+use trace::Trace;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Run(#[from] run::Error),
+    #[error(transparent)]
+    Program(#[from] program::Error),
+    #[error(transparent)]
+    Query(#[from] query::Error),
+    #[error(transparent)]
+    Expect(#[from] expect::Error),
+    /// What was asked for may well be in the debug info that cannot be read.
+    #[error("{error}\nnote: {damage}")]
+    Hidden { error: Box<Error>, damage: String },
+    #[error("cannot write the report: {0}")]
+    Output(#[from] std::io::Error),
+}
+
+impl Error {
+    /// Adds a note if some of the debug info of `programs` is missing or damaged.
+    pub fn noting_damage<'a>(self, programs: &[&'a Program<'a>]) -> Self {
+        let damage = programs.iter().flat_map(|program| program.damage()).next();
+        let absence = || Some(programs.first()?.require_debug_info().err()?.to_string());
+        match damage.or_else(absence) {
+            Some(damage) => Self::Hidden { error: Box::new(self), damage },
+            None => self,
+        }
+    }
+}
+
+/// What a check makes of one step: the run goes on, or ends there.
+pub type Flow = Result<ControlFlow<()>, Error>;
+pub const GO_ON: Flow = Ok(ControlFlow::Continue(()));
+
+/// What a job gives to all its checks.
+#[derive(Clone, Copy)]
+pub struct Inputs<'c> {
+    pub sources: &'c Sources,
+    pub region: &'c Region,
+    /// The words of the command that built the program, if we ran it.
+    pub build_command: &'c [String],
+    /// This gathers what a page draws, if one was asked for.
+    pub trace: Option<&'c Trace>,
+}
+
+/// What the checks of one run share.
+pub struct Context<'c, 'a> {
+    pub inputs: Inputs<'c>,
+    pub collector: Collector,
+    /// The modules in scope so far.
+    pub programs: Vec<&'a Program<'a>>,
+    /// The expressions that were asked for by name, if any were.
+    pub watchlist: Option<Watchlist<'c, 'a>>,
+    /// The declarations and the names that written expectations are about. Those need no other oracle.
+    pub expected_variables: FxHashSet<DieId>,
+    pub expected_names: FxHashSet<String>,
+    /// How many tests may still need more of the run. A test that is over ends the run only if it was the last.
+    pub open_tests: usize,
+    /// The last step at which a call site was found wrong. A value that rests on it is then no second fault.
+    pub last_wrong_argument: Option<u64>,
+}
+
+impl<'a> Context<'_, 'a> {
+    pub fn place(&self, step: &Step<'_, 'a>, point: Point<'a>, variable: &str) -> Place {
+        Place::in_run(step, point, self.inputs.sources).of_variable(variable)
+    }
+
+    /// The subjects that `var` shows at an instruction, whether or not a statement starts there.
+    pub fn shown_at(&mut self, site: &NewSite<'_, 'a>) -> Vec<Subject<'a>> {
+        self.watchlist.as_mut().map_or(Vec::new(), |watchlist| watchlist.shown_at(site.site, site.modules))
+    }
+}
+
+/// A module that has been loaded for the first time.
+pub struct NewModule<'m, 'a> {
+    pub program: &'a Program<'a>,
+    pub modules: &'m Modules<'a>,
+    pub interest: &'m mut Interest<'a>,
+}
+
+/// A site that the run has reached for the first time.
+pub struct NewSite<'s, 'a> {
+    pub site: &'s Site<'a>,
+    pub modules: &'s Modules<'a>,
+    /// What is to be judged at the site's stops. A check can add to it for those that come after it.
+    pub subjects: Vec<Subject<'a>>,
+}
+
+pub trait Check<'a> {
+    /// What the check works out once for each site.
+    type Plan;
+
+    /// Adds the code that it wants to see.
+    fn watch(&mut self, _module: &mut NewModule<'_, 'a>, _context: &mut Context<'_, 'a>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// No more modules can come. This is the time to object to names that were not found.
+    fn all_loaded(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Gives `None` if there is nothing to do at a site.
+    fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<Option<Self::Plan>, Error>;
+
+    fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow;
+
+    /// The program is about to run by itself, and may write where the check does.
+    fn pause(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Reports what can be told only once the run is over.
+    fn finish(&mut self, _ending: Ending, _context: &mut Context<'_, 'a>) {}
+}
+
+/// Gives `None` for a plan with nothing in it.
+pub fn unless_empty<T>(plan: Vec<T>) -> Result<Option<Vec<T>>, Error> {
+    Ok(if plan.is_empty() { None } else { Some(plan) })
+}

@@ -1,0 +1,164 @@
+//! Gathering what a page needs beyond the findings: where each variable was right, and its values over the run.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::{Check, Context, Error, Flow, GO_ON, NewSite, unless_empty};
+use crate::addr::FileAddr;
+use crate::eval::narrate::Narrated;
+use crate::number::Number;
+use crate::program::die::DieId;
+use crate::program::lines::View;
+use crate::program::stops::Point;
+use crate::program::variable::Variable;
+use crate::query::Subject;
+use crate::run::Step;
+
+const MAX_SAMPLES: usize = 200;
+const MAX_DIFFERING_SAMPLES: u64 = 50;
+
+/// For each variable, the series of the subjects that start from it, by their texts.
+pub type AllSeries = FxHashMap<DieId, BTreeMap<String, Series>>;
+
+#[derive(Default)]
+pub struct Trace(Mutex<AllSeries>);
+
+/// What was read of one subject over a run.
+#[derive(Default)]
+pub struct Series {
+    /// The file and the entry of its function, which may be in a library.
+    pub home: (PathBuf, FileAddr),
+    pub by_stop: BTreeMap<(FileAddr, View), StopVerdicts>,
+    pub samples: Vec<Sample>,
+    /// This is held back until its verdict has come.
+    latest: Option<Sample>,
+    /// One reading in two to this power is kept, so that more are skipped as the run grows.
+    halvings: u32,
+    readings: u64,
+    differing: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub step: u64,
+    pub actual: Option<Number>,
+    pub expected: Option<Number>,
+}
+
+/// How a subject has fared at one stop.
+#[derive(Default)]
+pub struct StopVerdicts {
+    pub right: u64,
+    pub differing: u64,
+    /// The evaluation that first differed, or else the first of all.
+    pub narration: Vec<Narrated>,
+}
+
+fn narrate<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &'a Variable<'a>) -> Vec<Narrated> {
+    let frame = step.frame.at_view(point.view);
+    frame.select(variable.location()).map(|expression| frame.narrate(expression).0).unwrap_or_default()
+}
+
+impl Sample {
+    fn differs(&self) -> bool {
+        self.expected.is_some() && self.actual != self.expected
+    }
+}
+
+impl Series {
+    fn keep_latest(&mut self) {
+        let Some(latest) = self.latest.take() else { return };
+        self.differing += u64::from(latest.differs());
+        let is_telling = latest.differs() && self.differing <= MAX_DIFFERING_SAMPLES;
+        if is_telling || self.readings.trailing_zeros() >= self.halvings {
+            self.samples.push(latest);
+        }
+        self.readings += 1;
+        if self.samples.len() > MAX_SAMPLES {
+            let mut index = 0;
+            let mut spared = 0..MAX_DIFFERING_SAMPLES;
+            self.samples.retain(|sample| {
+                index += 1;
+                (sample.differs() && spared.next().is_some()) || index % 2 == 1
+            });
+            self.halvings += 1;
+        }
+    }
+}
+
+impl Trace {
+    fn lock(&self) -> MutexGuard<'_, AllSeries> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes a subject at a stop. Any verdict on it comes after this.
+    pub fn note_reading<'a>(&self, step: &Step<'_, 'a>, subject: &Subject<'a>) {
+        let (Some(bound), Some(variable)) = (&subject.bound, subject.first_variable()) else { return };
+        let (point, code) = (subject.point, &step.site.code);
+        let mut all = self.lock();
+        let new = || Series { home: (code.module.program.path.clone(), code.function.entry), ..Series::default() };
+        let series = all.entry(variable.die.id()).or_default().entry(subject.name.clone()).or_insert_with(new);
+        let first = || StopVerdicts { narration: narrate(step, point, variable), ..StopVerdicts::default() };
+        series.by_stop.entry((point.address, point.view)).or_insert_with(first);
+        series.keep_latest();
+        let actual = bound.ty.scalar.and_then(|_| bound.number(&step.frame.at_view(point.view)).ok());
+        series.latest = Some(Sample { step: step.number, actual, expected: None });
+    }
+
+    /// Notes that a subject was right, or else what was expected. A difference is drawn as wrong only if a finding bears
+    /// it out.
+    pub fn note_verdict<'a>(
+        &self,
+        step: &Step<'_, 'a>,
+        point: Point<'a>,
+        (variable, name): (&'a Variable<'a>, &str),
+        verdict: Result<(), Option<Number>>,
+    ) {
+        let mut all = self.lock();
+        let Some(series) = all.get_mut(&variable.die.id()).and_then(|by_name| by_name.get_mut(name)) else { return };
+        let verdicts = series.by_stop.entry((point.address, point.view)).or_default();
+        if verdict.is_ok() {
+            verdicts.right += 1;
+        } else {
+            if verdicts.differing == 0 {
+                verdicts.narration = narrate(step, point, variable);
+            }
+            verdicts.differing += 1;
+        }
+        if let Some(latest) = series.latest.as_mut().filter(|latest| latest.step == step.number) {
+            latest.expected = verdict.err().unwrap_or(latest.actual);
+        }
+    }
+
+    /// Takes all that has been gathered.
+    pub fn take(&self) -> AllSeries {
+        let mut all = std::mem::take(&mut *self.lock());
+        for series in all.values_mut().flat_map(BTreeMap::values_mut) {
+            series.keep_latest();
+        }
+        all
+    }
+}
+
+/// Notes the subjects of each stop, before any other check judges them.
+pub struct Tracing;
+
+impl<'a> Check<'a> for Tracing {
+    type Plan = Vec<Subject<'a>>;
+
+    fn plan(&mut self, site: &mut NewSite<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<Option<Self::Plan>, Error> {
+        if site.site.is_in_prologue { Ok(None) } else { unless_empty(site.subjects.clone()) }
+    }
+
+    fn observe(&mut self, step: &Step<'_, 'a>, subjects: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
+        if let Some(trace) = context.inputs.trace {
+            for subject in subjects {
+                trace.note_reading(step, subject);
+            }
+        }
+        GO_ON
+    }
+}

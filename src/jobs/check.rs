@@ -1,0 +1,169 @@
+//! `check`: every expectation, Dexter test and sound initializer of a program, in one run.
+
+use std::path::{Path, PathBuf};
+
+use super::{Named, Settings, Workspace};
+use crate::checks::call_sites::CallSites;
+use crate::checks::dexter::DexterTest;
+use crate::checks::expectations::{self, Expectations};
+use crate::checks::initializers::Initializers;
+use crate::checks::locations::Locations;
+use crate::checks::{Driver, Subjects};
+use crate::compiler::Target;
+use crate::error::Error;
+use crate::expect::update::{Filling, fill_blanks};
+use crate::expect::{self, Expectation, dexter, guality, read};
+use crate::program::{Loader, Program};
+use crate::query::Region;
+use crate::report::{Purpose, Report, Unjudged};
+use crate::source::Source;
+use crate::source::ownership::compiled_files;
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'o> {
+    /// If any are named, only what these sources or expectation files have is checked.
+    pub files: &'o [PathBuf],
+    pub expectations: expectations::Options,
+}
+
+/// What `--update` has written.
+pub struct Updated {
+    pub expectations: usize,
+    pub files: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} has no Dexter script, and no command that expects anything", .0.display())]
+struct NoDexterTest(PathBuf);
+
+pub fn run(
+    named: &Named,
+    settings: &Settings<'_>,
+    region: &Region,
+    options: Options<'_>,
+) -> Result<(Report, Option<Updated>), Error> {
+    let target = named.prepare(settings.limits())?;
+    let workspace = Workspace::new(&target, settings);
+    let loader = Loader::default();
+    let program = loader.open(&target.program)?;
+    let (mut report, fillings) = judge(&workspace, program, region, options)?;
+    workspace.complete(&mut report, program);
+    if !options.expectations.fills_blanks || !report.conclusion().reasons.is_empty() {
+        return Ok((report, None));
+    }
+    let updated = Updated { expectations: fillings.len(), files: fill_blanks(&fillings)? };
+    Ok((report, Some(updated)))
+}
+
+/// Runs one Dexter test and nothing else, as Dexter does.
+pub fn run_dexter(binary: &Path, file: &Path, settings: &Settings<'_>) -> Result<Report, Error> {
+    let test = dexter::Test::read(&Source::read(file)?)?.ok_or_else(|| Error::refused(NoDexterTest(file.into())))?;
+    let target = Target::prepare(binary, None, settings.limits())?;
+    let workspace = Workspace::new(&target, settings);
+    let program = Loader::lasting().open(&target.program)?;
+    let region = Region::default();
+    let mut driver = Driver::new(workspace.inputs(&region), Subjects::None);
+    driver.add(DexterTest::new(&test));
+    Ok(driver.run(program, launch_for(&workspace, program, std::slice::from_ref(&test)), &settings.run)?)
+}
+
+/// What some sources hold besides expectations.
+#[derive(Default)]
+struct PeerTests {
+    dexter: Vec<dexter::Test>,
+    /// These tests of guality start gdb themselves, and cannot be judged.
+    starting_gdb: Vec<PathBuf>,
+    is_all_there_is: bool,
+}
+
+impl PeerTests {
+    fn read(sources: &[&Source]) -> Result<Self, expect::Error> {
+        let mut tests = Self::default();
+        for source in sources {
+            tests.dexter.extend(dexter::Test::read(source)?);
+            if guality::starts_gdb(source) {
+                tests.starting_gdb.push(source.path.clone());
+            }
+        }
+        tests.is_all_there_is = !sources.iter().any(|source| source.contains("dwcheck:"));
+        Ok(tests)
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        self.dexter.iter().any(|test| test.file == path) || self.starting_gdb.iter().any(|own| own == path)
+    }
+}
+
+/// A Dexter test can give the program's arguments.
+fn launch_for(workspace: &Workspace<'_>, program: &Program<'_>, tests: &[dexter::Test]) -> crate::tracee::Launch {
+    let mut launch = workspace.launch(program);
+    if let Some(arguments) = tests.iter().find_map(|test| test.arguments.as_ref()) {
+        launch.arguments = arguments.iter().map(Into::into).collect();
+    }
+    launch
+}
+
+fn expectations_in(files: &[PathBuf], peers: &PeerTests) -> Result<Vec<Expectation>, expect::Error> {
+    let mut all = Vec::new();
+    for file in files {
+        let is_peer_test = peers.has(file);
+        // A Dexter script in a file of its own is no expectation file.
+        if is_peer_test && crate::source::language_of(file).is_none() {
+            continue;
+        }
+        let found = read::from_file(file)?;
+        if found.is_empty() && !is_peer_test {
+            return Err(expect::Error::NoneInFile(file.clone()));
+        }
+        all.extend(found);
+    }
+    Ok(all)
+}
+
+/// Also gives the values that were seen for each blank expectation.
+pub(super) fn judge<'a>(
+    workspace: &Workspace<'_>,
+    program: &'a Program<'a>,
+    region: &Region,
+    options: Options<'_>,
+) -> Result<(Report, Vec<Filling>), Error> {
+    let named = options.files.iter().map(|file| Source::read(file)).collect::<Result<Vec<_>, _>>()?;
+    let mut sources: Vec<&Source> = named.iter().collect();
+    if named.is_empty() {
+        sources.extend(compiled_files(program).filter_map(|(file, _)| workspace.sources.get(file, program)));
+        sources.sort_by_key(|source| &source.path);
+        sources.dedup_by_key(|source| &source.path);
+    }
+    let peers = PeerTests::read(&sources)?;
+    let mut expectations = if named.is_empty() {
+        Expectations::in_sources(options.expectations)
+    } else {
+        Expectations::from_files(expectations_in(options.files, &peers)?, options.expectations)
+    };
+    let mut report = Report::default();
+    if peers.starting_gdb.is_empty() || !peers.dexter.is_empty() || !peers.is_all_there_is {
+        let mut driver = Driver::new(workspace.inputs(region), Subjects::None);
+        driver.add(&mut expectations);
+        if named.is_empty() && !workspace.settings.skips_initializers {
+            driver.add(Initializers::of_program(&workspace.sources));
+            driver.add(Locations);
+            driver.add(CallSites::Used);
+        }
+        for test in &peers.dexter {
+            driver.add(DexterTest::new(test));
+        }
+        report = driver.run(program, launch_for(workspace, program, &peers.dexter), &workspace.settings.run)?;
+    }
+    for file in &peers.starting_gdb {
+        report.add_unsupported(file, "GUALCHK", "it starts gdb itself");
+    }
+    if report.tests.is_empty() {
+        let has_initializers = report.counts.unchecked > 0;
+        report.purpose = Purpose::Judge(if has_initializers {
+            Unjudged::InitializedAreOptimizedOut
+        } else {
+            Unjudged::NoExpectations
+        });
+    }
+    Ok((report, expectations.fillings))
+}

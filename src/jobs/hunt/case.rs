@@ -1,0 +1,160 @@
+//! One generated program: comparing its builds, naming the pass behind each error, and the group that follows.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use gimli::DwOp;
+
+use super::journal::{Entry, Journal, Verdict};
+use crate::compiler::{self, Compiler, Scratch, Target, tool};
+use crate::error::Error;
+use crate::files;
+use crate::jobs::bisect::{Bisector, NoCulprit};
+use crate::jobs::dossier::{Dossier, Reproduction};
+use crate::jobs::oracle::Oracle;
+use crate::jobs::{Settings, Workspace};
+use crate::program::Loader;
+use crate::query::Region;
+use crate::report::{Culprit, Finding, Level, Outcome, Report};
+
+/// One fault often shows in many variables of a program.
+const MAX_BISECTED: usize = 3;
+const MAX_GROUP_NAME: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the generator printed no program: {}", .0.trim_end())]
+struct NoProgram(String);
+
+/// What all the programs of a hunt share.
+pub(super) struct Examiner<'e> {
+    pub settings: &'e Settings<'e>,
+    pub generator: Vec<String>,
+    pub compiler: Compiler,
+    /// Each program is written to a file of this name.
+    pub file_name: String,
+    pub journal: &'e Journal,
+    pub report_of: fn(&Dossier) -> String,
+}
+
+/// An error of one program, sorted into its group.
+pub(super) struct Sorted {
+    pub group: String,
+    pub finding: Finding,
+    /// This is gathered only if it was wanted.
+    pub dossier: Option<Dossier>,
+}
+
+impl Examiner<'_> {
+    fn generate(&self, seed: u64, folder: &Path) -> Result<PathBuf, Error> {
+        let words: Vec<String> = self.generator.iter().map(|word| word.replace("{seed}", &seed.to_string())).collect();
+        let mut command = Command::new(&words[0]);
+        // csmith drops a file where it runs. Any other generator may be named from here.
+        command.args(&words[1..]).current_dir(if words[0] == "csmith" { folder } else { Path::new(".") });
+        let finished = tool::run(&mut command, self.settings.limits())?;
+        if !finished.succeeded || finished.output.is_empty() {
+            return Err(Error::refused(NoProgram(finished.errors)));
+        }
+        let source = folder.join(&self.file_name);
+        std::fs::write(&source, finished.output).map_err(files::Error::writing(&source))?;
+        Ok(source)
+    }
+
+    /// Compares a source's two builds, and sorts each kind of error that they show.
+    pub fn examine(&self, source: &Path, wants_dossier: impl Fn(&str) -> bool) -> Result<(Report, Vec<Sorted>), Error> {
+        let (target, unoptimized) = Target::with_reference(source, Some(&self.compiler), None, self.settings.limits())?;
+        let workspace = Workspace::new(&target, self.settings);
+        let loader = Loader::default();
+        let region = &Region::default();
+        let mut oracle = Oracle::Reference(Box::new(workspace.reference(&unoptimized, &loader)?));
+        let report = oracle.judge_build(&workspace, &target, region)?;
+        let mut errors: Vec<&Finding> = Vec::new();
+        for finding in report.findings.iter().filter(|finding| finding.level == Level::Error) {
+            if errors.len() < MAX_BISECTED && errors.iter().all(|known| shape_of(known) != shape_of(finding)) {
+                errors.push(finding);
+            }
+        }
+        let reproduction = Reproduction { workspace: &workspace, command: oracle.command(), region };
+        let mut bisector = Bisector::new(&workspace, &mut oracle, region, &|_, _| {});
+        let mut sorted = Vec::new();
+        for finding in errors {
+            let culprit = bisector.run(finding)?;
+            let group = group_of(finding, &culprit);
+            let dossier = if wants_dossier(&group) {
+                Some(Dossier::gather(&reproduction, finding.clone(), culprit)?)
+            } else {
+                None
+            };
+            sorted.push(Sorted { group, finding: finding.clone(), dossier });
+        }
+        Ok((report, sorted))
+    }
+
+    /// Fails only for what would meet every seed. The first case of each new group is stored.
+    pub fn try_seed(&self, seed: u64) -> Result<Entry, Error> {
+        let folder = Scratch::new()?;
+        let is_new = |group: &str| !self.journal.folder_of(group).exists();
+        let examined = self.generate(seed, folder.path()).and_then(|source| self.examine(&source, is_new));
+        self.settings.require_going()?;
+        let (report, sorted) = match examined {
+            Ok(examined) => examined,
+            Err(error @ Error::Compiler(compiler::Error::NotStarted { .. })) => return Err(error),
+            Err(error) => return Ok(Entry::untold(seed, &error.to_string())),
+        };
+        let outcome = match report.outcome() {
+            Outcome::Clean => Verdict::Clean,
+            Outcome::Failed => Verdict::Wrong,
+            Outcome::NothingJudged | Outcome::Incomplete => {
+                return Ok(Entry::untold(seed, &report.conclusion().reasons[0]));
+            }
+        };
+        let mut groups = Vec::new();
+        for Sorted { group, dossier, .. } in sorted {
+            if let Some(dossier) = dossier {
+                let source = dossier.source.as_ref().map_or("", |source| &source.text);
+                self.journal
+                    .add_group(&group, &[(&self.file_name, source), ("report.md", &(self.report_of)(&dossier))])?;
+            }
+            if !groups.contains(&group) {
+                groups.push(group);
+            }
+        }
+        Ok(Entry {
+            seed,
+            outcome,
+            errors: report.count(Level::Error),
+            warnings: report.count(Level::Warning),
+            checked: report.counts.checked,
+            unchecked: report.counts.unchecked,
+            groups,
+            reason: None,
+        })
+    }
+}
+
+/// An operator's name without the choice among registers and constants.
+fn general_name(operator: DwOp) -> &'static str {
+    // `DW_AT_const_value` stands in an expression as an operator without a name.
+    let name = operator.static_string().map_or("const", |name| name.trim_start_matches("DW_OP_"));
+    match name.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        stem if stem == "lit" || stem.starts_with("const") => "const",
+        stem => stem.trim_end_matches('x'),
+    }
+}
+
+fn shape_of(finding: &Finding) -> String {
+    let operators = finding.evidence.operators.iter().filter(|operator| **operator != gimli::DW_OP_stack_value);
+    let mut names: Vec<&str> = operators.map(|operator| general_name(*operator)).collect();
+    names.dedup();
+    names.join("-")
+}
+
+/// The group's name is also that of its folder.
+fn group_of(finding: &Finding, culprit: &Result<Culprit, NoCulprit>) -> String {
+    let pass = culprit.as_ref().map_or("unknown", |culprit| culprit.pass.trim_start_matches("-f"));
+    let name = format!("{}.{pass}.{}", finding.rule.name, shape_of(finding)).to_lowercase();
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-");
+    if name.len() <= MAX_GROUP_NAME {
+        return name;
+    }
+    format!("{}-{:08x}", &name[..MAX_GROUP_NAME - 10], crc32fast::hash(name.as_bytes()))
+}

@@ -1,0 +1,142 @@
+//! The jobs. Each builds what it needs, runs a program once or many times under some checks, and gives a report or
+//! records. None prints.
+
+pub mod bisect;
+pub mod check;
+pub mod compare;
+mod debuggers;
+pub mod dossier;
+pub mod hunt;
+pub mod lint;
+pub mod locs;
+pub mod oracle;
+pub mod salvage;
+pub mod standalone;
+pub mod stats;
+pub mod suite;
+pub mod var;
+pub mod workers;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::checks::Inputs;
+use crate::checks::trace::Trace;
+use crate::compiler::{Compiler, Target};
+use crate::diff::{Reference, Setup};
+use crate::error::Error;
+use crate::limits::Limits;
+use crate::program::{Loader, Program};
+use crate::query::Region;
+use crate::report::{Finding, Place, Report, rules};
+use crate::source::Sources;
+use crate::tracee::{Input, Launch, Output};
+use crate::{charts, compiler, run};
+
+/// The options that all jobs share.
+#[derive(Clone, Default)]
+pub struct Settings<'s> {
+    pub run: run::Options<'s>,
+    /// The program's own arguments.
+    pub arguments: &'s [OsString],
+    pub input: Input,
+    pub output: Output,
+    pub source_map: &'s [(PathBuf, PathBuf)],
+    pub skips_initializers: bool,
+    /// Whether reports get the charts that a page draws.
+    pub draws_charts: bool,
+    /// The most bytes that are kept of a reference run.
+    pub memory: usize,
+}
+
+impl<'s> Settings<'s> {
+    pub fn limits(&self) -> Limits<'s> {
+        self.run.limits
+    }
+
+    pub fn require_going(&self) -> Result<(), Error> {
+        if self.limits().is_interrupted() { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// The settings for a job that runs the program several times, each with the same input.
+    pub fn repeatable(&self) -> Result<Self, Error> {
+        Ok(Self { input: self.input.repeatable()?, ..self.clone() })
+    }
+}
+
+/// A target as the user names it.
+#[derive(Clone)]
+pub struct Named {
+    pub path: PathBuf,
+    pub compiler: Option<Compiler>,
+}
+
+impl Named {
+    pub fn prepare(&self, limits: Limits<'_>) -> Result<Target, compiler::Error> {
+        Target::prepare(&self.path, self.compiler.as_ref(), limits)
+    }
+
+    /// Gives the target and its reference, which is built from the target's source if none is named.
+    pub fn with_reference(
+        &self,
+        reference: Option<&std::path::Path>,
+        limits: Limits<'_>,
+    ) -> Result<(Target, Target), compiler::Error> {
+        Target::with_reference(&self.path, self.compiler.as_ref(), reference, limits)
+    }
+}
+
+/// A target, with what all its runs in one job share.
+pub struct Workspace<'w> {
+    pub settings: Settings<'w>,
+    pub target: &'w Target,
+    pub sources: Sources,
+    trace: Option<Trace>,
+}
+
+impl<'w> Workspace<'w> {
+    pub fn new(target: &'w Target, settings: &Settings<'w>) -> Self {
+        let trace = settings.draws_charts.then(Trace::default);
+        Self { settings: settings.clone(), target, sources: target.sources(settings.source_map), trace }
+    }
+
+    pub fn inputs<'c>(&'c self, region: &'c Region) -> Inputs<'c> {
+        let build_command = self.target.compiler().map_or(&[][..], Compiler::words);
+        Inputs { sources: &self.sources, region, build_command, trace: self.trace.as_ref() }
+    }
+
+    /// How to start the target, or another build of it.
+    pub fn launch(&self, program: &Program<'_>) -> Launch {
+        Launch {
+            program: program.path.clone(),
+            arguments: self.settings.arguments.into(),
+            input: self.settings.input.clone(),
+            output: self.settings.output.clone(),
+            ..Launch::default()
+        }
+    }
+
+    /// Opens the unoptimized build by which the target is to be judged. The input must be repeatable.
+    pub fn reference<'a>(&self, build: &Target, loader: &'a Loader<'a>) -> Result<Reference<'_, 'a>, Error> {
+        let Settings { run, arguments, input, memory, skips_initializers, .. } = &self.settings;
+        let checks_initializers = !skips_initializers;
+        let setup =
+            Setup { options: run, arguments, input, name: &self.target.path, budget: *memory, checks_initializers };
+        Ok(Reference::new(loader.open(&build.program)?, setup)?)
+    }
+
+    /// Adds what a report on the target needs beyond the checks' own results.
+    pub fn complete<'a>(&self, report: &mut Report, program: &'a Program<'a>) {
+        if let Some(trace) = &self.trace {
+            report.charts = charts::draw(trace, program, &self.sources, &report.findings);
+        }
+        if !self.target.refused_options().is_empty() {
+            let message = format!(
+                "the source's `{}` was not passed to the compiler, since it is not known to be harmless; --cc can give it",
+                self.target.refused_options().join(" ")
+            );
+            let place = Place { file: Some(self.target.path.display().to_string()), ..Place::default() };
+            report.findings.push(Finding::new(rules::UNCHECKED, message, place));
+        }
+    }
+}

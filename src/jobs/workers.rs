@@ -1,0 +1,47 @@
+//! Sharing work among machines and threads. A job that traces a program needs a thread to itself, since it waits for any
+//! child of that thread.
+
+use std::sync::mpsc::channel;
+use std::sync::{Mutex, PoisonError};
+
+use crate::error::Error;
+
+/// The part of some numbered work that this process does, and on how many threads.
+#[derive(Clone, Copy)]
+pub struct Share {
+    /// Shards are counted from 1.
+    pub shard: u64,
+    pub shards: u64,
+    pub jobs: usize,
+}
+
+impl Share {
+    pub fn has(self, number: u64) -> bool {
+        number % self.shards == self.shard % self.shards
+    }
+}
+
+/// Hands each result to `take` on the calling thread, as it is ready. If that fails, no more jobs are started.
+pub fn run<T: Send, R: Send>(
+    jobs: impl Iterator<Item = T> + Send,
+    threads: usize,
+    work: impl Fn(T) -> R + Sync,
+    take: impl FnMut(R) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let jobs = Mutex::new(jobs);
+    let next = || jobs.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let (sender, receiver) = channel();
+    std::thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, threads) {
+            let work = &work;
+            scope.spawn(move || {
+                while let Some(job) = next() {
+                    if sender.send(work(job)).is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+        receiver.into_iter().try_for_each(take)
+    })
+}

@@ -1,0 +1,123 @@
+//! The prompt's commands, their abbreviations and their help.
+
+use super::{Next, Prompt, refuse, say};
+use crate::error::Error;
+use crate::replay::Goal;
+use crate::replay::moment::Live;
+use crate::syntax::did_you_mean;
+
+#[derive(Clone, Copy)]
+enum Action {
+    Move(Goal, bool),
+    Do(for<'s, 'a> fn(&mut Prompt<'s, 'a>, &str, Live<'_>) -> Result<Next, Error>),
+}
+
+pub struct Command {
+    pub name: &'static str,
+    short: &'static str,
+    operands: &'static str,
+    help: &'static str,
+    action: Action,
+}
+
+macro_rules! commands {
+    ($($name:literal $short:literal $operands:literal $help:literal => $action:expr;)*) => {
+        pub const COMMANDS: &[Command] = &[
+            $(Command { name: $name, short: $short, operands: $operands, help: $help, action: $action }),*
+        ];
+    };
+}
+
+use Action::{Do, Move};
+
+commands! {
+    "run" "r" "[ARGUMENTS] [< FILE]" "Start the program, or start it again" => Do(|it, rest, _| it.start(rest));
+    "start" "" "[ARGUMENTS] [< FILE]" "The same, stopping in main" => Do(|it, rest, _| it.add_breakpoint("main", true).and_then(|_| it.start(rest)));
+    "break" "b" "[PLACE] [if EXPR]" "Stop at FILE:LINE, LINE, FUNCTION or *ADDRESS" => Do(|it, rest, _| it.add_breakpoint(rest, false));
+    "tbreak" "tb" "[PLACE] [if EXPR]" "The same, once" => Do(|it, rest, _| it.add_breakpoint(rest, true));
+    "watch" "" "EXPR" "Stop when a value changes" => Do(|it, rest, live| it.add_watch(rest, live));
+    "display" "" "[EXPR]" "Print at each stop" => Do(|it, rest, live| it.add_display(rest, live));
+    "delete" "d" "[NUMBER...]" "Remove breakpoints, watches or displays" => Do(|it, rest, _| it.delete(rest));
+    "undisplay" "" "[NUMBER...]" "Remove displays" => Do(|it, rest, _| it.undisplay(rest));
+    "continue" "c" "[N]" "Go on to the next breakpoint or watch" => Move(Goal::Continue, true);
+    "step" "s" "[N]" "Go to the next line, into calls" => Move(Goal::Line { is_over_calls: false }, true);
+    "next" "n" "[N]" "Go to the next line, over calls" => Move(Goal::Line { is_over_calls: true }, true);
+    "stepi" "si" "[N]" "Go to the next instruction that has debug info" => Move(Goal::Instruction { is_over_calls: false }, true);
+    "nexti" "ni" "[N]" "The same, over calls" => Move(Goal::Instruction { is_over_calls: true }, true);
+    "finish" "fin" "" "Go on until the selected frame has returned" => Move(Goal::Out, true);
+    "reverse-continue" "rc" "[N]" "Go back to the last breakpoint or watch" => Move(Goal::Continue, false);
+    "reverse-step" "rs" "[N]" "Go back a line, into calls" => Move(Goal::Line { is_over_calls: false }, false);
+    "reverse-next" "rn" "[N]" "Go back a line, over calls" => Move(Goal::Line { is_over_calls: true }, false);
+    "reverse-stepi" "rsi" "[N]" "Go back an instruction" => Move(Goal::Instruction { is_over_calls: false }, false);
+    "reverse-finish" "" "" "Go back to the call of the selected frame" => Move(Goal::Out, false);
+    "goto" "" "STEP" "Go to a step, past or future" => Do(|it, rest, live| it.go_to(rest, live));
+    "print" "p" "[/x] EXPR" "Show a value; $rax names a register" => Do(|it, rest, live| it.print(rest, live));
+    "x" "" "[/NFU] EXPR" "Show N units (b, h, w, g) of memory in a format (x, d, u, s)" => Do(|it, rest, live| it.examine(rest, live));
+    "info" "i" "locals|args|registers|breakpoints" "Show those" => Do(|it, rest, live| it.info(rest, live));
+    "backtrace" "bt" "[N]" "Show the frames" => Do(|it, rest, live| it.backtrace(rest, live));
+    "up" "" "[N]" "Select a caller's frame" => Do(|it, rest, live| it.select(it.depth.saturating_add(count(rest, 1)? as usize), live));
+    "down" "" "[N]" "Select a callee's frame" => Do(|it, rest, live| it.select(it.depth.saturating_sub(count(rest, 1)? as usize), live));
+    "frame" "f" "[N]" "Select a frame, and show it" => Do(|it, rest, live| it.select(count(rest, it.depth as u64)? as usize, live));
+    "list" "l" "[PLACE]" "Show the source" => Do(|it, rest, live| it.list(rest, live));
+    "disassemble" "disas" "[FUNCTION]" "Show the instructions" => Do(|it, rest, live| it.disassemble(rest, live));
+    "explain" "" "EXPR" "Show the location in force, and narrate its evaluation" => Do(|it, rest, live| it.explain(rest, live));
+    "history" "" "EXPR" "List its values so far, each with its step" => Do(|it, rest, live| it.list_values(rest, live));
+    "expect" "" "EXPECTATION" "Judge a variable over its scope, as in `expect c = a < b`" => Do(|it, rest, live| it.expect(rest, live));
+    "next-finding" "nf" "" "Go to the next value that is wrong" => Do(|it, _, live| it.next_finding(live));
+    "salvage" "" "NAME" "Write the expression that would be right here" => Do(|it, rest, live| it.salvage(rest, live));
+    "help" "h" "" "Show this" => Do(|_, _, _| help());
+    "quit" "q" "" "End the program, and leave" => Do(|_, _, _| Ok(Next::Quit));
+}
+
+pub fn count(text: &str, otherwise: u64) -> Result<u64, Error> {
+    if text.is_empty() { Ok(otherwise) } else { text.parse().or_else(|_| refuse(format!("`{text}` is not a number"))) }
+}
+
+fn help() -> Result<Next, Error> {
+    let line = |it: &Command| format!("{:<44}{:<7}{}", format!("{} {}", it.name, it.operands), it.short, it.help);
+    say(COMMANDS.iter().map(line).collect::<Vec<_>>().join("\n"))
+}
+
+/// A line's command, and the rest of it.
+fn split(line: &str) -> Result<(&'static Command, &str), Error> {
+    let (word, rest) = line.split_at(line.find(|c: char| c.is_whitespace() || c == '/').unwrap_or(line.len()));
+    let word = if word == "where" { "backtrace" } else { word };
+    let exact = COMMANDS.iter().find(|command| !word.is_empty() && [command.name, command.short].contains(&word));
+    let fitting: Vec<_> = COMMANDS.iter().filter(|command| command.name.starts_with(word)).collect();
+    let names = |commands: &[&Command]| commands.iter().map(|command| command.name).collect::<Vec<_>>().join(", ");
+    match (exact, &fitting[..]) {
+        (Some(command), _) | (None, &[command]) => Ok((command, rest.trim())),
+        (None, []) => {
+            let hint = did_you_mean(word, COMMANDS.iter().map(|command| command.name));
+            refuse(format!("there is no command `{word}`{hint}"))
+        }
+        (None, several) => refuse(format!("`{word}` could be any of {}", names(several))),
+    }
+}
+
+/// What an empty line means after this one.
+pub fn repeats(line: &str) -> &str {
+    match split(line.trim()) {
+        Ok((Command { name: "list", .. }, _)) => "list",
+        Ok((Command { action: Move(..), .. } | Command { name: "up" | "down" | "next-finding", .. }, _)) => line,
+        _ => "",
+    }
+}
+
+impl Prompt<'_, '_> {
+    pub(super) fn execute(&mut self, line: &str, live: Live<'_>) -> Result<Next, Error> {
+        if line.trim().is_empty() || line.trim().starts_with('#') {
+            return Ok(Next::Ask);
+        }
+        match split(line.trim())? {
+            (command, "") if !command.operands.is_empty() && !command.operands.ends_with(']') => {
+                refuse(format!("usage: {} {}", command.name, command.operands))
+            }
+            (Command { action: Do(action), .. }, rest) => action(self, rest, live),
+            (&Command { action: Move(goal, is_forward), .. }, rest) => {
+                self.repeats = count(rest, 1)?.saturating_sub(1);
+                self.move_towards(goal, is_forward, live)
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The commands that judge values. Each calls the job of `var`, `check`, `diff` or `salvage` on a run of its own, and a
+//! finding is met again in ours by its instruction and how often that has been reached.
+
+use super::{Next, Prompt, refuse, say};
+use crate::error::Error;
+use crate::expect::Expectation;
+use crate::jobs::oracle::Oracle;
+use crate::jobs::var::Selection;
+use crate::jobs::{self, Settings, Workspace};
+use crate::limits::Limits;
+use crate::query::Region;
+use crate::render::counted;
+use crate::render::salvage::range_text;
+use crate::render::terminal::complain;
+use crate::replay::Goal;
+use crate::replay::moment::Live;
+use crate::report::{Level, Report};
+use crate::run::Options;
+use crate::tracee::Output;
+
+fn complain_of_shortfalls(report: &Report) {
+    for shortfall in &report.shortfalls {
+        complain(&shortfall.to_string());
+    }
+}
+
+impl Prompt<'_, '_> {
+    /// The workspace for a silent run with the program's present arguments and input.
+    fn workspace(&self) -> Result<Workspace<'_>, Error> {
+        let limits = Limits { interrupt: Some(&self.interrupts.cancels), ..Limits::default() };
+        let settings = Settings {
+            run: Options { limits, ..self.settings.run },
+            arguments: &self.arguments,
+            input: self.open_program_input()?,
+            output: Output::Discarded,
+            ..self.settings.clone()
+        };
+        Ok(Workspace::new(self.target, &settings))
+    }
+
+    fn judge_expectation(&self, (expectation, function): &(Expectation, Option<String>)) -> Result<Report, Error> {
+        let mut selection = Selection::default();
+        selection.request.region = Region::of_function(function.clone());
+        selection.add(expectation.subject.clone(), [expectation.clone()]);
+        Oracle::Given(&selection).judge(&self.workspace()?, self.programs[0], &selection.request.region)
+    }
+
+    /// The reference judges if there is one. The source does so only while the user has expected nothing.
+    fn judge_whole_run(&self) -> Result<Vec<Report>, Error> {
+        let (workspace, program) = (self.workspace()?, self.programs[0]);
+        let mut reports = Vec::new();
+        if let Some(build) = self.reference {
+            let mut oracle = Oracle::Reference(Box::new(workspace.reference(build, program.loader)?));
+            reports.push(oracle.judge(&workspace, program, &Region::default())?);
+        } else if self.expectations.is_empty() {
+            reports.push(Oracle::Source.judge(&workspace, program, &Region::default())?);
+        }
+        for expectation in &self.expectations {
+            reports.push(self.judge_expectation(expectation)?);
+        }
+        Ok(reports)
+    }
+
+    pub(super) fn expect(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
+        let expectation = Expectation::parse(rest)?;
+        let mut function = None;
+        if let Ok(level) = self.level(live)
+            && expectation.subject.names().iter().any(|name| level.point.local(name).is_some())
+        {
+            function = Some(level.point.scope.routine().name.clone());
+        }
+        let added = (expectation, function);
+        let report = self.judge_expectation(&added)?;
+        self.expectations.push(added);
+        self.is_judged = false;
+        complain_of_shortfalls(&report);
+        for finding in &report.findings {
+            say(format!("{}: {}", finding.rule.name, finding.message))?;
+        }
+        say(format!("{} checked, {} unchecked", counted(report.counts.checked, "reading"), report.counts.unchecked))
+    }
+
+    pub(super) fn next_finding(&mut self, live: Live<'_>) -> Result<Next, Error> {
+        if !self.is_judged {
+            let reports = self.judge_whole_run()?;
+            reports.iter().for_each(complain_of_shortfalls);
+            let checked: u64 = reports.iter().map(|report| report.counts.checked).sum();
+            let findings = reports.into_iter().flat_map(|report| report.findings);
+            self.replay.findings = findings.filter(|it| it.level < Level::Note && it.place.hit.is_some()).collect();
+            match (self.replay.findings.len(), checked) {
+                (0, 0) => return refuse("nothing could be judged; use `expect`, or start with --reference"),
+                (0, _) => return say(format!("No value is wrong in {}.", counted(checked, "reading"))),
+                (found, _) => say(format!("The whole run has {}.", counted(found, "finding")))?,
+            };
+            self.is_judged = true;
+        }
+        self.repeats = 0;
+        if self.replay.point.is_none() {
+            Ok(Next::Start(Goal::Finding))
+        } else {
+            self.move_towards(Goal::Finding, true, live)
+        }
+    }
+
+    pub(super) fn salvage(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
+        let (subject, level, _) = self.bind(rest, live)?;
+        let expectations = self.expectations.iter().map(|(expectation, _)| expectation);
+        let own: Vec<Expectation> = expectations.filter(|it| it.subject.text == subject.text).cloned().collect();
+        let mut selection = Selection::default();
+        selection.request.region = Region::of_function(Some(level.point.scope.routine().name.clone()));
+        selection.add(subject, own);
+        let (report, all) = jobs::salvage::suggest(&self.workspace()?, self.programs[0], self.reference, &selection)?;
+        complain_of_shortfalls(&report);
+        let address = level.point.address;
+        let mut ranges = all.iter().flat_map(|salvaged| &salvaged.ranges);
+        match ranges.find(|range| (range.low_pc..range.high_pc).contains(&address)) {
+            Some(range) => say(range_text(range).trim_end()),
+            None if report.counts.checked > 0 => {
+                say(format!("Nothing about `{rest}` is known to need mending at {address}."))
+            }
+            None => {
+                refuse(format!("the true values of `{rest}` are not known; use `expect`, or start with --reference"))
+            }
+        }
+    }
+}

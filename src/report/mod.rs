@@ -1,0 +1,199 @@
+//! What a job concludes. Every output format is drawn from a [`Report`], and decides nothing itself.
+
+pub mod baseline;
+pub mod chart;
+mod collector;
+mod finding;
+mod outcome;
+mod rule;
+pub mod rules;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+pub use collector::{Collector, FindingId, Key, Stop};
+pub use finding::{Evidence, Finding, Operand, Place};
+pub use outcome::{Conclusion, Outcome, Purpose, Shortfall, Unjudged};
+pub use rule::{Level, Rule};
+
+use crate::run::{self, Ending};
+use crate::tracee::Exit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Xfail,
+    Xpass,
+    Unsupported,
+}
+
+/// The verdict on one written expectation.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TestResult {
+    pub file: String,
+    pub line: u32,
+    pub result: Verdict,
+    pub expectation: String,
+    /// The indexes of its findings in the report.
+    #[serde(skip)]
+    pub findings: Vec<usize>,
+}
+
+/// The part of a compiler that makes a finding appear.
+#[derive(Clone, Debug, Serialize)]
+pub struct Culprit {
+    pub pass: String,
+    /// The function whose variable is wrong.
+    pub function: Option<String>,
+    pub variable: Option<String>,
+    /// What LLVM ran the pass on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// Two commands that differ in that pass alone.
+    pub good: String,
+    pub bad: String,
+}
+
+/// How Dexter would sum up the test in a file.
+#[derive(Clone, Debug)]
+pub enum DexterResult {
+    Score { file: String, score: f64 },
+    Metrics { file: String, metrics: Vec<(&'static str, String)> },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// The watched instructions that were run.
+    pub steps: u64,
+    /// The readings, or for `lint` the expressions, that were judged.
+    pub checked: u64,
+    pub unchecked: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.steps += other.steps;
+        self.checked += other.checked;
+        self.unchecked += other.unchecked;
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// In a suite, the source and the compiler that it is about.
+    pub case: Option<String>,
+    pub purpose: Purpose,
+    pub findings: Vec<Finding>,
+    pub tests: Vec<TestResult>,
+    pub culprits: Vec<Culprit>,
+    pub dexter_results: Vec<DexterResult>,
+    /// These are drawn only for a page.
+    pub charts: Vec<chart::Chart>,
+    pub counts: Counts,
+    /// How the program's run ended, or `None` if it was not run.
+    pub ending: Option<Ending>,
+    /// A build whose debug info has line tables only. Whatever was counted in it, no variable was judged.
+    pub build_without_variables: Option<PathBuf>,
+    /// This is empty if the job was finished.
+    pub shortfalls: Vec<Shortfall>,
+}
+
+impl Report {
+    /// Starts the report on a run.
+    pub fn of_run(summary: run::Summary) -> Self {
+        let mut shortfalls = Vec::new();
+        if let Ending::Cutoff(cutoff) = summary.ending {
+            shortfalls.push(Shortfall::Cutoff(cutoff));
+        }
+        shortfalls.extend(summary.damage.into_iter().map(Shortfall::Damage));
+        Self {
+            counts: Counts { steps: summary.steps, ..Counts::default() },
+            ending: Some(summary.ending),
+            build_without_variables: summary.target_without_variables,
+            shortfalls,
+            ..Self::default()
+        }
+    }
+
+    /// Starts the report of a job that only shows what it reads in a file.
+    pub fn of_listing(damage: Vec<String>) -> Self {
+        Self {
+            purpose: Purpose::Show,
+            shortfalls: damage.into_iter().map(Shortfall::Damage).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The report on a test that is not run.
+    pub fn unsupported(file: &Path, directive: &str, reason: &str) -> Self {
+        let mut report = Self::default();
+        report.add_unsupported(file, directive, reason);
+        report
+    }
+
+    pub fn add_unsupported(&mut self, file: &Path, directive: &str, reason: &str) {
+        let file = file.display().to_string();
+        let place = Place { file: Some(file.clone()), ..Place::default() };
+        self.findings.push(Finding::new(rules::UNCHECKED, format!("the test was not run, because {reason}"), place));
+        let expectation = directive.into();
+        self.tests.push(TestResult { file, line: 1, result: Verdict::Unsupported, expectation, findings: Vec::new() });
+    }
+
+    pub fn program_exit(&self) -> Option<Exit> {
+        if let Some(Ending::Exited(exit)) = self.ending { Some(exit) } else { None }
+    }
+
+    pub fn count(&self, level: Level) -> usize {
+        self.findings.iter().filter(|finding| finding.level == level).count()
+    }
+
+    /// The reason why nothing was judged, if nothing was and something had to be.
+    fn unjudged(&self) -> Option<Unjudged> {
+        let Purpose::Judge(reason) = &self.purpose else { return None };
+        let has_verdict = self.tests.iter().any(|test| test.result != Verdict::Unsupported)
+            || self.findings.iter().any(|finding| finding.known && finding.rule.level == Level::Error);
+        if has_verdict {
+            None
+        } else if let Some(path) = &self.build_without_variables {
+            Some(Unjudged::NoVariables(path.clone()))
+        } else {
+            (self.counts.checked == 0).then(|| reason.clone())
+        }
+    }
+
+    pub fn conclusion(&self) -> Conclusion {
+        Conclusion::of(&self.shortfalls, self.count(Level::Error), self.unjudged())
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.conclusion().outcome
+    }
+
+    /// Counts a failure as expected if none of its findings is still an error.
+    fn settle_known_tests(&mut self) {
+        for test in &mut self.tests {
+            let has_error = test.findings.iter().any(|&index| self.findings[index].level == Level::Error);
+            if matches!(test.result, Verdict::Fail | Verdict::Xpass) && !has_error {
+                test.result = Verdict::Xfail;
+            }
+        }
+    }
+
+    /// Drops the findings of the `allowed` rules, and makes those of the `denied` ones errors.
+    pub fn set_levels(&mut self, allowed: &[Rule], denied: &[Rule]) {
+        for finding in &mut self.findings {
+            if allowed.contains(&finding.rule) {
+                finding.mark_known();
+            } else if denied.contains(&finding.rule) && !finding.known {
+                finding.level = Level::Error;
+            }
+        }
+        // Tests refer to findings by their indexes, so with tests an allowed finding stays, as a known one.
+        if self.tests.is_empty() {
+            self.findings.retain(|finding| !allowed.contains(&finding.rule));
+        }
+    }
+}

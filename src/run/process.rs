@@ -1,0 +1,234 @@
+//! Stepping one process. All that belongs to an address space is here, so that a run can come to have several.
+
+use std::ops::{ControlFlow, Range};
+
+use super::interruptions::{Interruptions, Position};
+use super::libraries::Libraries;
+use super::sites::{Hook, MarkId, Sites};
+use super::stack::CallStacks;
+use super::{Cutoff, Ending, Error, Observer, Options, Step};
+use crate::engine::{Engine, Written};
+use crate::eval::frame::{self, Frame, Ledger};
+use crate::eval::thread_locals::tls_generation;
+use crate::program::Program;
+use crate::program::lines::View;
+use crate::tracee::Stepped;
+
+pub(super) struct Process<'o, 'a> {
+    engine: Engine,
+    pub libraries: Libraries<'o, 'a>,
+    sites: Sites<'a>,
+    stacks: CallStacks<'a>,
+    interruptions: Interruptions,
+    /// For each thread, the instruction that it ran last, or 0 if it has run natively since.
+    last_pcs: Vec<u64>,
+    /// The writes since the last observation, and whether those are all.
+    writes: Vec<Range<u64>>,
+    are_writes_known: bool,
+    ledger: Ledger,
+    has_started: bool,
+    pub steps: u64,
+    max_steps: u64,
+}
+
+/// What became of an instruction that has a mark.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Visit {
+    Observed,
+    /// It is part of a watched function, but was not shown to the observer.
+    Passed,
+    Unwatched,
+    AtStepLimit,
+    EndedByObserver,
+}
+
+impl<'o, 'a> Process<'o, 'a> {
+    pub fn new(engine: Engine, program: &'a Program<'a>, options: &Options<'o>) -> Self {
+        Self {
+            engine,
+            libraries: Libraries::new(program, options.libraries),
+            sites: Sites::default(),
+            stacks: CallStacks::default(),
+            interruptions: Interruptions::default(),
+            last_pcs: Vec::new(),
+            writes: Vec::new(),
+            are_writes_known: false,
+            ledger: Ledger::default(),
+            has_started: false,
+            steps: 0,
+            max_steps: options.limits.max_steps.unwrap_or(u64::MAX),
+        }
+    }
+
+    /// Runs until some thread is in watched code, and steps that one until another should run.
+    pub fn take_turn<O: Observer<'a>>(&mut self, observer: &mut O) -> Result<ControlFlow<Ending>, O::Error> {
+        let Some(thread) = self.engine.next_turn().map_err(Error::from)? else {
+            return Ok(ControlFlow::Break(self.ending()));
+        };
+        if std::mem::take(&mut self.engine.tracee.news.has_new_image) {
+            self.sites.clear();
+            self.interruptions = Interruptions::default();
+            self.libraries.on_new_image(&mut self.engine.tracee, &mut self.sites, observer)?;
+        }
+        let index = thread.unwrap_or(0) as usize;
+        if self.last_pcs.len() <= index {
+            self.last_pcs.resize(index + 1, 0);
+        }
+        let turn = self.step_thread(observer, thread, self.last_pcs[index])?;
+        Ok(turn.map_continue(|last_pc| self.last_pcs[index] = last_pc))
+    }
+
+    fn ending(&self) -> Ending {
+        match self.engine.tracee.exit {
+            None => Ending::Cutoff(Cutoff::Stopped),
+            Some(_) if self.engine.tracee.was_left_stopped => Ending::Cutoff(Cutoff::Stopped),
+            Some(exit) if !self.has_started && self.steps == 0 => Ending::Cutoff(Cutoff::NeverStarted(exit)),
+            Some(exit) => Ending::Exited(exit),
+        }
+    }
+
+    /// Goes on with the last instruction that was stepped. A `thread` without a number is not observed.
+    fn step_thread<O: Observer<'a>>(
+        &mut self,
+        observer: &mut O,
+        thread: Option<u32>,
+        mut last_pc: u64,
+    ) -> Result<ControlFlow<Ending, u64>, O::Error> {
+        let patience = self.engine.patience();
+        // A turn that ran out in unwatched code goes on there for a while; one that began at a breakpoint does not.
+        let mut release_at = if last_pc == 0 { 0 } else { self.engine.clock() + patience };
+        let mut visit = Visit::Unwatched;
+        self.writes.clear();
+        self.are_writes_known = false;
+        loop {
+            let pc = self.engine.pc();
+            if let Some(thread) = thread
+                && let Some(mark) = self.sites.mark_at(pc)
+            {
+                visit = self.visit(observer, thread, mark, last_pc, visit == Visit::Observed)?;
+            } else if self.engine.clock() >= release_at && !self.engine.tracee.memory.has_breakpoint(pc) {
+                self.engine.release();
+                return Ok(ControlFlow::Continue(0));
+            } else {
+                visit = Visit::Unwatched;
+            }
+            let is_watched = match visit {
+                Visit::Observed | Visit::Passed => true,
+                Visit::Unwatched => false,
+                Visit::AtStepLimit => return Ok(ControlFlow::Break(Ending::Cutoff(Cutoff::StepLimit(self.steps)))),
+                Visit::EndedByObserver => return Ok(ControlFlow::Break(Ending::ByObserver)),
+            };
+            let position = Position::of(&self.engine);
+            let stepped = self.engine.step().map_err(Error::from)?;
+            if O::WANTS_ALL_WRITES {
+                self.note_write();
+            }
+            if is_watched {
+                release_at = self.engine.clock() + patience;
+            }
+            last_pc = pc;
+            match stepped {
+                Stepped::Done if !self.engine.turn_is_over() => {}
+                Stepped::InHandler => {
+                    if let Some(restorer) =
+                        self.interruptions.enter_handler(&self.engine, is_watched.then_some(position))
+                    {
+                        self.sites.add_hook(restorer, Hook::SignalReturn, &mut self.engine.tracee.memory);
+                    }
+                    last_pc = 0;
+                }
+                _ => return Ok(ControlFlow::Continue(last_pc)),
+            }
+        }
+    }
+
+    #[inline]
+    fn note_write(&mut self) {
+        match self.engine.written() {
+            Written::Range(range) if range.is_empty() => {}
+            Written::Range(range) => self.writes.push(range.clone()),
+            Written::Anything => self.are_writes_known = false,
+        }
+    }
+
+    #[cold]
+    fn run_hook<O: Observer<'a>>(&mut self, observer: &mut O, hook: Hook) -> Result<(), O::Error> {
+        match hook {
+            Hook::SignalReturn => {
+                self.interruptions.leave_handler(&self.engine);
+                Ok(())
+            }
+            Hook::Loader => {
+                self.libraries.generation = tls_generation(&self.engine);
+                self.libraries.on_loader_event(&mut self.engine.tracee, &mut self.sites, observer)
+            }
+            Hook::ProgramEntry => {
+                self.has_started = true;
+                self.engine.clear_dead_stack().map_err(Error::from)?;
+                self.are_writes_known = false;
+                self.libraries.on_program_entry(&mut self.engine.tracee, &mut self.sites, observer)
+            }
+        }
+    }
+
+    #[inline]
+    fn visit<O: Observer<'a>>(
+        &mut self,
+        observer: &mut O,
+        thread: u32,
+        mut mark: MarkId,
+        last_pc: u64,
+        follows_observation: bool,
+    ) -> Result<Visit, O::Error> {
+        let pc = self.engine.pc();
+        if let Some(hook) = self.sites.mark(mark).hook {
+            self.run_hook(observer, hook)?;
+            // The hook may have changed what is watched.
+            let Some(again) = self.sites.mark_at(pc) else { return Ok(Visit::Unwatched) };
+            mark = again;
+        }
+        let Some(function) = self.sites.mark(mark).function else { return Ok(Visit::Unwatched) };
+        // Each round of a `rep` instruction is a step to the processor, and one instruction to us.
+        if (self.sites.mark(mark).repeats && last_pc == pc) || self.interruptions.resume(&self.engine) {
+            return Ok(Visit::Passed);
+        }
+        if self.sites.mark(mark).is_entry
+            && let Some(entered) = self.sites.enter(function, last_pc, &mut self.engine.tracee.memory)
+        {
+            self.stacks.start_call(&self.engine, function, thread, entered);
+        }
+        let followed = self.sites.is_followed(function).then_some(function);
+        let Some(site) = self.sites.observe(mark) else { return Ok(Visit::Passed) };
+        if self.steps == self.max_steps {
+            return Ok(Visit::AtStepLimit);
+        }
+        self.steps += 1;
+        let mut frame = Frame {
+            machine: &self.engine,
+            modules: &self.libraries.modules,
+            position: frame::Position::In(&site.code),
+            view: View::LAST,
+            on_entry: None,
+            ledger: &self.ledger,
+        };
+        self.stacks.arrive(self.engine.core(), &frame, site, followed, thread);
+        let slot = self.stacks.slot();
+        frame.on_entry = Some(&slot.on_entry);
+        let flow = observer.observe(&Step {
+            number: self.steps,
+            site,
+            call: slot.call,
+            transitions: &self.stacks.transitions,
+            frame,
+            written: if follows_observation { self.engine.written() } else { &Written::Anything },
+            all_written: self.are_writes_known.then_some(&self.writes),
+            previous_pc: last_pc,
+            slot: self.stacks.current,
+            engine: &self.engine,
+            on_entry: &slot.on_entry,
+        })?;
+        self.writes.clear();
+        self.are_writes_known = true;
+        Ok(if flow.is_break() { Visit::EndedByObserver } else { Visit::Observed })
+    }
+}
