@@ -83,6 +83,7 @@ pub struct LeafRecord {
     pub store: u64,
     /// For a parameter: whether any call changes it.
     pub is_modified: bool,
+    pub is_stored_by_callee: bool,
     /// Some value depended on an address or on another thread, or was not seen, or was dropped to save memory.
     pub is_open: bool,
     pub is_dropped: bool,
@@ -263,7 +264,8 @@ impl Record {
     }
 
     /// The calls that may have been given another's too: their caller also calls a routine of the same size which is
-    /// not `present`, and so may have been folded into this one.
+    /// not `present`, and so may have been folded into this one. Functions that are folded are the same after
+    /// optimization, and nearly always of one size before it. A wrong yes only leaves calls unchecked.
     pub fn folded_edges(&self, present: &FxHashSet<Key>) -> FxHashSet<(Key, Key)> {
         let sized = |&(caller, callee): &(Key, Key)| (caller, self.routines[self.routine_numbers[&callee]].code_size);
         let gone: FxHashSet<_> = self.edges.keys().filter(|(_, callee)| !present.contains(callee)).map(sized).collect();

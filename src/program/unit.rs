@@ -227,7 +227,9 @@ impl<'a> Unit<'a> {
     /// Whether the unit as a whole was compiled with optimization. A function can differ from its unit.
     pub fn is_optimized(&'a self) -> bool {
         let index = self.index();
-        // LLVM gives a few variables location lists at every level.
+        // clang records no options. It describes call sites only when it optimizes, but not in strict DWARF 4, and then
+        // location lists must tell. Unoptimized code has those for a few variables, such as arrays of variable length,
+        // and optimized code for most. A quarter lies well between the two.
         let by_its_entries = || 4 * index.listed_locals > index.locals || index.has_call_sites;
         self.full().producer.is_optimizing().unwrap_or_else(by_its_entries)
     }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use process::Process;
 pub use sites::{BySite, Interest, Site};
-pub use stack::{Call, PerCall, Transition};
+pub use stack::{Call, PerCall};
 pub use step::Step;
 use watchdog::Watchdog;
 

@@ -113,7 +113,9 @@ mod tests {
             })
         };
         for code in Code::values().filter(|code| format!("{:?}", code.mnemonic()).to_lowercase().contains("cvt")) {
-            assert!(is_rare(code) || uses_mxcsr(&Instruction::with(code)), "{code:?}");
+            let mut instruction = Instruction::default();
+            instruction.set_code(code);
+            assert!(is_rare(code) || uses_mxcsr(&instruction), "{code:?}");
         }
     }
 

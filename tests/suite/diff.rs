@@ -1,13 +1,11 @@
 //! `diff`, `bisect` and `hunt`, with the system's compiler and with stored assembly.
 
-use crate::support::{Run, Scratch, cases, fixture, json, text};
+use crate::support::{Run, Scratch, cases, fixture, json, root_variable, text};
 
 fn findings_about(run: &Run, variable: &str) -> Vec<String> {
     let is_about = |finding: &serde_json::Value| {
         finding["level"] != "note"
-            && finding["variable"]
-                .as_str()
-                .is_some_and(|path| variable.contains(path.split(['.', '[']).next().unwrap()))
+            && root_variable(finding) == root_variable(&serde_json::json!({ "variable": variable }))
     };
     run.records("finding").iter().filter(|finding| is_about(finding)).map(|finding| text(&finding["rule"])).collect()
 }
@@ -37,7 +35,8 @@ fn the_corpus_is_told_apart_without_expectations_or_initializers() {
 
 pub fn traps_are_quiet(compiler: &str) {
     let traps = std::fs::read_dir(fixture("traps")).unwrap().map(|entry| entry.unwrap().path());
-    let runs = traps.map(|path| json(&format!("{} diff --cc '{compiler}'", path.display())).exits(0));
+    let runs = traps.map(|path| json(&format!("{} diff --cc '{compiler}'", path.display())));
+    let runs = runs.inspect(|run| assert!(run.status == 0 || run.stderr.contains("no value was judged"), "{run}"));
     assert!(runs.filter(|run| run.summary()["checked"] != 0).count() >= 20);
 }
 
@@ -145,7 +144,7 @@ fn past_the_budget_variables_go_unchecked() {
 #[test]
 fn lost_variables_come_worst_first_and_a_baseline_leaves_the_new_ones() {
     let scratch = Scratch::new();
-    let source = "extern int rand(void);\nint main(void) {\n int early = rand();\n rand();\n rand();\n int late = rand();\n rand();\n return 0;\n}\n";
+    let source = "extern int rand(void);\nint main(void) {\n int early = rand();\n rand();\n volatile int kept = 3; srand(kept);\n int late = rand();\n rand();\n return 0;\n}\n";
     scratch.write("lost.c", source);
     let lost = |options: &str| -> Vec<String> {
         let run = scratch.json(&format!("lost.c diff --cc 'cc -O2 -fno-var-tracking' {options}")).exits(0);

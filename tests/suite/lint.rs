@@ -14,8 +14,11 @@ fn all_rules(run: &Run) -> BTreeSet<String> {
 fn each_static_rule_has_a_variable_that_breaks_it_and_one_that_does_not() {
     for target in ["$F/programs/defects.s", "defects.o"] {
         let run = Scratch::build("cc -c $F/programs/defects.s").json(&format!("{target} lint")).exits(1);
-        let found: BTreeSet<(String, String)> =
-            run.records("finding").iter().map(|it| (text(&it["variable"]), text(&it["rule"]))).collect();
+        let found: BTreeSet<(String, String)> = run
+            .records("finding")
+            .iter()
+            .filter_map(|it| Some((it["variable"].as_str()?.into(), text(&it["rule"]))))
+            .collect();
         let source = std::fs::read_to_string(fixture("programs/defects.s")).unwrap();
         let names = source.lines().filter_map(|line| line.strip_prefix("variable ")?.split(',').next());
         let broken = names

@@ -20,3 +20,4 @@ mod process;
 mod prompt;
 mod salvage;
 mod support;
+mod verdicts;

@@ -66,6 +66,11 @@ pub fn text(value: &Value) -> String {
     value.as_str().unwrap().into()
 }
 
+/// The variable that a finding's path, such as `s.len`, starts from.
+pub fn root_variable(finding: &Value) -> Option<&str> {
+    finding["variable"].as_str()?.trim_start_matches('*').split(['.', '[', '-']).next()
+}
+
 pub fn reading(observation: &Value) -> String {
     text(&observation[if observation["state"] == "value" { "value" } else { "state" }])
         .replace("partial", "optimized-out")

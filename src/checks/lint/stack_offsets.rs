@@ -55,7 +55,7 @@ fn is_in_epilogue(listing: &Listing<'_>, instruction: &Instruction) -> bool {
         }
         _ => false,
     };
-    end.is_some_and(leaves)
+    instruction.mnemonic() != Mnemonic::Push && end.is_some_and(leaves)
 }
 
 pub fn check<'a>(entry: &Entry<'_, 'a>, linter: &mut Linter<'a>) {

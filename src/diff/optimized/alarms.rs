@@ -47,6 +47,7 @@ pub enum Excuse {
     Overlap,
     MovedDown,
     MovedUp,
+    IndirectStore,
 }
 
 impl Excuse {
@@ -63,6 +64,7 @@ impl Excuse {
             Self::SharedCode => "no such call of the reference runs this line, so the code may be shared with another",
             Self::Recursion => "the function is recursive, and as a loop it may show parts of two calls at once",
             Self::Overlap => "the inlined function is called repeatedly, and two of its calls may overlap",
+            Self::IndirectStore => "a callee assigns to it through a pointer, and that store may have been left out",
             Self::MovedDown => "the assignment has been moved, and still runs later",
             Self::MovedUp => "it is a value that the variable gets next, so the assignment may have been moved up",
         }

@@ -91,7 +91,10 @@ impl<'a> Judge<'_, 'a> {
         let is_ahead = awaited.contains(&reading.fingerprint) || (known.log_ends.is_some() && awaited.len() < REACH);
         let is_behind = known.log[..at].iter().rev().take(64 * REACH).any(|it| it.value == Some(reading.fingerprint));
         let thread = step.call.thread as usize;
-        let excuse = self.general_excuse(thread, &[reading]);
+        let mut excuse = self.general_excuse(thread, &[reading]);
+        if excuse.is_none() && is_behind && known.is_stored_by_callee {
+            excuse = Some(Excuse::IndirectStore);
+        }
         let mut case = Case { test: Test::Exact, excuse, witnesses: &[], series: Some((series, effect.callee)) };
         match (is_behind, is_ahead) {
             (true, false) if excuse.is_none() => {

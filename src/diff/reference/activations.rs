@@ -278,6 +278,7 @@ impl<'a> Recorder<'a> {
         let found = self.read_slot(step, layout, slot, base);
         let (leaf, number) = (&self.layouts[layout].slots[slot].leaf, self.layouts[layout].slots[slot].number);
         let targets = found.filter(|_| leaf.is_pointer).map(|(bits, _)| self.targets(thread, bits as u64));
+        self.record.leaves[number].is_stored_by_callee |= depth + 1 < self.threads[thread].stack.len();
         let (activation, known) = (&mut self.threads[thread].stack[depth], &mut self.record.leaves[number]);
         activation.unset.set(slot, found.is_none());
         known.is_modified |= store.is_some();

@@ -6,6 +6,7 @@ mod gdb;
 mod interactive;
 mod recipes;
 mod salvage;
+mod scenarios;
 
 use dwcheck::internal::Features;
 
