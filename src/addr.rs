@@ -68,7 +68,8 @@ impl AddrRange {
     }
 
     pub fn overlap(self, other: Self) -> Option<Self> {
-        Some(Self { start: self.start.max(other.start), end: self.end.min(other.end) }).filter(|both| both.size() > 0)
+        let both = Self { start: self.start.max(other.start), end: self.end.min(other.end) };
+        if both.size() > 0 { Some(both) } else { None }
     }
 
     pub fn size(self) -> u64 {

@@ -8,7 +8,7 @@ use crate::x86::{MAX_REGISTER_SIZE, Reg};
 /// A register's bytes, lowest first, padded with zeros.
 pub type RegisterBytes = [u8; MAX_REGISTER_SIZE];
 
-/// What is not known is `None`, never zero.
+/// A thread's registers and memory. What is not known reads as `None`, never as zero.
 pub trait Machine {
     fn register(&self, reg: Reg) -> Option<RegisterBytes>;
 

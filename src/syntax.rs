@@ -19,7 +19,8 @@ pub struct SyntaxError {
 impl fmt::Display for SyntaxError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = |range: Range<usize>| self.text[range].chars().count();
-        let (indent, carets) = (" ".repeat(width(0..self.span.start)), "^".repeat(width(self.span.clone()).max(1)));
+        let indent = " ".repeat(width(0..self.span.start));
+        let carets = "^".repeat(width(self.span.clone()).max(1));
         write!(f, "{}\n  {}\n  {indent}{carets}", self.message, self.text.replace(char::is_whitespace, " "))
     }
 }
@@ -153,25 +154,29 @@ impl<'t> Scanner<'t> {
 pub fn did_you_mean<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
     let limit = name.trim_start_matches("DW_OP_").chars().count().div_ceil(3);
     let distance = |known: S| (strsim::osa_distance(&name.to_lowercase(), &known.as_ref().to_lowercase()), known);
-    let near = known
-        .into_iter()
-        .map(distance)
-        .filter(|(distance, known)| *distance <= limit && ![name, ""].contains(&known.as_ref()));
-    let near: std::collections::BTreeSet<_> =
-        near.map(|(distance, known)| (distance, format!("`{}`", known.as_ref()))).collect();
+    let mut near = std::collections::BTreeSet::new();
+    for (distance, known) in known.into_iter().map(distance) {
+        if distance <= limit && ![name, ""].contains(&known.as_ref()) {
+            near.insert((distance, format!("`{}`", known.as_ref())));
+        }
+    }
     let names: Vec<String> = near.into_iter().take(3).map(|(_, name)| name).collect();
     if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
 
 /// The characters of some text that are outside all brackets and quotes, with their offsets.
 pub fn top_level(text: &str) -> impl Iterator<Item = (usize, char)> {
-    let (mut depth, mut quote, mut is_escaped, mut previous) = (0usize, None, false, ' ');
+    let mut depth = 0usize;
+    let mut quote = None;
+    let mut is_escaped = false;
+    let mut previous = ' ';
     text.char_indices().filter(move |&(_, c)| {
         let was_outside = depth == 0 && quote.is_none();
         match (quote, c) {
             (Some(_), _) if is_escaped => is_escaped = false,
             (Some(_), '\\') => is_escaped = true,
-            (Some(open), _) => quote = (open != c).then_some(open),
+            (Some(open), _) if open == c => quote = None,
+            (Some(_), _) => {}
             // In `1'000` it is no quote.
             (None, '\'') if previous.is_ascii_digit() => {}
             (None, '"' | '\'') => quote = Some(c),
@@ -188,7 +193,12 @@ pub fn top_level(text: &str) -> impl Iterator<Item = (usize, char)> {
 pub fn split_top_level(text: &str, separator: char) -> Vec<&str> {
     let mut start = 0;
     let ends = top_level(text).filter(|(_, c)| *c == separator).map(|(at, _)| at).chain([text.len()]);
-    ends.map(|end| text[std::mem::replace(&mut start, end + separator.len_utf8())..end].trim()).collect()
+    let mut parts = Vec::new();
+    for end in ends {
+        parts.push(text[start..end].trim());
+        start = end + separator.len_utf8();
+    }
+    parts
 }
 
 /// The variable that a path such as `*s.next` starts from.

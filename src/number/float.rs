@@ -8,7 +8,7 @@ use rustc_apfloat::{Float, FloatConvert, Status};
 
 use super::{Arithmetic, Kind};
 
-/// In order of rank, for C's usual arithmetic conversions.
+/// The formats are in order of rank, for C's usual arithmetic conversions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FloatFormat {
     Brain,

@@ -89,7 +89,8 @@ impl Kind {
     }
 
     fn c_integer(name: &str) -> Option<Self> {
-        let (mut bits, mut signed) = (32, true);
+        let mut bits = 32;
+        let mut signed = true;
         for word in name.split(' ') {
             match word {
                 "unsigned" => signed = false,
@@ -128,9 +129,9 @@ pub enum Arithmetic {
     Or,
     Xor,
     Shl,
-    /// Fills with zeros, whatever the kind.
+    /// This shift fills with zeros, whatever the kind.
     Shr,
-    /// Copies the top bit, whatever the kind.
+    /// This shift copies the top bit, whatever the kind.
     Sar,
 }
 
@@ -258,7 +259,7 @@ impl Number {
         Self::new(kind, bits)
     }
 
-    /// False for a float that is too large for the integer `kind`, or is not a number.
+    /// Whether the value is in range. Only a float that is too large for the integer `kind`, or is a NaN, is not.
     pub fn converts_to(self, kind: Kind) -> bool {
         match self.kind {
             Kind::Float(from) if !kind.is_float() => from.to_integer(self.bits, kind).1,
@@ -337,7 +338,7 @@ impl Number {
     }
 }
 
-/// Decimal, and for floats the shortest text that reads back to the same number of that kind.
+/// Numbers print in decimal. A float prints as the shortest text that reads back to the same number of its kind.
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut digits = itoa::Buffer::new();
@@ -347,5 +348,61 @@ impl fmt::Display for Number {
             (kind, _) if kind.is_signed() => f.write_str(digits.format(self.as_signed())),
             _ => f.write_str(digits.format(self.bits)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn float(text: &str) -> Number {
+        Number::parse(Kind::F64, text).unwrap()
+    }
+
+    #[test]
+    fn generic_values_divide_as_signed_and_leave_an_unsigned_remainder() {
+        let (left, right) = (Number::of(Kind::Generic, -7), Number::generic(2));
+        assert_eq!(left.apply(Arithmetic::Div, right).unwrap().as_signed(), -3);
+        assert_eq!(left.apply(Arithmetic::Rem, right).unwrap().as_signed(), 1);
+        assert_eq!(left.apply(Arithmetic::Div, Number::generic(0)), Err(ArithmeticError::DivisionByZero));
+        assert!(left.compare(Comparison::Lt, right));
+    }
+
+    #[test]
+    fn overflow_wraps_and_shift_counts_are_not_masked() {
+        let apply = |left, operation, right| {
+            Number::of(Kind::I32, left).apply(operation, Number::of(Kind::I32, right)).unwrap().as_signed()
+        };
+        assert_eq!(apply(i32::MIN.into(), Arithmetic::Div, -1), i32::MIN.into());
+        assert_eq!(apply(1, Arithmetic::Shl, 32), 0);
+        assert_eq!(apply(-8, Arithmetic::Sar, 200), -1);
+        assert_eq!(apply(-8, Arithmetic::Shr, 28), 15);
+    }
+
+    #[test]
+    fn conversions_extend_by_the_source_and_floats_saturate() {
+        assert_eq!(Number::of(Kind::signed(8), -1).convert(Kind::U64).to_string(), "18446744073709551615");
+        assert_eq!(Number::of(Kind::U8, -1).convert(Kind::I64).to_string(), "255");
+        assert_eq!(float("-2.9").convert(Kind::I32).to_string(), "-2");
+        assert_eq!(float("300").convert(Kind::U8).to_string(), "255");
+        assert!(!float("300").converts_to(Kind::U8));
+        assert_eq!(float("0.1").convert(Kind::F32).bits(), 0.1f32.to_bits().into());
+    }
+
+    #[test]
+    fn a_nan_is_the_same_as_itself_but_not_equal() {
+        let nan = float("0").apply(Arithmetic::Div, float("0")).unwrap();
+        assert!(!nan.compare(Comparison::Eq, nan));
+        assert!(nan.compare(Comparison::Ne, nan));
+        assert!(nan.same_as(nan.negated()));
+    }
+
+    #[test]
+    fn kinds_are_named_as_in_c_rust_and_llvm() {
+        assert_eq!(Kind::named("long unsigned int"), Some(Kind::U64));
+        assert_eq!(Kind::named("int16_t"), Some(Kind::signed(16)));
+        assert_eq!(Kind::named("DW_ATE_unsigned_1"), Some(Kind::U8));
+        assert_eq!(Kind::named("long double").map(Kind::size), Some(16));
+        assert_eq!(Kind::named("u129"), None);
     }
 }

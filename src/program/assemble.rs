@@ -17,7 +17,7 @@ pub struct Assembled {
 }
 
 #[derive(Clone, Copy)]
-enum Operand {
+enum OperandForm {
     Fixed(usize),
     Unsigned,
     Signed,
@@ -27,8 +27,8 @@ enum Operand {
     Nested,
 }
 
-fn operands(opcode: DwOp) -> &'static [Operand] {
-    use Operand::*;
+fn operands(opcode: DwOp) -> &'static [OperandForm] {
+    use OperandForm::*;
     match opcode {
         dw::DW_OP_const1u | dw::DW_OP_const1s | dw::DW_OP_pick | dw::DW_OP_deref_size | dw::DW_OP_xderef_size => {
             &[Fixed(1)]
@@ -84,7 +84,8 @@ impl Assembled {
         if let Ok(bytes) = hex::decode(words.collect::<String>()) {
             return Ok(Self { bytes, types: Vec::new() });
         }
-        let (mut assembled, mut scanner) = (Self::default(), Scanner::new(text));
+        let mut assembled = Self::default();
+        let mut scanner = Scanner::new(text);
         assembled.bytes = assembled.operations(&mut scanner)?;
         scanner.finish("`,` and another operation")?;
         Ok(assembled)
@@ -106,7 +107,8 @@ impl Assembled {
 
     /// Reads one operation with its operands.
     pub fn read_operation(scanner: &mut Scanner<'_>) -> Result<Self, SyntaxError> {
-        let (mut assembled, mut bytes) = (Self::default(), Vec::new());
+        let mut assembled = Self::default();
+        let mut bytes = Vec::new();
         assembled.operation(scanner, &mut bytes)?;
         Ok(Self { bytes, ..assembled })
     }
@@ -117,34 +119,40 @@ impl Assembled {
         if let 0x50..=0x8f = opcode.0 {
             skip_register_name(scanner, Reg(((opcode.0 - 0x50) % 32).into()))?;
         }
-        operands(opcode).iter().try_for_each(|&operand| {
+        for &operand in operands(opcode) {
             // LLVM puts commas between operands too.
             scanner.eat(",");
-            self.operand(operand, scanner, bytes)
-        })
+            self.operand(operand, scanner, bytes)?;
+        }
+        Ok(())
     }
 
-    fn operand(&mut self, operand: Operand, scanner: &mut Scanner<'_>, bytes: &mut Vec<u8>) -> Result<(), SyntaxError> {
+    fn operand(
+        &mut self,
+        operand: OperandForm,
+        scanner: &mut Scanner<'_>,
+        bytes: &mut Vec<u8>,
+    ) -> Result<(), SyntaxError> {
         match operand {
-            Operand::Fixed(size) => bytes.extend(&scanner.integer(8 * size as u32)?.to_le_bytes()[..size]),
-            Operand::Unsigned => push_leb128(bytes, (scanner.integer(64)? as u64).into(), false),
-            Operand::Signed => push_leb128(bytes, (scanner.integer(64)? as i64).into(), true),
-            Operand::Register => {
+            OperandForm::Fixed(size) => bytes.extend(&scanner.integer(8 * size as u32)?.to_le_bytes()[..size]),
+            OperandForm::Unsigned => push_leb128(bytes, (scanner.integer(64)? as u64).into(), false),
+            OperandForm::Signed => push_leb128(bytes, (scanner.integer(64)? as i64).into(), true),
+            OperandForm::Register => {
                 let number = match scanner.word() {
                     Some(name) => register_named(scanner, name)?.0,
                     None => scanner.integer(16)? as u16,
                 };
                 push_leb128(bytes, number.into(), false);
             }
-            Operand::Type => push_leb128(bytes, self.base_type(scanner)? as i128, false),
-            Operand::Block => {
+            OperandForm::Type => push_leb128(bytes, self.base_type(scanner)? as i128, false),
+            OperandForm::Block => {
                 let size = scanner.integer(16)? as u16;
                 push_leb128(bytes, size.into(), false);
                 for _ in 0..size {
                     bytes.push(scanner.integer(8)? as u8);
                 }
             }
-            Operand::Nested => {
+            OperandForm::Nested => {
                 scanner.require("(")?;
                 let inner = scanner.nested(|scanner| self.operations(scanner))?;
                 scanner.require(")")?;
@@ -184,12 +192,14 @@ impl Assembled {
 /// Lets a whole line of llvm-dwarfdump be pasted: `[0x1130, 0x1134): ...` or `DW_AT_location (...)`.
 fn without_dump_heading(text: &str) -> &str {
     let text = text.trim();
-    let inner = text
-        .strip_prefix("DW_AT_")
-        .and_then(|rest| rest.split_once('('))
-        .or(text.split_once("): ").filter(|_| text.starts_with('[')));
-    let inner = inner.map_or(text, |(_, rest)| rest);
-    inner.strip_suffix(')').filter(|_| inner.matches(')').count() > inner.matches('(').count()).unwrap_or(inner)
+    let split = match text.strip_prefix("DW_AT_") {
+        Some(attribute) => attribute.split_once('('),
+        None if text.starts_with('[') => text.split_once("): "),
+        None => None,
+    };
+    let inner = split.map_or(text, |(_, rest)| rest);
+    let has_extra_close = inner.matches(')').count() > inner.matches('(').count();
+    if has_extra_close { inner.strip_suffix(')').unwrap_or(inner) } else { inner }
 }
 
 fn register_named(scanner: &Scanner<'_>, name: &str) -> Result<Reg, SyntaxError> {

@@ -23,9 +23,9 @@ pub struct CallSite<'a> {
 
 #[derive(Default)]
 pub struct CallDetails<'a> {
-    /// For a direct call.
+    /// Only a direct call names its callee.
     pub callee: Option<Callee<'a>>,
-    /// For an indirect call, the address that it goes to.
+    /// An indirect call may give the address that it goes to.
     pub target: Option<Expression<'a>>,
     pub arguments: Vec<Argument<'a>>,
 }
@@ -40,12 +40,12 @@ pub struct Callee<'a> {
 }
 
 pub struct Argument<'a> {
-    /// Where the callee finds it.
+    /// This is where the callee finds the argument.
     pub location: Option<Expression<'a>>,
-    /// The parameter, for one that was optimized out of the call.
+    /// An argument that was optimized out of the call names its parameter instead.
     pub parameter: Option<Die<'a>>,
     pub value: Option<Expression<'a>>,
-    /// What it points to.
+    /// This gives the value that the argument points to.
     pub data_value: Option<Expression<'a>>,
 }
 
@@ -120,9 +120,9 @@ impl<'a> Callee<'a> {
     fn definition(&self) -> Option<&'a Function<'a>> {
         *self.definition.get_or_init(|| {
             let program = self.die.unit.program;
-            let address = match self.die.read().filter(|_| self.has_code) {
-                Some(entry) => entry.ranges().first()?.start,
-                None => program.elf.symbol(self.linkage_name.as_ref().unwrap_or(&self.name))?,
+            let address = match self.die.read() {
+                Some(entry) if self.has_code => entry.ranges().first()?.start,
+                _ => program.elf.symbol(self.linkage_name.as_ref().unwrap_or(&self.name))?,
             };
             program.function_at(address)
         })
@@ -146,13 +146,14 @@ impl<'a> Function<'a> {
     /// The tail calls that lead from `first` to this function, if there is exactly one way. A function that can
     /// reach itself by tail calls has several, and no call site can then say what it was entered with.
     pub fn only_way_from(&'a self, first: &'a Function<'a>) -> Option<Vec<Link<'a>>> {
-        let (mut found, mut budget) = (None, MAX_TAIL_CALLS);
+        let mut found = None;
+        let mut budget = MAX_TAIL_CALLS;
         let mut pending: Vec<(&'a Function<'a>, Vec<Link<'a>>)> = vec![(first, Vec::new())];
         while let Some((function, way)) = pending.pop() {
             for site in function.tail_calls() {
                 budget = budget.checked_sub(1)?;
                 let callee = site.details().callee.as_ref()?;
-                if let Some(next) = if callee.is(self) { Some(self) } else { callee.definition() } {
+                if let Some(next) = self.first_callee(callee) {
                     pending.push((next, way.iter().copied().chain([(function, site)]).collect()));
                 }
             }

@@ -26,20 +26,20 @@ pub enum Class {
 #[derive(Clone, Copy, Default)]
 pub struct Named<'a> {
     pub name: &'a [u8],
-    /// Of its linkage name or name, and its line.
+    /// This hashes the line together with the linkage name, or else the name.
     pub key: u64,
 }
 
 #[derive(Clone, Default)]
 pub struct Surroundings<'a> {
-    /// `None` outside functions.
+    /// This is `None` outside functions.
     pub routine: Option<(Named<'a>, Die<'a>)>,
     pub ranges: Vec<AddrRange>,
     /// A scope without code counts as large as the one around it.
     pub size: u64,
-    /// Differs for each scope.
+    /// The offset of the scope's DIE, which tells it from other scopes.
     pub offset: usize,
-    /// Of the blocks that lead here from the routine.
+    /// A hash of the blocks that lead here from the routine.
     path: u64,
     blocks: u64,
     parameters: u64,
@@ -50,20 +50,21 @@ pub type Covered = (AddrRange, (View, View), Class);
 
 pub struct Local<'l, 'a> {
     pub named: Named<'a>,
-    /// Tells it from the routine's other variables.
+    /// This tells the variable from the routine's others.
     pub key: u64,
-    /// `None` if it has no location at all.
+    /// This is `None` if the variable has no location at all.
     pub entries: Option<&'l [Covered]>,
 }
 
 pub trait Counter<'a> {
-    /// One copy of a routine, inlined or not.
+    /// Counts one copy of a routine, inlined or not.
     fn routine(&mut self, named: Named<'a>);
     fn variable(&mut self, around: &Surroundings<'a>, local: Local<'_, 'a>);
 }
 
 fn class_of(mut bytes: Slice<'_>, encoding: gimli::Encoding) -> Class {
-    let (mut reads, mut is_value) = (false, false);
+    let mut reads = false;
+    let mut is_value = false;
     while let Ok(operation) = Operation::parse(&mut bytes, encoding) {
         match operation {
             Operation::EntryValue { .. } => return Class::EntryValue,
@@ -90,35 +91,34 @@ fn class_of(mut bytes: Slice<'_>, encoding: gimli::Encoding) -> Class {
 }
 
 fn bytes_of<'a>(entry: &Entry<'a>, name: gimli::DwAt) -> Option<&'a [u8]> {
-    Some(
-        entry.unit.checked("a string", entry.unit.file.dwarf.attr_string(&entry.unit.raw, entry.value(name)?))?.slice(),
-    )
+    let text = entry.unit.file.dwarf.attr_string(&entry.unit.raw, entry.value(name)?);
+    Some(entry.unit.checked("a string", text)?.slice())
 }
 
 fn name_of<'a>(entry: &Entry<'a>, origins: &mut FxHashMap<DieId, Named<'a>>) -> Named<'a> {
     let from = |entries: &[Entry<'a>]| {
         let text = |name| entries.iter().find_map(|entry| bytes_of(entry, name));
-        let (name, line) = (
-            text(dw::DW_AT_name).unwrap_or_default(),
-            entries.iter().find_map(|entry| entry.number(dw::DW_AT_decl_line)),
-        );
+        let name = text(dw::DW_AT_name).unwrap_or_default();
+        let line = entries.iter().find_map(|entry| entry.number(dw::DW_AT_decl_line));
         Named { name, key: FxBuildHasher.hash_one((text(dw::DW_AT_linkage_name).unwrap_or(name), line)) }
     };
     match entry.reference(dw::DW_AT_abstract_origin) {
         Some(origin) => *origins
             .entry(origin.id())
-            .or_insert_with(|| origin.read().map(|it| from(it.lineage().entries())).unwrap_or_default()),
+            .or_insert_with(|| origin.read().map(|origin| from(origin.lineage().entries())).unwrap_or_default()),
         None if entry.has(dw::DW_AT_specification) => from(entry.clone().lineage().entries()),
         None => from(std::slice::from_ref(entry)),
     }
 }
 
-/// False if the variable has no location.
+/// Fills `entries`, and tells whether the variable has a location.
 fn read_entries(entry: &Entry<'_>, entries: &mut Vec<Covered>) -> bool {
-    let (unit, everywhere) = (entry.unit, |class| (AddrRange::EVERYWHERE, Default::default(), class));
+    let unit = entry.unit;
+    let everywhere = |class| (AddrRange::EVERYWHERE, Default::default(), class);
     entries.clear();
     match entry.value(dw::DW_AT_location) {
-        None => entries.extend(entry.has(dw::DW_AT_const_value).then(|| everywhere(Class::Constant))),
+        None if entry.has(dw::DW_AT_const_value) => entries.push(everywhere(Class::Constant)),
+        None => {}
         Some(value) => match value.exprloc_value() {
             Some(expression) => entries.push(everywhere(class_of(expression.0, unit.raw.encoding()))),
             None => visit_list(entry, dw::DW_AT_location, |range, views, bytes| {
@@ -149,15 +149,20 @@ impl<'a> Unit<'a> {
     }
 
     fn count(&'a self, counter: &mut impl Counter<'a>) -> gimli::Result<()> {
-        let (mut raw, mut origins, mut entries) = (self.raw.entries_raw(None)?, FxHashMap::default(), Vec::new());
-        // Each scope with the depth of its DIE, and the depth from which DIEs describe no code.
-        let (mut open, mut skipped) = (vec![(0, Surroundings::default())], None);
+        let mut raw = self.raw.entries_raw(None)?;
+        let mut origins = FxHashMap::default();
+        let mut entries = Vec::new();
+        // Each open scope comes with the depth of its DIE.
+        let mut open = vec![(0, Surroundings::default())];
+        // The DIEs below this depth describe no code.
+        let mut skipped = None;
         let mut entry = Entry { unit: self, raw: gimli::DebuggingInformationEntry::null() };
         while !raw.is_empty() {
-            let (depth, mut before) = (raw.next_depth(), raw.clone());
+            let depth = raw.next_depth();
+            let mut before = raw.clone();
             let Some(abbreviation) = raw.read_abbreviation()? else { continue };
-            let (tag, has) =
-                (abbreviation.tag(), |name| abbreviation.attributes().iter().any(|spec| spec.name() == name));
+            let tag = abbreviation.tag();
+            let has = |name| abbreviation.attributes().iter().any(|spec| spec.name() == name);
             skipped.take_if(|from| depth <= *from);
             let is_scope =
                 matches!(tag, dw::DW_TAG_subprogram | dw::DW_TAG_inlined_subroutine | dw::DW_TAG_lexical_block);
@@ -180,19 +185,22 @@ impl<'a> Unit<'a> {
             let Some((_, around)) = open.last_mut() else { continue };
             if is_scope {
                 let (ranges, UnitOffset(offset)) = (entry.ranges(), entry.raw.offset);
-                let size =
-                    Some(ranges.iter().map(|range| range.size()).sum()).filter(|size| *size > 0).unwrap_or(around.size);
+                let own_size: u64 = ranges.iter().map(|range| range.size()).sum();
+                let size = if own_size > 0 { own_size } else { around.size };
                 let mut inner = Surroundings { ranges, size, offset, ..Surroundings::default() };
                 if tag == dw::DW_TAG_lexical_block {
                     around.blocks += 1;
-                    (inner.routine, inner.path) =
-                        (around.routine, FxBuildHasher.hash_one((around.path, around.blocks)));
+                    inner.routine = around.routine;
+                    inner.path = FxBuildHasher.hash_one((around.path, around.blocks));
                 } else {
-                    counter.routine(inner.routine.insert((name_of(&entry, &mut origins), entry.die())).0);
+                    let named = name_of(&entry, &mut origins);
+                    inner.routine = Some((named, entry.die()));
+                    counter.routine(named);
                 }
                 open.push((depth, inner));
             } else {
-                let (named, is_parameter) = (name_of(&entry, &mut origins), tag == dw::DW_TAG_formal_parameter);
+                let named = name_of(&entry, &mut origins);
+                let is_parameter = tag == dw::DW_TAG_formal_parameter;
                 around.parameters += u64::from(is_parameter);
                 let key = FxBuildHasher.hash_one((around.path, is_parameter.then_some(around.parameters), named.name));
                 let entries = read_entries(&entry, &mut entries).then_some(&entries[..]);
@@ -206,10 +214,11 @@ impl<'a> Unit<'a> {
 impl Die<'_> {
     /// A routine's name with its namespaces and classes.
     pub fn routine_name(self, short: Named<'_>) -> String {
-        let qualified = || self.read()?.lineage().qualified_name();
-        (self.unit.language != super::unit::Language::C)
-            .then(qualified)
-            .flatten()
-            .unwrap_or_else(|| String::from_utf8_lossy(short.name).into_owned())
+        if self.unit.language != super::unit::Language::C
+            && let Some(name) = self.read().and_then(|entry| entry.lineage().qualified_name())
+        {
+            return name;
+        }
+        String::from_utf8_lossy(short.name).into_owned()
     }
 }

@@ -46,10 +46,10 @@ pub struct CallFrames<'a> {
     bases: BaseAddresses,
     eh_frame: EhFrame<Slice<'a>>,
     search_table: Option<gimli::ParsedEhFrameHdr<Slice<'a>>>,
-    /// For a file with no search table.
+    /// This index is built only for a file with no search table.
     eh_index: OnceLock<RangeMap<Description<'a>>>,
     debug_frame: OnceLock<(DebugFrame<Slice<'a>>, RangeMap<Description<'a>>)>,
-    /// By the first address of each description.
+    /// The rows are kept by the first address of their description.
     rows: FrozenMap<u64, Vec<UnwindRow<'a>>>,
 }
 
@@ -197,10 +197,13 @@ fn read_landing_pads(address: FileAddr, bytes: &[u8], mut base: FileAddr) -> gim
     let mut sites = input.split(size as usize)?;
     let mut pads = Vec::new();
     while !sites.is_empty() {
-        let (_start, _size, pad) =
-            (value(&mut sites, encoding)?, value(&mut sites, encoding)?, value(&mut sites, encoding)?);
+        let _start = value(&mut sites, encoding)?;
+        let _size = value(&mut sites, encoding)?;
+        let pad = value(&mut sites, encoding)?;
         sites.read_uleb128()?;
-        pads.extend((pad != 0).then_some(base.plus(pad)));
+        if pad != 0 {
+            pads.push(base.plus(pad));
+        }
     }
     Ok(pads)
 }

@@ -41,11 +41,13 @@ fn load<'a>(elf: &Elf<'a>, name: fn(SectionId) -> Option<&'static str>) -> Resul
     })
 }
 
-/// On failure, words to follow "has no debug info".
+/// Finds the program's debug info. A failure gives the words that follow "has no debug info".
 pub(super) fn find<'a>(program: &'a Program<'a>) -> Result<Debug<'a>, String> {
-    let (separate, path) = match program.elf.has_section(".debug_info") {
-        true => (None, program.real_path.clone()),
-        false => find_separate(program).map(|(elf, path)| (Some(elf), path))?,
+    let (separate, path) = if program.elf.has_section(".debug_info") {
+        (None, program.real_path.clone())
+    } else {
+        let (elf, path) = find_separate(program)?;
+        (Some(elf), path)
     };
     let elf = separate.as_ref().unwrap_or(&program.elf);
     let unreadable = |reason| format!(" that can be read ({reason})");
@@ -160,12 +162,8 @@ pub(super) fn find_packed_type<'a>(
 pub(super) fn packed_type_units<'a>(skeleton: &'a Unit<'a>) -> Vec<&'a DebugFile<'a>> {
     let Ok(Debug { package: Some(package), packed_types, .. }) = skeleton.program.debug() else { return Vec::new() };
     let open = |row| {
-        Some(DebugFile::keep(
-            skeleton.program,
-            package.tu_sections(row, &skeleton.file.dwarf).ok()?,
-            None,
-            Some(skeleton),
-        ))
+        let dwarf = package.tu_sections(row, &skeleton.file.dwarf).ok()?;
+        Some(DebugFile::keep(skeleton.program, dwarf, None, Some(skeleton)))
     };
     packed_types.get_or_init(|| (1..=package.tu_index.unit_count()).map_while(open).collect()).clone()
 }

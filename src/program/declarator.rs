@@ -10,11 +10,11 @@ const MAX_LENGTH: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
-    /// gdb's `ptype`: the outer typedefs are resolved, and a record shows its members.
+    /// As in gdb's `ptype`, the outer typedefs are resolved, and a record shows its members.
     Expanded,
-    /// gdb, within that.
+    /// As in the members that `ptype` shows, a record has only its keyword and its name.
     Tagged,
-    /// lldb.
+    /// As in lldb, a type has only its name.
     Named,
 }
 
@@ -45,7 +45,7 @@ impl Speller {
         for depth in depth..MAX_DEPTH {
             self.room = self.room.saturating_sub(1);
             let own: String = qualifiers.values().map(|word| format!("{word} ")).collect();
-            let Some(found) = entry.filter(|_| self.room > 0) else {
+            let (Some(found), 1..) = (entry, self.room) else {
                 return format!("{own}void {inner}").trim().into();
             };
             let bracketed =
@@ -57,12 +57,10 @@ impl Speller {
                 dw::DW_TAG_atomic_type => _ = qualifiers.insert(3, "_Atomic"),
                 dw::DW_TAG_typedef if self.spelling == Spelling::Expanded => {}
                 tag @ (dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type) => {
-                    let sign = if tag == dw::DW_TAG_pointer_type {
-                        "*"
-                    } else if tag == dw::DW_TAG_reference_type {
-                        "&"
-                    } else {
-                        "&&"
+                    let sign = match tag {
+                        dw::DW_TAG_pointer_type => "*",
+                        dw::DW_TAG_reference_type => "&",
+                        _ => "&&",
                     };
                     inner = format!("{sign}{}{own}{inner}", if own.is_empty() { "" } else { " " }).trim_end().into();
                     qualifiers.clear();
@@ -110,8 +108,8 @@ impl Speller {
             _ => return name,
         };
         let head = format!("{keyword} {name}").trim_end().to_string();
-        let (children, name_of) =
-            (entry.children(), |child: &Entry<'_>| child.text(dw::DW_AT_name).unwrap_or_default().to_string());
+        let children = entry.children();
+        let name_of = |child: &Entry<'_>| child.text(dw::DW_AT_name).unwrap_or_default().to_string();
         if self.spelling == Spelling::Tagged {
             return if name.is_empty() { format!("{head} {{...}}") } else { head };
         } else if keyword == "enum" {
@@ -133,7 +131,7 @@ fn target<'a>(entry: &Entry<'a>) -> Option<Entry<'a>> {
 }
 
 impl Die<'_> {
-    /// For the DIE of a type or of a function.
+    /// Spells the type or the function that this DIE describes.
     pub fn spelled(self, spelling: Spelling) -> String {
         Speller { spelling, room: MAX_LENGTH }.spell(self.read(), String::new(), 0)
     }

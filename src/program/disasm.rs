@@ -99,10 +99,12 @@ impl<'a> Program<'a> {
         });
         let text = text.unwrap_or_else(|| "(unknown instruction)".into());
         // In an object file the target is not filled in yet.
-        let target = branch_target(&self.instruction_at(address)).filter(|_| !self.elf.is_object_file());
-        match target.and_then(|target| self.symbol_at(target)) {
-            Some(name) => format!("{text} <{name}>"),
-            None => text,
+        if !self.elf.is_object_file()
+            && let Some(target) = branch_target(&self.instruction_at(address))
+            && let Some(name) = self.symbol_at(target)
+        {
+            return format!("{text} <{name}>");
         }
+        text
     }
 }

@@ -24,7 +24,7 @@ fn op(opcode: DwOp, kind: OpKind<'_>) -> Op<'_> {
     Op { opcode, index: 0, kind }
 }
 
-/// In its shortest form.
+/// The shortest operation that pushes a constant.
 fn constant<'a>(value: u64) -> Op<'a> {
     let opcode = match (value, value as i64) {
         (0..32, _) => DwOp(dw::DW_OP_lit0.0 + value as u8),
@@ -109,7 +109,7 @@ impl<'a> Draft<'a> {
         self.push(OPCODES[operation as usize], OpKind::Arithmetic(operation))
     }
 
-    /// With a constant as the right operand.
+    /// Applies an operation with a constant as its right operand.
     pub fn apply_with(&mut self, operation: Arithmetic, value: u64) -> &mut Self {
         self.constant(value).apply(operation)
     }
@@ -168,11 +168,14 @@ impl<'a> Draft<'a> {
             .filter_map(|op| if let OpKind::Branch { target, .. } = op.kind { Some(label(target)) } else { None })
             .collect();
         for at in 0..=ops.len() {
-            self.items.extend(targets.contains(&(base + at)).then_some(Item::Label(base + at)));
-            self.items.extend(ops.get(at).map(|op| match op.kind {
+            if targets.contains(&(base + at)) {
+                self.items.push(Item::Label(base + at));
+            }
+            let Some(op) = ops.get(at) else { break };
+            self.items.push(match op.kind {
                 OpKind::Branch { target, conditional, .. } => Item::Jump { label: label(target), conditional },
                 _ => Item::Op(op.clone().with_plain_types()),
-            }));
+            });
         }
         self.labels += ops.len() + 1;
         self
@@ -213,7 +216,9 @@ impl<'a> Draft<'a> {
 
     pub fn finish(&self) -> Expression<'a> {
         let mut places = vec![(0, 0); self.labels];
-        let (mut ops, mut ends, mut size) = (Vec::new(), Vec::new(), 0);
+        let mut ops = Vec::new();
+        let mut ends = Vec::new();
+        let mut size = 0;
         for item in &self.items {
             match item {
                 Item::Label(label) => {
@@ -231,7 +236,9 @@ impl<'a> Draft<'a> {
         }
         for (op, end) in ops.iter_mut().zip(ends) {
             if let OpKind::Branch { target, distance, .. } = &mut op.kind {
-                (*target, *distance) = (places[*target].0, (places[*target].1 as isize - end as isize) as i16);
+                let (index, offset) = places[*target];
+                *target = index;
+                *distance = (offset as isize - end as isize) as i16;
             }
         }
         Expression { ops }
@@ -275,16 +282,11 @@ pub fn trailing_no_op(before: Option<&OpKind<'_>>, last: &OpKind<'_>) -> Option<
 
 /// How many of the last items to take away, and what to put in their place.
 fn rewrite<'a>(items: &[Item<'a>]) -> Option<(usize, Option<Op<'a>>)> {
-    let kind = |back: usize| match items
-        .iter()
-        .rev()
-        .take(back + 1)
-        .map_while(|item| if let Item::Op(op) = item { Some(op) } else { None })
-        .nth(back)
-    {
+    let kind = |back: usize| {
+        let mut ops = items.iter().rev().map_while(|item| if let Item::Op(op) = item { Some(op) } else { None });
+        let op = ops.nth(back)?;
         // The operand of `constx` is relocated.
-        Some(op) if op.opcode != dw::DW_OP_constx => Some(&op.kind),
-        _ => None,
+        if op.opcode == dw::DW_OP_constx { None } else { Some(&op.kind) }
     };
     let plus = |value: u64| op(dw::DW_OP_plus_uconst, OpKind::PlusConstant(value));
     let (third, second, last) = (kind(2), kind(1), kind(0)?);
@@ -309,6 +311,7 @@ fn rewrite<'a>(items: &[Item<'a>]) -> Option<(usize, Option<Op<'a>>)> {
             Some((count + 1, Some(op(dw::DW_OP_fbreg, OpKind::FrameOffset(offset.wrapping_add(added as i64))))))
         }
         Some(&OpKind::Constant(value)) => Some((count + 1, Some(constant(value.wrapping_add(added))))),
-        _ => (count == 2 && (added as i64) > 0).then(|| (2, Some(plus(added)))),
+        _ if count == 2 && (added as i64) > 0 => Some((2, Some(plus(added)))),
+        _ => None,
     }
 }

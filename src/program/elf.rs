@@ -111,7 +111,7 @@ impl<'a> Elf<'a> {
         })
     }
 
-    /// False for the addresses that linkers give to functions they discarded.
+    /// Whether an address is in code. Those that linkers give to discarded functions are not.
     pub fn is_code(&self, address: FileAddr) -> bool {
         crate::addr::any_contains(&self.code, address)
     }
@@ -121,7 +121,7 @@ impl<'a> Elf<'a> {
         self.bytes_among(address, is_loaded)
     }
 
-    /// The same, if the program cannot change them.
+    /// Like [`Self::bytes_at`], but only for bytes that the program cannot change.
     pub fn constant_bytes_at(&self, address: FileAddr) -> Option<&'a [u8]> {
         self.bytes_among(address, |section| {
             is_loaded(section) && !section.elf_section_header().sh_flags(LE).contains(elf::SHF_WRITE)
@@ -199,7 +199,7 @@ impl<'a> Elf<'a> {
     }
 
     fn address_of(&self, symbol: &impl ObjectSymbol<'a>) -> u64 {
-        let section = symbol.section_index().filter(|_| self.is_object_file());
+        let section = if self.is_object_file() { symbol.section_index() } else { None };
         symbol.address().wrapping_add(section.and_then(|index| self.addresses.get(index.0).copied()).unwrap_or(0))
     }
 
@@ -268,7 +268,7 @@ fn is_loaded(section: &ElfSection64<'_, '_, LE>) -> bool {
     section.elf_section_header().sh_flags(LE).contains(elf::SHF_ALLOC)
 }
 
-/// False for the tables that the linker makes for the dynamic loader.
+/// Whether a section can hold the program's own objects. The linker's tables for the dynamic loader cannot.
 fn holds_objects(section: &ElfSection64<'_, '_, LE>) -> bool {
     let kind = section.elf_section_header().sh_type(LE);
     matches!(kind, elf::SHT_PROGBITS | elf::SHT_NOBITS) && section.name() != Ok(".interp")

@@ -33,15 +33,15 @@ pub struct Body<'a> {
 
 /// A function as the source has it: the physical one, or one inlined into it.
 pub struct Routine<'a> {
-    /// With its namespaces and classes.
+    /// The name includes its namespaces and classes.
     pub name: String,
     pub linkage_name: Option<String>,
     pub origin: Die<'a>,
     pub language: Language,
     pub declared_at: Option<SourceLine<'a>>,
-    /// For an inlined copy, the line that calls it.
+    /// An inlined copy has the line that calls it.
     pub called_at: Option<SourceLine<'a>>,
-    /// For one that GCC inlined, where its first statement is.
+    /// A copy that GCC inlined has the place of its first statement.
     pub entered_at: Option<(FileAddr, View)>,
 }
 
@@ -50,7 +50,7 @@ struct ScopeData<'a> {
     /// One past the last scope inside this one.
     end: usize,
     ranges: Vec<AddrRange>,
-    /// `None` for a block.
+    /// This is `None` for a block.
     routine: Option<Routine<'a>>,
     variables: Vec<Variable<'a>>,
     /// Globals that it declares again, which hide outer locals.
@@ -77,7 +77,7 @@ impl PartialEq for Scope<'_> {
 }
 
 impl<'a> Function<'a> {
-    /// `None` if the linker discarded the code.
+    /// Gives `None` if the linker discarded the code.
     pub(super) fn new(entry: &Entry<'a>) -> Option<Self> {
         let ranges: Vec<AddrRange> = entry.ranges().into_iter().filter(|range| range.size() > 0).collect();
         let first = ranges.first()?.start;
@@ -203,7 +203,7 @@ impl<'a> Scope<'a> {
 
     /// The scopes whose names are visible here: this one, out to the body of its routine.
     pub fn visible(self) -> impl Iterator<Item = Self> {
-        std::iter::successors(Some(self), |scope| scope.parent().filter(|_| !scope.is_routine()))
+        std::iter::successors(Some(self), |scope| if scope.is_routine() { None } else { scope.parent() })
     }
 
     /// The scope, this or one around it, that declares a variable.
@@ -236,13 +236,15 @@ impl<'a> Routine<'a> {
         let (own, linkage_name) = (lineage.own(), lineage.linkage_name());
         let demangled = || Some(addr2line::demangle_auto(linkage_name.clone()?, None).into_owned());
         let view = own.number(dw::DW_AT_GNU_entry_view).unwrap_or(0);
+        // A unit made by LTO mixes languages; one made by dwz states none.
+        let declaring_unit = lineage.root().unit;
+        let language =
+            if declaring_unit.producer.text.is_empty() { own.unit.language } else { declaring_unit.language };
         Self {
             name: lineage.qualified_name().or_else(demangled).unwrap_or_else(|| "<unnamed>".into()),
             linkage_name: linkage_name.map(Into::into),
             origin: lineage.root().die(),
-            // A unit made by LTO mixes languages; one made by dwz states none.
-            language: if lineage.root().unit.producer.text.is_empty() { own.unit } else { lineage.root().unit }
-                .language,
+            language,
             declared_at: lineage.declared_at(),
             called_at: own.source_line(dw::DW_AT_call_file, dw::DW_AT_call_line),
             entered_at: own.address(dw::DW_AT_entry_pc).map(|address| (address, View(view as u32))),
@@ -316,7 +318,8 @@ impl<'a> Body<'a> {
     /// Adds a scope, and returns the abstract one that it is a copy of.
     fn open_scope(&mut self, parent: Option<usize>, entry: Entry<'a>) -> Option<Entry<'a>> {
         let is_routine = parent.is_none() || entry.tag() == dw::DW_TAG_inlined_subroutine;
-        let (ranges, is_copy) = (entry.ranges(), entry.has(dw::DW_AT_abstract_origin));
+        let ranges = entry.ranges();
+        let is_copy = entry.has(dw::DW_AT_abstract_origin);
         let lineage = entry.lineage();
         let routine = is_routine.then(|| Routine::new(&lineage));
         self.scopes.push(ScopeData {
@@ -328,7 +331,7 @@ impl<'a> Body<'a> {
             externs: Vec::new(),
             nested: Vec::new(),
         });
-        lineage.entries().get(1).filter(|_| is_copy).cloned()
+        if is_copy { lineage.entries().get(1).cloned() } else { None }
     }
 
     /// A copy may leave out variables that it optimized away. They are still in scope, and still hide outer names.

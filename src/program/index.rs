@@ -124,7 +124,9 @@ impl<'a> Index<'a> {
                 | dw::DW_TAG_class_type
                 | dw::DW_TAG_union_type
                 | dw::DW_TAG_enumeration_type) => {
-                    self.types.extend((tag != dw::DW_TAG_namespace).then_some(offset));
+                    if tag != dw::DW_TAG_namespace {
+                        self.types.push(offset);
+                    }
                     if abbreviation.has_children() {
                         let end = UnitOffset(usize::MAX);
                         self.containers.push(Container { start: offset, end, parent: nesting.container });
@@ -170,8 +172,8 @@ impl<'a> Index<'a> {
 }
 
 impl<'a> Unit<'a> {
-    /// False only if no DIE with one of `tags` here can have a name that `wanted` accepts. It builds nothing, so it
-    /// is the cheap way to pass over most units of a large program.
+    /// Whether a DIE with one of `tags` here may have a name that `wanted` accepts. It builds nothing, so it is the
+    /// cheap way to pass over most units of a large program.
     pub(super) fn may_name(&'a self, tags: &[gimli::DwTag], wanted: &dyn Fn(&[u8]) -> bool) -> bool {
         self.visit_names(tags, false, &|name| name.is_none_or(wanted))
     }

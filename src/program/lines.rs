@@ -80,7 +80,7 @@ pub struct Row {
 
 #[derive(Default)]
 pub struct LineTable {
-    /// Indexed by DWARF's file numbers.
+    /// The files are indexed by DWARF's file numbers.
     files: Vec<Option<SourceFile>>,
     rows: OnceLock<Vec<Row>>,
 }
@@ -99,19 +99,19 @@ impl LineTable {
             |value| Some(path_of(unit.checked("a file name", unit.file.dwarf.attr_string(&unit.raw, value))?.slice()));
         let file = |entry: &gimli::FileEntry<Slice<'a>>| {
             // Folder 0 is the compilation folder itself.
-            let folder =
-                entry.directory(header).filter(|_| entry.directory_index() != 0 || unit.raw.comp_dir.is_none());
-            let path = tidy(
-                &unit.folder().join(folder.and_then(path).unwrap_or(Path::new(""))).join(path(entry.path_name())?),
-            );
+            let is_compilation_folder = entry.directory_index() == 0 && unit.raw.comp_dir.is_some();
+            let folder = if is_compilation_folder { None } else { entry.directory(header).and_then(path) };
+            let path = tidy(&unit.folder().join(folder.unwrap_or(Path::new(""))).join(path(entry.path_name())?));
             let md5 = header.file_has_md5().then(|| *entry.md5()).filter(|sum| *sum != [0; 16]);
             Some(SourceFile { name: path.to_string_lossy().into_owned(), path, md5 })
         };
-        let unnumbered = (header.version() < 5).then_some(None);
-        Self {
-            files: unnumbered.into_iter().chain(header.file_names().iter().map(file)).collect(),
-            rows: OnceLock::new(),
+        let mut files = Vec::new();
+        // Before DWARF 5, files are numbered from 1.
+        if header.version() < 5 {
+            files.push(None);
         }
+        files.extend(header.file_names().iter().map(file));
+        Self { files, rows: OnceLock::new() }
     }
 
     pub fn files(&self) -> impl Iterator<Item = &SourceFile> {
@@ -122,9 +122,12 @@ impl LineTable {
         self.files.get(usize::try_from(number).ok()?)?.as_ref()
     }
 
-    /// `None` for line 0, which marks code that belongs to no line.
+    /// Gives `None` for line 0, which marks code that belongs to no line.
     pub fn source_line(&self, row: &Row) -> Option<SourceLine<'_>> {
-        Some(SourceLine { file: self.file(row.file.into())?, line: row.line }).filter(|_| row.line != 0)
+        if row.line == 0 {
+            return None;
+        }
+        Some(SourceLine { file: self.file(row.file.into())?, line: row.line })
     }
 }
 
@@ -147,7 +150,7 @@ impl<'a> Unit<'a> {
     }
 }
 
-/// Of rows that are in order of address.
+/// The rows within a range. `rows` must be in order of address.
 pub fn rows_in(rows: &[Row], range: AddrRange) -> &[Row] {
     let rows = &rows[rows.partition_point(|row| row.address < range.start)..];
     &rows[..rows.partition_point(|row| row.address < range.end)]
@@ -157,15 +160,14 @@ fn read_rows<'a>(unit: &'a Unit<'a>, rows: &mut Vec<Row>) -> gimli::Result<()> {
     let Some(mut program) = unit.raw.line_program.clone() else { return Ok(()) };
     let mut state = gimli::LineRow::new(program.header());
     let mut instructions = program.header().instructions();
-    let (mut view, mut sequence_start) = (0, rows.len());
+    let mut view = 0;
+    let mut sequence_start = rows.len();
     while let Some(instruction) = instructions.next_instruction(program.header())? {
         let before = state.address();
-        let (sets, keeps) = (
-            matches!(instruction, LineInstruction::SetAddress(_)),
-            matches!(instruction, LineInstruction::FixedAddPc(_)),
-        );
+        let sets_address = matches!(instruction, LineInstruction::SetAddress(_));
+        let keeps_view = matches!(instruction, LineInstruction::FixedAddPc(_));
         let emits = state.execute(instruction, &mut program)?;
-        if sets || (state.address() != before && !keeps) {
+        if sets_address || (state.address() != before && !keeps_view) {
             view = 0;
         }
         if !emits {
@@ -176,7 +178,8 @@ fn read_rows<'a>(unit: &'a Unit<'a>, rows: &mut Vec<Row>) -> gimli::Result<()> {
             let is_live = rows.get(sequence_start).is_some_and(|row| unit.program.elf.is_code(row.address));
             let covering = rows[sequence_start..].partition_point(|row| row.address.0 < state.address());
             rows.truncate(sequence_start + if is_live { covering } else { 0 });
-            (view, sequence_start) = (0, rows.len());
+            view = 0;
+            sequence_start = rows.len();
         } else {
             rows.push(Row {
                 address: FileAddr(state.address()),

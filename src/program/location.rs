@@ -10,7 +10,7 @@ use super::unit::Unit;
 use crate::addr::{AddrRange, FileAddr};
 
 pub struct LocationEntry<'a> {
-    /// [`AddrRange::EVERYWHERE`] for a single location and for a list's default entry.
+    /// This is [`AddrRange::EVERYWHERE`] for a single location and for a list's default entry.
     pub range: AddrRange,
     /// The views at which the entry starts and ends.
     pub views: (View, View),
@@ -44,7 +44,8 @@ impl<'a> Location<'a> {
         if let Some(expression) = entry.expression(name) {
             return Self::single(expression);
         }
-        let (mut entries, context) = (Vec::new(), Context { unit: Some(entry.unit), types: &[] });
+        let context = Context { unit: Some(entry.unit), types: &[] };
+        let mut entries = Vec::new();
         visit_list(entry, name, |range, views, bytes| {
             entries.push(LocationEntry { range, views, expression: Expression::decode(bytes.slice(), context) })
         });
@@ -72,7 +73,7 @@ impl<'a> Location<'a> {
 /// Tells of each entry of the list that an attribute names, with its range, its views and its expression's bytes.
 pub(super) fn visit_list<'a>(entry: &Entry<'a>, name: DwAt, visit: impl FnMut(AddrRange, (View, View), Slice<'a>)) {
     let Some(value) = entry.value(name) else { return };
-    let views = entry.value(dw::DW_AT_GNU_locviews).filter(|_| name == dw::DW_AT_location);
+    let views = if name == dw::DW_AT_location { entry.value(dw::DW_AT_GNU_locviews) } else { None };
     let views = views.and_then(|views| views.offset_value().or(views.udata_value().map(|at| at as usize)));
     entry.unit.checked("a location list", read_list(entry.unit, value, views, visit));
 }

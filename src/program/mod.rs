@@ -81,7 +81,7 @@ pub struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    /// One that is never freed, for a command that reads a whole program and then ends.
+    /// Makes a loader that is never freed, for a command that reads a whole program and then ends.
     pub fn lasting() -> &'a Self {
         Box::leak(Box::default())
     }
@@ -126,7 +126,7 @@ impl<'a> Loader<'a> {
 /// An executable, a shared library or an object file.
 pub struct Program<'a> {
     pub loader: &'a Loader<'a>,
-    /// As it was named.
+    /// The path as the user named it.
     pub path: PathBuf,
     pub real_path: PathBuf,
     pub elf: Elf<'a>,
@@ -135,7 +135,7 @@ pub struct Program<'a> {
     units_by_address: OnceLock<RangeMap<&'a Unit<'a>>>,
     frames: OnceLock<CallFrames<'a>>,
     globals: FrozenMap<String, Vec<&'a Variable<'a>>>,
-    /// By the name's hash; under `None`, the units that keep some names elsewhere.
+    /// The key is the name's hash. Under `None` are the units that keep some names elsewhere.
     units_by_type_name: OnceLock<rustc_hash::FxHashMap<Option<u64>, Vec<&'a Unit<'a>>>>,
     undefined_types: FrozenMap<String, Box<()>>,
     damage: Mutex<BTreeSet<String>>,
@@ -185,7 +185,7 @@ impl<'a> Program<'a> {
         units.find(address)?.function_at(address)
     }
 
-    /// False for a build with `-g1`. Assembly has neither variables nor types at any level, and so counts as neither.
+    /// Whether the build has more than `-g1`. Assembly units have no variables at any level, and so do not count.
     pub fn describes_variables(&'a self) -> bool {
         let mut compiled = self.units().iter().filter(|unit| !unit.is_assembly()).peekable();
         compiled.peek().is_none() || compiled.any(|unit| unit.describes_variables())

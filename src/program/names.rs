@@ -115,8 +115,8 @@ impl<'a> Program<'a> {
         self.globals.get(written).unwrap_or_else(|| {
             let short = last_component(written).as_bytes();
             let may_name = |unit: &'a Unit<'a>| unit.may_name(&VARIABLE_TAGS, &|name| name == short);
-            let found = self
-                .gather(self.units(), |unit| may_name(unit).then(|| unit.globals_named(written)).into_iter().flatten());
+            let found =
+                self.gather(self.units(), |unit| if may_name(unit) { unit.globals_named(written) } else { Vec::new() });
             self.globals.insert(written.into(), found)
         })
     }
@@ -134,7 +134,7 @@ impl<'a> Program<'a> {
         self.definitions(written, near).next().map(|entry| entry.die().as_type(0))
     }
 
-    /// Made on one core, since it is first wanted in the midst of work on all.
+    /// The index is made on one core, since it is first wanted in the midst of work on all.
     fn units_by_type_name(&'a self) -> &'a FxHashMap<Option<u64>, Vec<&'a Unit<'a>>> {
         let tags =
             [&RECORD_TAGS[..], &[dw::DW_TAG_typedef, dw::DW_TAG_enumeration_type, dw::DW_TAG_base_type]].concat();
@@ -146,10 +146,12 @@ impl<'a> Program<'a> {
                     keys.borrow_mut().insert(name.map(|name| FxBuildHasher.hash_one(name)));
                     false
                 });
-                keys.into_inner()
-                    .into_iter()
-                    .chain(is_damaged.then_some(None))
-                    .for_each(|key| index.entry(key).or_default().push(unit));
+                for key in keys.into_inner() {
+                    index.entry(key).or_default().push(unit);
+                }
+                if is_damaged {
+                    index.entry(None).or_default().push(unit);
+                }
             }
             index
         })
@@ -160,7 +162,7 @@ impl<'a> Program<'a> {
         let short = last_component(written);
         // With `-gsimple-template-names`, a DIE's own name stops before the arguments.
         let stem = short.split('<').next().unwrap_or(short);
-        let is_it = move |entry: &Entry<'a>| {
+        let is_wanted = move |entry: &Entry<'a>| {
             let lineage = entry.clone().lineage();
             lineage.name().is_some_and(|name| name == short || name == stem)
                 && !entry.flag(dw::DW_AT_declaration)
@@ -171,7 +173,7 @@ impl<'a> Program<'a> {
         keys.push(None);
         let others = keys.into_iter().filter_map(|key| self.units_by_type_name().get(&key)).flatten().copied();
         let units = std::iter::once(near).chain(others).chain(near.full().file.type_units(self));
-        units.flat_map(Unit::type_dies).filter_map(Die::read).filter(is_it)
+        units.flat_map(Unit::type_dies).filter_map(Die::read).filter(is_wanted)
     }
 }
 
@@ -233,10 +235,8 @@ impl<'a> Unit<'a> {
             let Shape::Enumeration(values) = ty.shape() else { return None };
             let (_, value) = values.iter().find(|(name, _)| name == short)?;
             let qualifiers = [format!("{ty}::"), entry.unit.index().qualifier(entry.die())];
-            qualifiers
-                .iter()
-                .any(|qualifier| ends_with_path(&format!("{qualifier}{short}"), written))
-                .then_some((ty, *value))
+            let is_meant = qualifiers.iter().any(|qualifier| ends_with_path(&format!("{qualifier}{short}"), written));
+            is_meant.then_some((ty, *value))
         })
     }
 }

@@ -32,7 +32,10 @@ impl fmt::Display for BaseType {
 
 fn write_bytes(f: &mut fmt::Formatter<'_>, bytes: &[u8]) -> fmt::Result {
     write!(f, " {:#x}", bytes.len())?;
-    bytes.iter().try_for_each(|byte| write!(f, " {byte:#04x}"))
+    for byte in bytes {
+        write!(f, " {byte:#04x}")?;
+    }
+    Ok(())
 }
 
 impl fmt::Display for Op<'_> {

@@ -60,12 +60,12 @@ pub enum Fault {
 pub struct BaseType {
     pub kind: Kind,
     pub name: Arc<str>,
-    /// Of its DIE in the unit; 0 if it has none.
+    /// The offset of the type's DIE in its unit, or 0 if it has none.
     pub offset: usize,
 }
 
 impl BaseType {
-    /// One that no DIE describes yet.
+    /// Makes a base type that no DIE describes yet.
     pub fn of(kind: Kind) -> Self {
         Self { kind, name: kind.to_string().into(), offset: 0 }
     }
@@ -142,7 +142,7 @@ pub enum OpKind<'a> {
 
 #[derive(Clone)]
 pub struct Op<'a> {
-    /// As written: the kind does not tell `dup` from `pick 0`, or GNU's spelling from the standard's.
+    /// The opcode is kept since the kind does not tell `dup` from `pick 0`, or GNU's spelling from the standard's.
     pub opcode: DwOp,
     /// The operand of `addrx` and `constx`.
     pub index: u32,
@@ -213,6 +213,7 @@ impl OpKind<'_> {
             _ => None,
         }
     }
+
     /// Whether it ends a location that is a value, and no place.
     pub fn gives_value(&self) -> bool {
         matches!(

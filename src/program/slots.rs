@@ -118,7 +118,7 @@ impl<'a> Elf<'a> {
         self.slots().exported_thread_locals.contains(&symbol)
     }
 
-    /// False if the file shows that no variable of this name is at the start of its thread-local storage.
+    /// Whether a variable of this name may be at the start of the file's thread-local storage.
     pub(super) fn may_start_tls_with(&self, name: &str) -> bool {
         if self.is_object_file() {
             return true;

@@ -123,7 +123,7 @@ impl<'a> Function<'a> {
         let line = self.unit().lines().source_line(row);
         let is_last =
             self.unit().rows_in(AddrRange::sized(row.address.0, 1)).last().is_some_and(|last| last.view == row.view);
-        let scope = line.filter(|_| !is_last).and_then(|line| self.scope_of_statement(row, line));
+        let scope = if is_last { None } else { line.and_then(|line| self.scope_of_statement(row, line)) };
         Point { address: row.address, view: row.view, scope: scope.unwrap_or_else(|| self.scope_at(row.address)), line }
     }
 
@@ -184,7 +184,8 @@ impl<'a> Unit<'a> {
         if named.is_empty() {
             return Vec::new();
         }
-        let (mut previous, mut discriminated) = (None, false);
+        let mut previous = None;
+        let mut discriminated = false;
         let mut kept = Vec::new();
         for row in self.rows() {
             let Some(line) = lines.source_line(row) else { continue };
@@ -200,7 +201,7 @@ impl<'a> Unit<'a> {
 
 /// The statements of one source file, for placing many breakpoints in it.
 pub struct FileStatements<'a> {
-    /// In order of line.
+    /// The rows are in order of line.
     rows: Vec<(&'a Unit<'a>, &'a Row)>,
 }
 
@@ -245,7 +246,8 @@ impl<'a> FileStatements<'a> {
 
     /// The first statement of exactly this line in each block, moved past the prologue.
     pub fn breakpoints(&self, line: u32) -> Vec<Point<'a>> {
-        let (mut blocks, mut points) = (Vec::new(), Vec::<Point<'a>>::new());
+        let mut blocks = Vec::new();
+        let mut points = Vec::<Point<'a>>::new();
         for (unit, row) in self.rows_from(line).iter().take_while(|(_, row)| row.line == line) {
             let Some(function) = unit.function_at(row.address) else { continue };
             // To gdb, a block that declares nothing is no block.
@@ -258,9 +260,10 @@ impl<'a> FileStatements<'a> {
             }
             blocks.push(block);
             let body = function.prologue_end();
-            let point = match (function.entry..body).contains(&row.address) {
-                true => function.stops_at(body).first().copied().unwrap_or_else(|| function.point_at(body)),
-                false => function.stop(row),
+            let point = if (function.entry..body).contains(&row.address) {
+                function.stops_at(body).first().copied().unwrap_or_else(|| function.point_at(body))
+            } else {
+                function.stop(row)
             };
             if points.iter().all(|known| known.address != point.address) {
                 points.push(point);

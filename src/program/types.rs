@@ -34,9 +34,9 @@ pub enum Builtin {
 pub struct Type<'a> {
     name: Option<Cow<'a, str>>,
     die: Option<Die<'a>>,
-    /// `None` if it is unknown, or known only at run time.
+    /// This is `None` if the size is unknown, or known only at run time.
     pub size: Option<u64>,
-    /// For types whose values are one number: integers, floats, enumerations and pointers.
+    /// This is set for the types whose values are one number: integers, floats, enumerations and pointers.
     pub scalar: Option<Kind>,
     shape: Shape<'a>,
     pointer: OnceLock<Box<Type<'a>>>,
@@ -97,13 +97,13 @@ pub struct Variant<'a> {
 }
 
 pub struct Member<'a> {
-    /// Empty for a base class and for an anonymous struct or union.
+    /// The name is empty for a base class and for an anonymous struct or union.
     pub name: Cow<'a, str>,
     pub ty: TypeRef<'a>,
     pub bit_offset: u64,
-    /// For a bitfield.
+    /// Only a bitfield has this.
     pub bit_size: Option<u32>,
-    /// For a virtual base class: computes its address from the object's.
+    /// A virtual base class has this, to compute its address from the object's.
     pub locator: Option<Expression<'a>>,
     pub is_base: bool,
 }
@@ -210,7 +210,9 @@ impl<'a> Type<'a> {
                 write!(f, "{}{name}", self.die.map(|die| die.unit.index().qualifier(die)).unwrap_or_default())
             }
             (_, Shape::Alias { target, qualifier }) => {
-                qualifier.iter().try_for_each(|qualifier| write!(f, "{qualifier} "))?;
+                if let Some(qualifier) = qualifier {
+                    write!(f, "{qualifier} ")?;
+                }
                 target.write(f, depth + 1)
             }
             (_, Shape::Pointer { target, is_reference }) => {
@@ -218,7 +220,8 @@ impl<'a> Type<'a> {
                 f.write_str(if *is_reference { " &" } else { " *" })
             }
             (_, Shape::Array { .. }) => {
-                let (mut ty, mut lengths) = (self, String::new());
+                let mut ty = self;
+                let mut lengths = String::new();
                 while let Shape::Array { element, extent } = &ty.shape {
                     lengths += &extent.constant().map_or("[]".into(), |count| format!("[{count}]"));
                     ty = element;

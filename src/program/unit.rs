@@ -48,7 +48,8 @@ impl<'a> DebugFile<'a> {
         supplementary: Option<&'a Self>,
         skeleton: Option<&'a Unit<'a>>,
     ) -> &'a Self {
-        let (mut info, mut types) = (dwarf.units(), dwarf.type_units());
+        let mut info = dwarf.units();
+        let mut types = dwarf.type_units();
         let headers =
             std::iter::from_fn(|| info.next().transpose()).chain(std::iter::from_fn(|| types.next().transpose()));
         let damaged = |error| program.note_damage(format!("a unit header {}; the rest is hidden", Flaw::from(error)));
@@ -170,7 +171,7 @@ pub struct Unit<'a> {
 impl<'a> Unit<'a> {
     /// The unit that holds the DIEs: this one, unless it is a skeleton.
     pub(super) fn full(&'a self) -> &'a Self {
-        let Some(id) = self.raw.dwo_id.filter(|_| self.file.skeleton.is_none()) else { return self };
+        let (Some(id), None) = (self.raw.dwo_id, self.file.skeleton) else { return self };
         let split = || find_split(self, id).map_err(|reason| self.program.note_damage(reason)).ok();
         self.split.get_or_init(split).unwrap_or(self)
     }
@@ -232,7 +233,7 @@ impl<'a> Unit<'a> {
         self.full().producer.is_optimizing().unwrap_or_else(by_its_entries)
     }
 
-    /// False for a unit with line tables only, such as one built with `-g1` or Rust's standard library.
+    /// Whether the unit has more than line tables. One built with `-g1`, like Rust's standard library, does not.
     pub fn describes_variables(&'a self) -> bool {
         self.index().locals > 0 || !self.index().types.is_empty()
     }
