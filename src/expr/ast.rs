@@ -13,7 +13,7 @@ pub enum Unary {
     Plus,
     Negate,
     Complement,
-    /// Logical in C; in Rust also the complement.
+    /// This is logical in C, and in Rust also the complement.
     Not,
     Deref,
     AddressOf,

@@ -171,7 +171,8 @@ impl<'b, 'a> Binder<'b, 'a> {
 
     /// `hint` is the type that the result is wanted in, from which Rust takes those of literals.
     pub fn expr_as(&self, expr: &Expr, hint: Option<Kind>) -> Bind<'a> {
-        let (mut types, mut bound) = (Vec::new(), self.bind(expr.in_language(self.language()), hint));
+        let mut types = Vec::new();
+        let mut bound = self.bind(expr.in_language(self.language()), hint);
         while let Err(BindError::UnknownName(name)) = &bound
             && !types.contains(name)
             && expr.text.contains(&format!("({name})"))
@@ -212,7 +213,8 @@ impl<'b, 'a> Binder<'b, 'a> {
                 // Rust lets a cast type a literal, and nothing deeper.
                 let is_literal =
                     |node: &Ast| matches!(node, Ast::Literal(_) | Ast::Unary(Unary::Negate | Unary::Not, _));
-                self.cast(self.bind(inner, ty.scalar.filter(|_| inner.nodes().all(is_literal)))?, ty)
+                let hint = if inner.nodes().all(is_literal) { ty.scalar } else { None };
+                self.cast(self.bind(inner, hint)?, ty)
             }
             Ast::SizeOfType(name) => Ok(self.size_of(self.type_named(name)?)),
             Ast::Recurrence { terms, line } => {
@@ -306,10 +308,16 @@ impl<'b, 'a> Binder<'b, 'a> {
 
     fn static_member(&self, ty: &'a Type<'a>, name: &str, depth: usize) -> Option<&'a Variable<'a>> {
         let Shape::Record(record) = ty.shape() else { return None };
-        let mut bases = record.members.iter().filter(|member| member.is_base && depth < MAX_MEMBER_DEPTH);
-        let own =
-            (self.language() == Language::Cpp).then(|| self.global(&format!("{}::{name}", ty.plain())).ok()?).flatten();
-        own.or_else(|| bases.find_map(|base| self.static_member(base.ty.get(), name, depth + 1)))
+        if self.language() == Language::Cpp
+            && let Ok(Some(own)) = self.global(&format!("{}::{name}", ty.plain()))
+        {
+            return Some(own);
+        }
+        if depth >= MAX_MEMBER_DEPTH {
+            return None;
+        }
+        let mut bases = record.members.iter().filter(|member| member.is_base);
+        bases.find_map(|base| self.static_member(base.ty.get(), name, depth + 1))
     }
 
     /// A cast between pointers to a class and to its base moves the pointer.
@@ -347,8 +355,9 @@ impl<'b, 'a> Binder<'b, 'a> {
             index = Bound { ty: index.ty, node: Node::InBounds(Box::new([index, length])) };
         }
 
-        if let Some(ty) =
-            base.pointee().filter(|ty| self.language() == Language::Rust && matches!(ty.shape(), Shape::Array { .. }))
+        if self.language() == Language::Rust
+            && let Some(ty) = base.pointee()
+            && matches!(ty.shape(), Shape::Array { .. })
         {
             base = Bound { ty, node: Node::Deref(Box::new(base)) };
         }
@@ -376,7 +385,10 @@ fn member_path<'a>(
     if let Some(member) = record.members.iter().find(|member| wanted(member)) {
         return Some(vec![member]);
     }
-    record.members.iter().filter(|member| member.name.is_empty() && depth < MAX_MEMBER_DEPTH).find_map(|member| {
+    if depth >= MAX_MEMBER_DEPTH {
+        return None;
+    }
+    record.members.iter().filter(|member| member.name.is_empty()).find_map(|member| {
         let mut path = member_path(member.ty.get(), wanted, depth + 1)?;
         path.push(member);
         Some(path)

@@ -71,7 +71,10 @@ fn float(text: &str) -> Option<Literal> {
     ];
     let (digits, kind) = suffixes.into_iter().find_map(|(suffix, kind)| Some((text.strip_suffix(suffix)?, kind)))?;
     let is_float = digits.contains(['.', 'e', 'p']) || text.len() - digits.len() == 3;
-    Number::parse(kind, digits).filter(|_| is_float)?;
+    if !is_float {
+        return None;
+    }
+    Number::parse(kind, digits)?;
     Some(Literal::Float { digits: digits.into(), kind, has_suffix: digits != text })
 }
 

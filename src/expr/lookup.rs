@@ -48,7 +48,7 @@ impl<'a> Binder<'_, 'a> {
         Some(Bound { ty: variable.ty(), node: Node::Enclosing(scope, variable, link) })
     }
 
-    /// Also what a lambda captures, which compilers describe as members of its `this`.
+    /// This also finds what a lambda captures, which compilers describe as members of its `this`.
     fn member_of_this(&self, name: &str) -> Option<Bound<'a>> {
         let this = self.variable(self.point.local("this").or_else(|| self.point.local("__closure"))?);
         let outer = || self.member(self.member(this.clone(), "this").ok()?, name).ok();

@@ -141,7 +141,8 @@ impl<'a> Binder<'_, 'a> {
             Binary::Compare(comparison) => Ok(compare(comparison, self.balanced(self.pair(left, right, None)?)?)),
             Binary::And | Binary::Or => {
                 let truth = |operand| self.against_zero(Comparison::Ne, self.bind(operand, None)?);
-                let (ty, is_or) = (self.truth_type(), operator == Binary::Or);
+                let ty = self.truth_type();
+                let is_or = operator == Binary::Or;
                 let early = self.convert(self.constant(Number::of(Kind::I32, is_or.into())), ty)?;
                 let [yes, no] = if is_or { [early, truth(right)?] } else { [truth(right)?, early] };
                 Ok(Bound { ty, node: Node::Conditional(Box::new([truth(left)?, yes, no])) })

@@ -133,20 +133,30 @@ impl<'t> Parser<'_, 't> {
     /// Reads `(type)` if that is what comes next. A lone name is a type only if an operand follows it.
     fn parenthesized_type(&mut self, is_cast: bool) -> Option<TypeName> {
         let mut ahead = self.scanner.clone();
-        ahead.eat("(").then_some(())?;
+        if !ahead.eat("(") {
+            return None;
+        }
         let (ty, is_certain) = Parser { scanner: &mut ahead, dialect: self.dialect, types: self.types }.type_name()?;
-        ahead.eat(")").then_some(())?;
+        if !ahead.eat(")") {
+            return None;
+        }
         let starts_operand = |c: char| is_word_char(c) || "(~'".contains(c);
         let rest = ahead.rest();
         let has_operand = (rest.starts_with(starts_operand) && !ahead.clone().eat("as"))
             || (rest.starts_with('!') && !rest.starts_with("!="));
-        (is_certain || (is_cast && has_operand)).then(|| *self.scanner = ahead)?;
+        let is_type = is_certain || (is_cast && has_operand);
+        if !is_type {
+            return None;
+        }
+        *self.scanner = ahead;
         Some(ty)
     }
 
     /// A C type, and whether the text could be nothing else.
     fn type_name(&mut self) -> Option<(TypeName, bool)> {
-        let (mut words, mut pointers, mut is_certain) = (Vec::new(), 0, false);
+        let mut words = Vec::new();
+        let mut pointers = 0;
+        let mut is_certain = false;
         loop {
             if TYPE_DECORATIONS.iter().any(|word| self.scanner.eat(word)) {
                 is_certain = true;
@@ -178,7 +188,9 @@ impl<'t> Parser<'_, 't> {
                 let is_balanced = arguments.matches('<').count() == arguments.matches('>').count();
                 arguments.starts_with('<') && is_balanced && !arguments.contains(['&', '|', '?', '='])
             });
-            arguments.map(|arguments| self.scanner.take(arguments.len()));
+            if let Some(arguments) = arguments {
+                self.scanner.take(arguments.len());
+            }
             if !self.scanner.eat("::") {
                 return Some(self.scanner.since(start).into());
             }
@@ -228,7 +240,10 @@ impl<'t> Parser<'_, 't> {
         if self.scanner.eat("{") {
             return self.recurrence();
         }
-        let is_byte = rest.starts_with("b'") && !self.scanner.take(1).is_empty();
+        let is_byte = rest.starts_with("b'");
+        if is_byte {
+            self.scanner.take(1);
+        }
         if let Some(text) = self.scanner.quoted('\'') {
             let value =
                 literal::character(text).ok_or_else(|| self.scanner.error_at(text, "expected one character".into()))?;
@@ -243,7 +258,9 @@ impl<'t> Parser<'_, 't> {
     fn recurrence(&mut self) -> Parsed {
         let mut terms = vec![self.expression()?];
         while terms.len() < 2 || !self.scanner.eat("}") {
-            [",", "+", ","].iter().try_for_each(|token| self.scanner.require(token))?;
+            for token in [",", "+", ","] {
+                self.scanner.require(token)?;
+            }
             terms.push(self.expression()?);
         }
         let mut line = None;
@@ -293,4 +310,76 @@ fn limit_constant(name: &str) -> Option<Ast> {
     let max = crate::number::low_bits(kind.bits()) >> u32::from(kind.is_signed());
     let value = [("MAX", max), ("MIN", !max)].into_iter().find(|(known, _)| *known == limit)?.1;
     Some(Ast::Literal(Literal::Integer { value, kind, has_suffix: true }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str, dialect: Dialect) -> Parsed {
+        let mut scanner = Scanner::new(text);
+        let ast = Parser { scanner: &mut scanner, dialect, types: &["T".into()] }.expression()?;
+        scanner.finish("an operator").map(|()| ast)
+    }
+
+    /// Writes a tree in prefix form, so that its grouping shows.
+    fn outline(ast: &Ast) -> String {
+        let head = match ast {
+            Ast::Name(name) => return name.clone(),
+            Ast::Literal(Literal::Integer { value, kind, .. }) => return format!("{value}{kind}"),
+            Ast::Binary(Binary::Arithmetic(operation), _) => operation.symbol().into(),
+            Ast::Binary(Binary::Compare(comparison), _) => comparison.symbol().into(),
+            Ast::Unary(operator, _) => format!("{operator:?}"),
+            Ast::Cast(ty, _) => format!("{}{}", ty.name, "*".repeat(ty.pointers)),
+            Ast::Member(_, name) => format!(".{name}"),
+            Ast::Recurrence { line, .. } => format!("{line:?}"),
+            other => panic!("no test has {other:?}"),
+        };
+        format!("({head} {})", ast.children().iter().map(outline).collect::<Vec<_>>().join(" "))
+    }
+
+    fn c(text: &str) -> String {
+        outline(&parse(text, Dialect::C).unwrap())
+    }
+
+    fn rust(text: &str) -> String {
+        outline(&parse(text, Dialect::Rust).unwrap())
+    }
+
+    #[test]
+    fn each_dialect_has_its_own_precedence() {
+        assert_eq!(c("a - b - c * d"), "(- (- a b) (* c d))");
+        assert_eq!(c("a & b == c"), "(& a (== b c))");
+        assert_eq!(rust("a & b == c"), "(== (& a b) c)");
+        assert_eq!(rust("-t.0 as u8"), "(u8 (Negate (.__0 t)))");
+    }
+
+    #[test]
+    fn a_name_in_parentheses_is_a_cast_only_if_it_must_be() {
+        assert_eq!(c("(a) - b"), "(- a b)");
+        assert_eq!(c("(T) - b"), "(T (Negate b))");
+        assert_eq!(c("(a) b"), "(a b)");
+        assert_eq!(c("(unsigned char *) p->next"), "(unsigned char* (.next p))");
+    }
+
+    #[test]
+    fn an_integer_takes_the_first_type_that_holds_it() {
+        assert_eq!(c("2147483648"), "2147483648i64");
+        assert_eq!(c("0x80000000"), "2147483648u32");
+        assert_eq!(c("010"), "8i32");
+        assert_eq!(rust("010"), "10i32");
+        assert_eq!(rust("b'a'"), "97u8");
+    }
+
+    #[test]
+    fn a_recurrence_may_name_its_loop() {
+        assert_eq!(c("{a,+,b}<nsw><12>"), "(Some(12) a b)");
+    }
+
+    #[test]
+    fn a_mistake_has_its_place() {
+        let error = parse("a + f(1)", Dialect::C).unwrap_err();
+        assert_eq!(error.message, "an expression cannot call functions");
+        assert_eq!(error.span, 5..6);
+    }
 }

@@ -25,7 +25,7 @@ pub struct Declaration {
 /// Why nothing is inferred, in words that follow "because".
 pub type Objection = String;
 
-pub(super) fn object<T>(reason: impl Into<String>) -> Result<T, Objection> {
+pub(super) fn refuse<T>(reason: impl Into<String>) -> Result<T, Objection> {
     Err(reason.into())
 }
 
@@ -58,7 +58,8 @@ impl<'s> Reader<'s> {
 impl Source {
     /// A node's tokens, without the comments among them.
     pub(super) fn code(&self, node: Node<'_>) -> String {
-        let (mut text, mut next) = (String::new(), node.start_byte());
+        let mut text = String::new();
+        let mut next = node.start_byte();
         for comment in descendants(node).filter(|inner| inner.kind().ends_with("comment")) {
             text += &String::from_utf8_lossy(&self.bytes[next.min(comment.start_byte())..comment.start_byte()]);
             next = comment.end_byte();
@@ -76,7 +77,8 @@ impl Source {
 }
 
 fn named_on_line<'t>(source: &'t Source, within: Node<'t>, name: &str, line: u32) -> Vec<Node<'t>> {
-    let (mut found, mut pending) = (Vec::new(), vec![within]);
+    let mut found = Vec::new();
+    let mut pending = vec![within];
     while let Some(node) = pending.pop() {
         if node.kind() == "identifier" && source.text(node) == name {
             found.push(node);

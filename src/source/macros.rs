@@ -45,7 +45,8 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 impl Macros {
     pub fn of(path: &Path, bytes: &[u8]) -> Self {
         let mut macros = Self::default();
-        let (mut seen, mut pending) = (FxHashSet::default(), macros.read(path, bytes));
+        let mut seen = FxHashSet::default();
+        let mut pending = macros.read(path, bytes);
         while let Some(header) = pending.pop() {
             if seen.insert(header.canonicalize().unwrap_or_default()) {
                 let bytes = super::with_c_line_ends(crate::files::read(&header).unwrap_or_default());
@@ -79,16 +80,18 @@ impl Macros {
                 let (parameters, body) =
                     rest.strip_prefix('(').and_then(|rest| rest.split_once(')')).unwrap_or(("", rest));
                 let free = words(body).filter(|word| words(parameters).all(|parameter| parameter != *word));
+                let known = self.bodies.entry(name.into()).or_default();
+                known.extend(free.map(Into::into));
                 // Pasting can make any name.
-                self.bodies
-                    .entry(name.into())
-                    .or_default()
-                    .extend(free.chain(body.contains("##").then_some("##")).map(Into::into));
+                if body.contains("##") {
+                    known.push("##".into());
+                }
             } else if let Some(included) = directive.strip_prefix("include").map(str::trim_start) {
                 let name = included.split(['"', '<', '>']).nth(1).unwrap_or(included);
                 let beside = path.with_file_name("").join(name);
                 let is_cpp_library = included.starts_with('<') && !name.contains('.');
-                let in_system = SYSTEM_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|it| it.exists());
+                let in_system =
+                    SYSTEM_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.exists());
                 let is_system = BUILT_IN.contains(&name) || name.ends_with("intrin.h") || in_system.is_some();
                 self.system_headers.extend(in_system);
                 if beside.is_file() {
@@ -102,7 +105,7 @@ impl Macros {
     }
 
     /// Whether one of the system's headers defines a macro. Those touch only the variables that they are passed.
-    pub fn is_systems(&self, name: &str) -> bool {
+    pub fn is_system_macro(&self, name: &str) -> bool {
         let read_all = || {
             let mut macros = Self { system_headers: self.system_headers.clone(), ..Self::default() };
             // The compiler's own headers and C++'s stand on these.
@@ -127,7 +130,8 @@ impl Macros {
 
     /// Whether a macro could expand to something that names `variable`, or that jumps into its scope.
     pub fn may_touch(&self, name: &str, variable: &str) -> bool {
-        let (mut seen, mut pending) = (FxHashSet::default(), vec![name]);
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![name];
         while let Some(next) = pending.pop() {
             for word in self.bodies.get(next).into_iter().flatten().filter(|word| seen.insert(*word)) {
                 if [variable, "##", "case", "default"].contains(&word.as_str()) {

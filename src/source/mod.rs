@@ -33,7 +33,7 @@ pub struct Source {
     pub bytes: Vec<u8>,
     line_starts: OnceCell<Vec<usize>>,
     md5: OnceCell<u128>,
-    /// One for each language.
+    /// There is one tree for each language.
     trees: [OnceCell<Option<Tree>>; 3],
     macros: OnceCell<macros::Macros>,
 }
@@ -142,19 +142,14 @@ impl Source {
                 self.bytes.iter().enumerate().filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at + 1);
             std::iter::once(0).chain(after_newlines).collect()
         });
-        Some(
-            *starts.get((line as usize).checked_sub(1)?)?
-                ..starts.get(line as usize).copied().unwrap_or(self.bytes.len()),
-        )
+        let start = *starts.get((line as usize).checked_sub(1)?)?;
+        let end = starts.get(line as usize).copied().unwrap_or(self.bytes.len());
+        Some(start..end)
     }
 
     pub fn line(&self, line: u32) -> Option<String> {
-        Some(
-            String::from_utf8_lossy(&self.bytes[self.span_of_line(line)?])
-                .trim_start_matches('\u{feff}')
-                .trim_end()
-                .into(),
-        )
+        let text = String::from_utf8_lossy(&self.bytes[self.span_of_line(line)?]);
+        Some(text.trim_start_matches('\u{feff}').trim_end().into())
     }
 
     fn root(&self, language: Language) -> Option<Node<'_>> {

@@ -2,7 +2,7 @@
 
 use tree_sitter::Node;
 
-use super::declaration::{Declaration, Objection, object};
+use super::declaration::{Declaration, Objection, refuse};
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
 
 /// The `let`, parameter or pattern that an identifier is bound by, if it is a binding.
@@ -27,12 +27,12 @@ fn is_immutable(name: Node<'_>) -> bool {
 
 pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declaration, Objection> {
     let [name] = on_line.iter().copied().filter(|node| binder_of(*node).is_some()).collect::<Vec<_>>()[..] else {
-        return object("its line does not declare it exactly once");
+        return refuse("its line does not declare it exactly once");
     };
     let statement = name.parent().filter(|parent| parent.kind() == "let_declaration").ok_or("it has no initializer")?;
     let value = statement.child_by_field_name("value").ok_or("it has no initializer")?;
     if !is_immutable(name) {
-        return object("it is `mut`");
+        return refuse("it is `mut`");
     }
     let function = ancestors(statement)
         .find(|node| matches!(node.kind(), "function_item" | "closure_expression"))
@@ -47,7 +47,7 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
     let is_rewritten =
         outer.chain(descendants(function)).any(|node| node.kind() == "attribute_item" && !is_inert(node));
     if function.has_error() || is_rewritten || descendants(function).any(|node| node.kind() == "await_expression") {
-        return object("its function is async, has attributes that may rewrite it, or could not be parsed");
+        return refuse("its function is async, has attributes that may rewrite it, or could not be parsed");
     }
     let mut operands = Vec::new();
     for node in descendants(value).filter(Node::is_named) {
@@ -55,7 +55,7 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
             "identifier" => {
                 operands.push((source.text(node).into(), first_line(binding_of(source, node, function, statement)?)))
             }
-            "unary_expression" if source.text(node).starts_with('*') => return object("its initializer reads memory"),
+            "unary_expression" if source.text(node).starts_with('*') => return refuse("its initializer reads memory"),
             "binary_expression"
             | "unary_expression"
             | "parenthesized_expression"
@@ -63,9 +63,9 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
             | "primitive_type" => {}
             "if_expression" | "else_clause" | "block" | "expression_statement" | "line_comment" | "block_comment" => {}
             "integer_literal" | "float_literal" | "boolean_literal" | "char_literal" => {}
-            "call_expression" => return object("its initializer has a call"),
-            "macro_invocation" => return object("its initializer has a macro"),
-            _ => return object("its initializer reads memory, or is not plain arithmetic"),
+            "call_expression" => return refuse("its initializer has a call"),
+            "macro_invocation" => return refuse("its initializer has a macro"),
+            _ => return refuse("its initializer reads memory, or is not plain arithmetic"),
         }
     }
     let end = last_line(statement.parent().unwrap_or(statement));
@@ -98,7 +98,7 @@ fn binding_of<'t>(
     };
     match earlier.filter(is_visible).last() {
         Some(binding) if is_immutable(binding) => Ok(binding),
-        Some(_) => object(format!("`{text}` is `mut`, or is bound by a pattern")),
-        None => object(format!("`{text}` is not a local variable")),
+        Some(_) => refuse(format!("`{text}` is `mut`, or is bound by a pattern")),
+        None => refuse(format!("`{text}` is not a local variable")),
     }
 }

@@ -62,9 +62,10 @@ impl<'a> Compiler<'a> {
     /// Pushes a value, and tells whether it is exact.
     fn value(&mut self, bound: &Bound<'a>) -> Compiled<bool> {
         let kind = kind_of(bound)?;
-        if bound.nodes().iter().all(|node| {
-            !matches!(node.node, Node::Variable(..) | Node::Deref(_) | Node::Index(_) | Node::Recurrence(_))
-        }) {
+        let reads_program = |bound: &&Bound<'a>| {
+            matches!(bound.node, Node::Variable(..) | Node::Deref(_) | Node::Index(_) | Node::Recurrence(_))
+        };
+        if !bound.nodes().iter().any(reads_program) {
             let value = bound.number(&self.trial.frame()).map_err(|failure| failure.to_string())?;
             if is_typed(kind) {
                 self.draft.typed_constant(value)
@@ -76,7 +77,9 @@ impl<'a> Compiler<'a> {
         let is_exact = match &bound.node {
             Node::Convert { operand, .. } => self.convert(operand, kind)?,
             Node::Negate(inner) => {
-                self.value(inner).map(|_| self.draft.push(dw::DW_OP_neg, OpKind::Neg)).map(|_| false)?
+                self.value(inner)?;
+                self.draft.push(dw::DW_OP_neg, OpKind::Neg);
+                false
             }
             Node::Complement(inner) => {
                 let is_exact = self.value(inner)?;
@@ -92,7 +95,9 @@ impl<'a> Compiler<'a> {
             Node::Extreme(comparison, operands) => {
                 let is_biased = self.comparable(operands, true)?;
                 self.draft.choose(*comparison);
-                is_biased.then(|| self.draft.apply_with(Arithmetic::Xor, SIGN));
+                if is_biased {
+                    self.draft.apply_with(Arithmetic::Xor, SIGN);
+                }
                 true
             }
             Node::Conditional(parts) => {
@@ -121,21 +126,27 @@ impl<'a> Compiler<'a> {
             (false, false) => self.exact(operand).map(|()| to.is_signed() || !from.is_signed()),
             (from_is_typed, to_is_typed) => {
                 self.exact(operand)?;
-                (!from_is_typed).then(|| self.draft.convert(widened(from)));
+                if !from_is_typed {
+                    self.draft.convert(widened(from));
+                }
                 // A float saturates at the width of its target.
                 self.draft.convert(if to_is_typed || from.is_float() { to } else { Kind::U64 });
-                (!to_is_typed).then(|| self.draft.convert(Kind::Generic));
+                if !to_is_typed {
+                    self.draft.convert(Kind::Generic);
+                }
                 Ok(false)
             }
         }
     }
 
-    /// Pushes two values that DWARF will order as the source does. True if they are biased for that.
+    /// Pushes two values that DWARF will order as the source does, and tells whether they are biased for that.
     fn comparable(&mut self, operands: &[Bound<'a>; 2], is_ordered: bool) -> Compiled<bool> {
         let is_biased = is_ordered && kind_of(&operands[0])? == Kind::U64;
         for operand in operands {
             self.exact(operand)?;
-            is_biased.then(|| self.draft.apply_with(Arithmetic::Xor, SIGN));
+            if is_biased {
+                self.draft.apply_with(Arithmetic::Xor, SIGN);
+            }
         }
         Ok(is_biased)
     }
@@ -144,7 +155,11 @@ impl<'a> Compiler<'a> {
         use Arithmetic::*;
         let is_exact = match operation {
             Shl | Shr | Sar => {
-                if operation == Shl { self.value(left).map(drop) } else { self.exact(left) }?;
+                if operation == Shl {
+                    self.value(left)?;
+                } else {
+                    self.exact(left)?;
+                }
                 let count = if is_typed(kind) { kind } else { widened(kind_of(right)?) };
                 if !self.convert(right, count)? && kind_of(right)?.bits() < 64 && !is_typed(kind) {
                     self.draft.extend(kind_of(right)?);
@@ -153,14 +168,16 @@ impl<'a> Compiler<'a> {
             }
             // Untyped division is signed.
             Div | Rem if kind == Kind::U64 => {
-                [left, right]
-                    .into_iter()
-                    .try_for_each(|operand| self.exact(operand).map(|()| _ = self.draft.convert(kind)))?;
+                for operand in [left, right] {
+                    self.exact(operand)?;
+                    self.draft.convert(kind);
+                }
                 self.draft.apply(operation).convert(Kind::Generic);
                 return Ok(true);
             }
             Div | Rem => {
-                [left, right].into_iter().try_for_each(|operand| self.exact(operand))?;
+                self.exact(left)?;
+                self.exact(right)?;
                 // Debuggers disagree on the sign of `DW_OP_mod`.
                 if operation == Rem && kind.is_signed() {
                     self.draft.duplicate_pair().apply(Div).apply(Mul).apply(Sub);

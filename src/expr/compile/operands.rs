@@ -13,7 +13,7 @@ use crate::program::variable::Variable;
 /// The operations of one piece of a location, and some bits of what they describe.
 struct Part<'a> {
     ops: &'a [Op<'a>],
-    /// Of its first operation in the whole.
+    /// The index of the first operation in the whole expression.
     index: usize,
     bit_offset: u64,
     bits: u32,
@@ -23,9 +23,10 @@ fn dead(variable: &Variable<'_>) -> String {
     format!("its operand `{}` is optimized out", variable.name)
 }
 
-/// The parts that hold some bits, lowest first. `None` if any is missing.
+/// The parts that hold some bits, lowest first, or `None` if any is missing.
 fn parts_of<'a>(expression: &'a Expression<'a>, mut offset: u64, mut bits: u32) -> Option<Vec<Part<'a>>> {
-    let (mut parts, mut index) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut index = 0;
     for ops in expression.ops.split_inclusive(|op| matches!(op.kind, OpKind::Piece { .. })) {
         let (own, size, start) = match ops {
             [own @ .., Op { kind: OpKind::Piece { bits, offset }, .. }] => (own, *bits, *offset),
@@ -33,12 +34,14 @@ fn parts_of<'a>(expression: &'a Expression<'a>, mut offset: u64, mut bits: u32) 
         };
         if offset < size && bits > 0 {
             let taken = u64::from(bits).min(size - offset) as u32;
-            parts.push(
-                Some(Part { ops: own, index, bit_offset: start + offset, bits: taken }).filter(|_| !own.is_empty())?,
-            );
+            if own.is_empty() {
+                return None;
+            }
+            parts.push(Part { ops: own, index, bit_offset: start + offset, bits: taken });
             bits -= taken;
         }
-        (offset, index) = (offset.saturating_sub(size), index + ops.len());
+        offset = offset.saturating_sub(size);
+        index += ops.len();
     }
     (bits == 0).then_some(parts)
 }
@@ -65,7 +68,7 @@ impl<'a> Compiler<'a> {
             .map(|(variable, expression, before)| (variable, expression, before.wrapping_add(offset))))
     }
 
-    /// Of the byte that has the object's first bit.
+    /// Pushes the address of the byte that has the object's first bit.
     pub fn address(&mut self, bound: &Bound<'a>) -> Compiled<()> {
         match &bound.node {
             Node::Variable(variable, _) => {
@@ -81,7 +84,11 @@ impl<'a> Compiler<'a> {
             }
             Node::Deref(pointer) => self.exact(pointer)?,
             Node::Index(pair) => {
-                if pair[0].ty.scalar.is_some() { self.exact(&pair[0]) } else { self.address(&pair[0]) }?;
+                if pair[0].ty.scalar.is_some() {
+                    self.exact(&pair[0])?;
+                } else {
+                    self.address(&pair[0])?;
+                }
                 self.exact(&pair[1])?;
                 let size = bound.ty.size.ok_or("the size of an element is not a constant")?;
                 self.draft.apply_with(Arithmetic::Mul, size).apply(Arithmetic::Add);
@@ -91,7 +98,7 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    /// Tells whether the value is exact.
+    /// Pushes an object's value, and tells whether it is exact.
     pub fn load(&mut self, bound: &Bound<'a>, kind: Kind) -> Compiled<bool> {
         let member = if let Node::Member(_, member) = &bound.node { Some(*member) } else { None };
         let bits = member.and_then(|member| member.bit_size).unwrap_or(kind.bits());
@@ -114,12 +121,13 @@ impl<'a> Compiler<'a> {
         Ok(is_zero_extended && !kind.is_signed())
     }
 
-    /// Tells whether the bits above the value are zero.
+    /// Pushes the value that the parts make up, and tells whether the bits above it are zero.
     fn parts(&mut self, parts: &[Part<'a>], kind: Kind) -> Option<bool> {
         if let [only] = parts {
             return self.part(only, kind);
         }
-        let (whole, mut shift) = (Kind::unsigned(8 * kind.size() as u8), 0);
+        let whole = Kind::unsigned(8 * kind.size() as u8);
+        let mut shift = 0;
         for part in parts {
             let own = Kind::unsigned(part.bits.try_into().ok().filter(|bits| *bits <= 64)?);
             if !self.part(part, own)? {
@@ -127,11 +135,15 @@ impl<'a> Compiler<'a> {
             }
             if is_typed(whole) {
                 self.draft.convert(Kind::U64).convert(whole);
-                (shift > 0).then(|| self.draft.typed_constant(Number::new(whole, shift.into())).apply(Arithmetic::Shl));
+                if shift > 0 {
+                    self.draft.typed_constant(Number::new(whole, shift.into())).apply(Arithmetic::Shl);
+                }
             } else {
                 self.draft.apply_with(Arithmetic::Shl, shift);
             }
-            (shift > 0).then(|| self.draft.apply(Arithmetic::Or));
+            if shift > 0 {
+                self.draft.apply(Arithmetic::Or);
+            }
             shift += u64::from(part.bits);
         }
         self.retype(if is_typed(whole) { whole } else { Kind::Generic }, kind);
@@ -144,12 +156,15 @@ impl<'a> Compiler<'a> {
         if from == to && is_typed(to) {
             return;
         }
-        from.is_float().then(|| self.draft.reinterpret(bits_of(from)));
-        match () {
-            () if to.is_float() => drop(self.draft.convert(bits_of(to)).reinterpret(to)),
-            () if is_typed(to) => drop(self.draft.convert(to)),
-            () if from != Kind::Generic => drop(self.draft.convert(Kind::Generic)),
-            () => {}
+        if from.is_float() {
+            self.draft.reinterpret(bits_of(from));
+        }
+        if to.is_float() {
+            self.draft.convert(bits_of(to)).reinterpret(to);
+        } else if is_typed(to) {
+            self.draft.convert(to);
+        } else if from != Kind::Generic {
+            self.draft.convert(Kind::Generic);
         }
     }
 
@@ -206,7 +221,7 @@ impl<'a> Compiler<'a> {
         Some(false)
     }
 
-    /// The type that some operations leave on the stack. `None` if they break the rules.
+    /// The type that some operations leave on the stack, or `None` if they break the rules.
     fn kind_after(&self, ops: &[Op<'a>], index: usize) -> Option<Kind> {
         let loader = self.point.function().unit().program.loader;
         let value = Draft::default().append(ops, index).push(dw::DW_OP_stack_value, OpKind::StackValue).finish();
@@ -220,7 +235,7 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// Replaces the address on the stack with some bits from there. True if those above them are zero.
+/// Replaces the address on the stack with some bits from there, and tells whether those above them are zero.
 fn from_memory(draft: &mut Draft<'_>, shift: u64, bits: u32, kind: Kind) -> bool {
     if is_typed(kind) {
         draft.load_typed(kind);

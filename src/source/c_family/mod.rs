@@ -8,7 +8,7 @@ use elsa::FrozenMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tree_sitter::Node;
 
-use super::declaration::{Declaration, Objection, object};
+use super::declaration::{Declaration, Objection, refuse};
 use super::macros::Macros;
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
 use crate::number::Kind;
@@ -45,11 +45,11 @@ pub(super) struct Function<'f> {
     has_jumps: bool,
     /// The first use of each name that is or may be a macro, and whether we have not seen its definition.
     macros_used: Vec<(Node<'f>, bool)>,
-    /// By declaration, the uses that are not reads.
+    /// The uses that are not reads, kept by their declaration.
     changes: FrozenMap<usize, Vec<(Node<'f>, Use)>>,
 }
 
-/// By the identity of their syntax nodes.
+/// The key is the identity of a function's syntax node.
 pub(super) type Functions<'f> = FxHashMap<usize, Result<Function<'f>, Objection>>;
 
 /// The declaration or parameter that an identifier declares, and the declarator that is its whole part of it.
@@ -63,7 +63,9 @@ fn declaration_of(name: Node<'_>) -> Option<(Node<'_>, Node<'_>)> {
                 | "structured_binding_declarator"
                 | "attributed_declarator"
         );
-        (is_wrapper || is_field(declarator, parent, "declarator")).then_some(())?;
+        if !is_wrapper && !is_field(declarator, parent, "declarator") {
+            return None;
+        }
         if !parent.kind().ends_with("_declarator") {
             return Some((parent, declarator));
         }
@@ -100,7 +102,7 @@ pub(super) fn analyze<'f>(
     let [(name, (statement, declarator))] =
         on_line.iter().filter_map(|&name| Some((name, declaration_of(name)?))).collect::<Vec<_>>()[..]
     else {
-        return object("its line does not declare it exactly once");
+        return refuse("its line does not declare it exactly once");
     };
     let value = initializer(statement, declarator).ok_or("it has no initializer")?;
     let node = ancestors(statement).find(|node| FUNCTIONS.contains(&node.kind())).ok_or("it is not in a function")?;
@@ -130,9 +132,13 @@ pub(super) fn analyze<'f>(
 
 /// The expression in `= a`, `(a)` or `{a}`.
 fn initializer<'t>(statement: Node<'t>, declarator: Node<'t>) -> Option<Node<'t>> {
-    let value = declarator.child_by_field_name("value").filter(|_| statement.kind() == "declaration")?;
+    if statement.kind() != "declaration" {
+        return None;
+    }
+    let value = declarator.child_by_field_name("value")?;
     match value.kind() {
-        "argument_list" | "initializer_list" => value.named_child(0).filter(|_| value.named_child_count() == 1),
+        "argument_list" | "initializer_list" if value.named_child_count() == 1 => value.named_child(0),
+        "argument_list" | "initializer_list" => None,
         _ => Some(value),
     }
 }
@@ -146,28 +152,27 @@ impl<'f> Function<'f> {
         declared_names: Rc<FxHashSet<String>>,
     ) -> Result<Self, Objection> {
         if node.child_by_field_name("body").is_none_or(|body| body.has_error()) {
-            return object("its function could not be parsed");
+            return refuse("its function could not be parsed");
         }
         let macros = source.macros.get_or_init(|| Macros::of(&source.path, &source.bytes));
-        let (occurrences, declarations, entrances, macros_used, changes) = Default::default();
         let mut function = Self {
             source,
             node,
             language,
             macros,
             declared_names,
-            occurrences,
-            declarations,
-            entrances,
+            occurrences: FxHashMap::default(),
+            declarations: FxHashMap::default(),
+            entrances: Vec::new(),
             has_jumps: false,
-            macros_used,
-            changes,
+            macros_used: Vec::new(),
+            changes: FrozenMap::new(),
         };
         for inner in descendants(node) {
             match inner.kind() {
-                kind if kind.starts_with("preproc") => return object("its function has preprocessor directives"),
+                kind if kind.starts_with("preproc") => return refuse("its function has preprocessor directives"),
                 "co_await_expression" | "co_yield_statement" | "co_return_statement" => {
-                    return object("it is in a coroutine");
+                    return refuse("it is in a coroutine");
                 }
                 "labeled_statement" | "case_statement" => function.entrances.push(inner),
                 "goto_statement" => function.has_jumps = true,
@@ -198,7 +203,7 @@ impl<'f> Function<'f> {
                 && node.parent().is_some_and(|parent| !matches!(parent.kind(), "qualified_identifier" | "attribute"))
                 && (self.macros.missing_header.is_some() || name == name.to_uppercase())
                 && !name.starts_with("__")
-                && !self.macros.is_systems(name)
+                && !self.macros.is_system_macro(name)
         };
         let is_defined = self.macros.defines(name);
         let is_unseen = !is_defined
@@ -220,7 +225,7 @@ impl<'f> Function<'f> {
         let mut operands = Vec::new();
         for node in descendants(value) {
             match node.kind() {
-                _ if self.macros.defines(self.source.text(node)) => return object("its initializer has a macro"),
+                _ if self.macros.defines(self.source.text(node)) => return refuse("its initializer has a macro"),
                 _ if !node.is_named() || is_cast_name(node) => {}
                 "identifier" => operands.push(node),
                 "call_expression" | "template_function"
@@ -238,17 +243,17 @@ impl<'f> Function<'f> {
                 "type_identifier" if self.is_plain_type_name(node) => {}
                 // Whether it is negative depends on an option that clang does not record.
                 "escape_sequence" if self.source.text(node).len() > 3 => {
-                    return object("its initializer has a character whose sign is not known");
+                    return refuse("its initializer has a character whose sign is not known");
                 }
                 "number_literal" | "char_literal" | "character" | "escape_sequence" | "true" | "false" | "null"
                 | "comment" => {}
                 "template_argument_list" | "argument_list" => {}
                 "sizeof_expression" if node.child_by_field_name("type").is_some() => {}
-                "call_expression" => return object("its initializer has a call or a macro"),
+                "call_expression" => return refuse("its initializer has a call or a macro"),
                 "pointer_expression" | "subscript_expression" | "field_expression" => {
-                    return object("its initializer reads memory or takes an address");
+                    return refuse("its initializer reads memory or takes an address");
                 }
-                _ => return object("its initializer is not plain arithmetic"),
+                _ => return refuse("its initializer is not plain arithmetic"),
             }
         }
         Ok(operands)
@@ -272,11 +277,11 @@ impl<'f> Function<'f> {
         for &node in
             self.entrances.iter().filter(|node| encloses(scope, **node) && node.start_byte() > statement.start_byte())
         {
-            let switch = ancestors(node)
-                .find(|outer| outer.kind() == "switch_statement")
-                .filter(|_| node.kind() == "case_statement");
-            if switch.is_none_or(|switch| encloses(switch, statement)) {
-                return object("a `goto` or a `case` can enter its scope");
+            let switch = ancestors(node).find(|outer| outer.kind() == "switch_statement");
+            let is_of_inner_switch =
+                node.kind() == "case_statement" && switch.is_some_and(|switch| !encloses(switch, statement));
+            if !is_of_inner_switch {
+                return refuse("a `goto` or a `case` can enter its scope");
             }
         }
         Ok(())
@@ -285,22 +290,26 @@ impl<'f> Function<'f> {
     /// The uses of a variable that may change it.
     fn changes(&self, declared: Node<'f>) -> &[(Node<'f>, Use)] {
         self.changes.get(&declared.id()).unwrap_or_else(|| {
-            let classified =
-                self.occurrences[self.source.text(declared)].iter().filter_map(|&usage| match declaration_of(usage) {
+            let mut changes = Vec::new();
+            for &usage in &self.occurrences[self.source.text(declared)] {
+                if let Some((found, _)) = declaration_of(usage) {
                     // The parser takes `archive & a;` and `__real__ a = 1;` for declarations.
-                    Some((found, _)) => (usage.start_byte() > declared.start_byte()
-                        && !has_plain_type(self.source, found))
-                    .then_some((usage, Use::Escape)),
-                    None => {
-                        self.resolve(usage).filter(|meant| *meant == declared).map(|_| (usage, self.classify(usage)))
+                    if usage.start_byte() > declared.start_byte() && !has_plain_type(self.source, found) {
+                        changes.push((usage, Use::Escape));
                     }
-                });
-            self.changes.insert(declared.id(), classified.filter(|(_, kind)| *kind != Use::Read).collect())
+                } else if self.resolve(usage) == Some(declared) {
+                    let kind = self.classify(usage);
+                    if kind != Use::Read {
+                        changes.push((usage, kind));
+                    }
+                }
+            }
+            self.changes.insert(declared.id(), changes)
         })
     }
 
-    /// Refuses a variable that may be unset, or may change in `scope` after `statement`. True if it is assigned at
-    /// some time after that scope.
+    /// Refuses a variable that may be unset, or may change in `scope` after `statement`. Tells whether it is assigned
+    /// at some time after that scope.
     fn check_steady(&self, declared: Node<'f>, statement: Node<'f>, scope: Node<'f>) -> Result<bool, Objection> {
         let name = self.source.text(declared);
         let (declaration, declarator) = declaration_of(declared).ok_or("it is not declared")?;
@@ -309,12 +318,12 @@ impl<'f> Function<'f> {
         let is_static = descendants(declaration)
             .any(|node| matches!(node.kind(), "static" | "extern" | "thread_local" | "_Thread_local" | "__thread"));
         if !is_set || is_static {
-            return object(format!("`{name}` is static, or has no initializer"));
+            return refuse(format!("`{name}` is static, or has no initializer"));
         }
         let may_change =
             |(node, is_unseen): &&(Node<'f>, bool)| *is_unseen || self.macros.may_touch(self.source.text(*node), name);
         if let Some((node, _)) = self.macros_used.iter().find(may_change) {
-            return object(format!(
+            return refuse(format!(
                 "`{}` on line {} may be a macro that changes `{name}`",
                 self.source.text(*node),
                 first_line(*node)
@@ -327,7 +336,7 @@ impl<'f> Function<'f> {
             let is_deferred = ancestors(usage).find(|outer| FUNCTIONS.contains(&outer.kind())) != Some(self.node);
             let is_after = usage.start_byte() > statement.start_byte();
             if usage_kind == Use::Escape || is_deferred || (is_after && encloses(scope, usage)) {
-                return object(format!("`{name}` may be changed on line {}", first_line(usage)));
+                return refuse(format!("`{name}` may be changed on line {}", first_line(usage)));
             }
             changes_later |= is_after || in_loop(usage) || self.has_jumps;
         }
