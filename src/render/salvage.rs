@@ -7,13 +7,13 @@ use serde::Serialize;
 use super::{counted, inert, json, text};
 use crate::report::{Counts, Report};
 use crate::salvage::Salvaged;
-use crate::salvage::ranges::{Advice, Basis, Range, Tally, Written};
+use crate::salvage::ranges::{Advice, Basis, Range, StopCounts, Written};
 
 const MAX_ROWS: usize = 40;
 
 pub fn write_json(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
     #[derive(Serialize)]
-    struct Record<'r> {
+    struct RangeFields<'r> {
         function: &'r str,
         variable: &'r str,
         #[serde(flatten)]
@@ -24,7 +24,7 @@ pub fn write_json(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io:
         json::write_record(out, "opportunity", fields)?;
         for range in ranges {
             let kind = if matches!(range.advice, Advice::Suggestion { .. }) { "suggestion" } else { "unrecoverable" };
-            json::write_record(out, kind, Record { function, variable, range })?;
+            json::write_record(out, kind, RangeFields { function, variable, range })?;
         }
     }
     json::write_summary(out, &[report])
@@ -43,7 +43,7 @@ fn write_summary(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::
     )
 }
 
-fn stops(tally: Tally) -> String {
+fn stops(tally: StopCounts) -> String {
     let counts = [(tally.wrong, "wrong"), (tally.missing, "optimized out"), (tally.right, "right")];
     let counts: Vec<String> = counts
         .iter()
@@ -92,7 +92,9 @@ pub fn write_text(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io:
     for Salvaged { function, variable, relation, ranges, tally } in all {
         let relation = relation.as_ref().map(|text| format!(" = {text}")).unwrap_or_default();
         writeln!(out, "{}\n", inert(&format!("{variable}{relation}, in {function}: {}", stops(*tally))))?;
-        ranges.iter().try_for_each(|range| writeln!(out, "{}", inert(&range_text(range))))?;
+        for range in ranges {
+            writeln!(out, "{}", inert(&range_text(range)))?;
+        }
     }
     write_summary(out, all, report)
 }

@@ -23,6 +23,9 @@ const SOLVER_ROWS: usize = 96;
 /// A product of features.
 type Monomial = Vec<Feature>;
 
+/// The monomials that a polynomial is to have, each as the indexes of the varying columns that it multiplies.
+type Shape = Vec<Vec<usize>>;
+
 #[derive(Clone)]
 struct Polynomial {
     terms: Vec<(i128, Monomial)>,
@@ -33,7 +36,7 @@ struct Polynomial {
 }
 
 pub struct Formula {
-    /// One, or the two whose extreme it is.
+    /// There is one polynomial, or the two whose extreme the formula is.
     parts: Vec<Polynomial>,
     extreme: Comparison,
 }
@@ -78,15 +81,21 @@ impl Polynomial {
         let mut terms: Vec<_> = self.terms.iter().collect();
         terms.sort_by_key(|(factor, _)| *factor < 0);
         let starts_with_constant = terms.first().is_none_or(|(factor, _)| *factor < 0);
-        starts_with_constant.then(|| draft.constant(self.constant as u64));
+        if starts_with_constant {
+            draft.constant(self.constant as u64);
+        }
         let join = |factor: i128| if factor < 0 { Arithmetic::Sub } else { Arithmetic::Add };
         for (number, (factor, features)) in terms.into_iter().enumerate() {
             for (at, feature) in features.iter().enumerate() {
                 feature.push(draft, self.divisor != 1 || feature.kind.bits() < bits);
-                (at > 0).then(|| draft.apply(Arithmetic::Mul));
+                if at > 0 {
+                    draft.apply(Arithmetic::Mul);
+                }
             }
             draft.apply_with(Arithmetic::Mul, factor.unsigned_abs() as u64);
-            (number > 0 || starts_with_constant).then(|| draft.apply(join(*factor)));
+            if number > 0 || starts_with_constant {
+                draft.apply(join(*factor));
+            }
         }
         if let Some((factor, address)) = self.address {
             draft
@@ -94,7 +103,9 @@ impl Polynomial {
                 .apply_with(Arithmetic::Mul, factor.unsigned_abs() as u64)
                 .apply(join(factor));
         }
-        (!starts_with_constant).then(|| draft.apply_with(join(self.constant), self.constant.unsigned_abs() as u64));
+        if !starts_with_constant {
+            draft.apply_with(join(self.constant), self.constant.unsigned_abs() as u64);
+        }
         draft.apply_with(Arithmetic::Div, self.divisor as u64);
     }
 }
@@ -106,15 +117,20 @@ impl Formula {
 
     pub fn draft<'a>(&self, kind: Kind) -> Draft<'a> {
         let mut draft = Draft::default();
-        self.parts.iter().for_each(|part| part.push(&mut draft, if self.parts.len() == 1 { kind.bits() } else { 64 }));
-        (self.parts.len() == 2).then(|| draft.choose(self.extreme));
+        let bits = if self.parts.len() == 1 { kind.bits() } else { 64 };
+        for part in &self.parts {
+            part.push(&mut draft, bits);
+        }
+        if self.parts.len() == 2 {
+            draft.choose(self.extreme);
+        }
         draft.end_value(kind.size() as u64);
         draft
     }
 }
 
 impl Fitting<'_, '_> {
-    /// Fails with the reason.
+    /// Finds the simplest formula that gives the true value at every stop, or says why there is none.
     pub fn run(&self) -> Result<Formula, &'static str> {
         let kind = self.stops.first().ok_or("its true values there are not known")?.1.kind();
         let distinct = self.stops.iter().map(|(_, truth)| truth.bits()).collect::<FxHashSet<_>>().len();
@@ -126,31 +142,34 @@ impl Fitting<'_, '_> {
         let is_equal = |feature: &&Feature| {
             feature.kind.bits() >= kind.bits()
                 && self.stops.iter().all(|(sample, truth)| {
-                    sample.value(**feature).is_some_and(|it| Number::new(kind, it.bits()) == *truth)
+                    sample.value(**feature).is_some_and(|value| Number::new(kind, value.bits()) == *truth)
                 })
         };
         if let Some(&feature) = features.iter().find(is_equal) {
             return Ok(single(Polynomial { terms: vec![(1, vec![feature])], constant: 0, address: None, divisor: 1 }));
         }
         let nothing = "no register or frame slot there follows it";
-        (!kind.is_float() && kind.bits() <= 64).then_some(()).ok_or(nothing)?;
+        if kind.is_float() || kind.bits() > 64 {
+            return Err(nothing);
+        }
         let rows = self.rows();
         let (varying, fixed) = columns(&features, &rows);
         let tiers = shapes(varying.len(), self.is_thorough);
-        let best = |shapes: &Vec<Vec<Vec<usize>>>| {
+        let best = |shapes: &Vec<Shape>| {
             // A fit with as many free constants as observations is no evidence.
             let evident = shapes.iter().filter(|shape| shape.len() + 1 < distinct);
             evident.filter_map(|shape| self.polynomial(shape, &varying, &fixed, &rows)).min_by_key(Polynomial::cost)
         };
-        tiers
-            .iter()
-            .find_map(best)
-            .map(single)
-            .or_else(|| self.extreme(&varying, &fixed, &rows).filter(|_| distinct > 3))
-            .ok_or(nothing)
+        if let Some(polynomial) = tiers.iter().find_map(best) {
+            return Ok(single(polynomial));
+        }
+        if distinct <= 3 {
+            return Err(nothing);
+        }
+        self.extreme(&varying, &fixed, &rows).ok_or(nothing)
     }
 
-    /// Some from the start, and some from all over the run.
+    /// The stops that the solver looks at: some from the start, and some from all over the run.
     fn rows(&self) -> Vec<(&Sample, Number)> {
         let spread = self.stops.iter().skip(SOLVER_ROWS / 2).step_by((2 * self.stops.len() / SOLVER_ROWS).max(1));
         self.stops.iter().take(SOLVER_ROWS / 2).chain(spread).copied().collect()
@@ -160,10 +179,10 @@ impl Fitting<'_, '_> {
         self.stops
             .iter()
             .rev()
-            .all(|(sample, truth)| value(sample).is_some_and(|it| Number::of(truth.kind(), it) == *truth))
+            .all(|(sample, truth)| value(sample).is_some_and(|value| Number::of(truth.kind(), value) == *truth))
     }
 
-    /// The one that goes through some rows.
+    /// The polynomial of a shape that goes through the first independent rows from `first` on.
     fn through(
         &self,
         shape: &[Vec<usize>],
@@ -174,18 +193,24 @@ impl Fitting<'_, '_> {
     ) -> Option<Polynomial> {
         let product = |factors: &Vec<usize>| -> Vec<i128> {
             (first..values.len())
-                .map(|row| factors.iter().fold(1i128, |all, &it| all.wrapping_mul(varying[it].values[row])))
+                .map(|row| factors.iter().fold(1i128, |all, &column| all.wrapping_mul(varying[column].values[row])))
                 .collect()
         };
         let products: Vec<Vec<i128>> = shape.iter().filter(|factors| factors.len() > 1).map(product).collect();
         let mut next = products.iter();
         let column = |factors: &Vec<usize>| {
-            if let [only] = factors[..] { &varying[only].values[first..] } else { next.next().map_or(&[][..], |it| it) }
+            if let [only] = factors[..] {
+                &varying[only].values[first..]
+            } else {
+                next.next().map_or(&[][..], Vec::as_slice)
+            }
         };
         let solution = solve(&shape.iter().map(column).collect::<Vec<_>>(), &values[first..])?;
         let is_plausible = |value: &i128| (1..MAX_CONSTANT).contains(&value.abs());
-        solution.coefficients.iter().chain([&solution.divisor]).all(is_plausible).then_some(())?;
-        let monomials = shape.iter().map(|factors| factors.iter().map(|&it| varying[it].feature).collect());
+        if !solution.coefficients.iter().all(is_plausible) || !is_plausible(&solution.divisor) {
+            return None;
+        }
+        let monomials = shape.iter().map(|factors| factors.iter().map(|&column| varying[column].feature).collect());
         let terms = solution.coefficients.iter().copied().zip(monomials).collect();
         self.explain_constant(
             Polynomial { terms, constant: solution.constant, address: None, divisor: solution.divisor },
@@ -203,7 +228,7 @@ impl Fitting<'_, '_> {
         // A counter that wraps below zero is a straight line only when it is read as signed.
         let values: Vec<i128> = rows.iter().map(|(_, truth)| truth.as_signed()).collect();
         let unsigned: Vec<i128> = rows.iter().map(|(_, truth)| truth.extended() as i128).collect();
-        let readings = [Some(&values), Some(&unsigned).filter(|it| **it != values)];
+        let readings = [Some(&values), (unsigned != values).then_some(&unsigned)];
         readings
             .into_iter()
             .flatten()
@@ -215,30 +240,30 @@ impl Fitting<'_, '_> {
     /// other runs too, and an address must not be a constant at all.
     fn explain_constant(&self, plain: Polynomial, fixed: &[Column]) -> Option<Polynomial> {
         let factors = || plain.terms.iter().map(|(factor, _)| -factor).chain([plain.divisor]);
-        let by_register = fixed.iter().flat_map(|column| factors().map(move |factor| (factor, column))).filter_map(
-            |(factor, column)| {
+        let mut candidates = Vec::new();
+        for factor in factors() {
+            let Ok(live) = u64::try_from(plain.constant / factor) else { continue };
+            let address = self.module.bias.file(live);
+            if self.module.program.elf.extent().contains(address) {
+                let constant = plain.constant % factor;
+                candidates.push(Polynomial { constant, address: Some((factor, address)), ..plain.clone() });
+            }
+        }
+        let size = plain.constant.abs();
+        if size < MAX_CONSTANT || (plain.terms.len() == 1 && size <= 1 << 32) {
+            candidates.push(plain.clone());
+        }
+        for column in fixed {
+            for factor in factors() {
                 let rest = plain.constant - factor * column.values[0];
-                let terms = || plain.terms.iter().cloned().chain([(factor, vec![column.feature])]).collect();
-                (rest.abs() < MAX_CONSTANT && plain.constant.abs() > 16).then(|| Polynomial {
-                    terms: terms(),
-                    constant: rest,
-                    ..plain.clone()
-                })
-            },
-        );
-        let by_address = factors().filter_map(|factor| {
-            let address = self.module.bias.file(u64::try_from(plain.constant / factor).ok()?);
-            let constant = plain.constant % factor;
-            self.module.program.elf.extent().contains(address).then(|| Polynomial {
-                constant,
-                address: Some((factor, address)),
-                ..plain.clone()
-            })
-        });
-        let as_it_is = Some(plain.clone()).filter(|_| {
-            plain.constant.abs() < MAX_CONSTANT || plain.terms.len() == 1 && plain.constant.abs() <= 1 << 32
-        });
-        by_address.chain(as_it_is).chain(by_register).min_by_key(Polynomial::cost)
+                if rest.abs() < MAX_CONSTANT && size > 16 {
+                    let mut by_register = Polynomial { constant: rest, ..plain.clone() };
+                    by_register.terms.push((factor, vec![column.feature]));
+                    candidates.push(by_register);
+                }
+            }
+        }
+        candidates.into_iter().min_by_key(Polynomial::cost)
     }
 
     /// The least or the greatest of two lines or constants.
@@ -255,23 +280,22 @@ impl Fitting<'_, '_> {
         let mut parts: Vec<Polynomial> = own.chain(lines).chain(bounds).collect();
         parts.sort_by_key(Polynomial::cost);
         let at = |part: &Polynomial, sample: &Sample| part.at(sample, self.module.bias.0);
-        [(Comparison::Lt, i128::min as fn(_, _) -> _), (Comparison::Gt, i128::max)].into_iter().find_map(
-            |(extreme, choose)| {
-                let is_bound = |part: &&Polynomial| {
-                    rows.iter()
-                        .zip(&values)
-                        .all(|((sample, _), value)| at(part, sample).is_some_and(|it| choose(it, *value) == *value))
-                };
-                let bounds: Vec<&Polynomial> = parts.iter().filter(is_bound).take(64).collect();
-                let pairs = bounds
-                    .iter()
-                    .enumerate()
-                    .flat_map(|(at, right)| bounds[..at].iter().map(move |left| (*left, *right)));
-                let mut fitting = pairs
-                    .filter(|(left, right)| self.fits(|sample| Some(choose(at(left, sample)?, at(right, sample)?))));
-                fitting.next().map(|(left, right)| Formula { parts: vec![left.clone(), right.clone()], extreme })
-            },
-        )
+        for (extreme, choose) in [(Comparison::Lt, i128::min as fn(_, _) -> _), (Comparison::Gt, i128::max)] {
+            let is_bound = |part: &&Polynomial| {
+                rows.iter()
+                    .zip(&values)
+                    .all(|((sample, _), value)| at(part, sample).is_some_and(|bound| choose(bound, *value) == *value))
+            };
+            let bounds: Vec<&Polynomial> = parts.iter().filter(is_bound).take(64).collect();
+            for (index, &right) in bounds.iter().enumerate() {
+                for &left in &bounds[..index] {
+                    if self.fits(|sample| Some(choose(at(left, sample)?, at(right, sample)?))) {
+                        return Some(Formula { parts: vec![left.clone(), right.clone()], extreme });
+                    }
+                }
+            }
+        }
+        None
     }
 }
 
@@ -285,14 +309,14 @@ fn columns(features: &[Feature], rows: &[(&Sample, Number)]) -> (Vec<Column>, Ve
             .collect::<Option<Vec<_>>>()?;
         seen.insert(values.clone()).then_some(Column { feature, values })
     };
-    let (mut varying, fixed): (Vec<_>, Vec<_>) =
-        features.iter().filter_map(column).partition(|it| it.values.iter().any(|value| *value != it.values[0]));
+    let varies = |column: &Column| column.values.iter().any(|value| *value != column.values[0]);
+    let (mut varying, fixed): (Vec<_>, Vec<_>) = features.iter().filter_map(column).partition(varies);
     varying.truncate(MAX_COLUMNS);
     (varying, fixed)
 }
 
-/// Sets of monomials over so many columns, in tiers from the simplest on.
-fn shapes(count: usize, is_thorough: bool) -> Vec<Vec<Vec<Vec<usize>>>> {
+/// The shapes over `count` columns, in tiers from the simplest on.
+fn shapes(count: usize, is_thorough: bool) -> Vec<Vec<Shape>> {
     let all = || 0..count;
     let pairs = || all().flat_map(|y| (0..y).map(move |x| (x, y)));
     let products = || pairs().chain(all().map(|x| (x, x)));
@@ -313,4 +337,47 @@ fn shapes(count: usize, is_thorough: bool) -> Vec<Vec<Vec<Vec<usize>>>> {
         tiers.push(all().map(|x| vec![vec![x, x, x], vec![x, x], vec![x]]).chain(mixed).collect());
     }
     tiers
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::addr::Bias;
+    use crate::eval::readable::readable;
+    use crate::eval::thread_locals::TlsLayout;
+    use crate::program::Loader;
+
+    /// Fits `truth(rax, rdx)` over some stops at which the two registers vary independently.
+    fn fit(count: i128, truth: fn(i128, i128) -> i128) -> Result<String, &'static str> {
+        let program = Loader::lasting().open(&std::env::current_exe().unwrap()).unwrap();
+        // The module is loaded far from every constant, so that none is taken for an address.
+        let module = Module { program, bias: Bias(1 << 46), tls_layout: TlsLayout::Unknown };
+        let stop = |rax: i128| {
+            let rdx = rax * rax * rax % 17;
+            (Sample::of_registers(&[rax as u64, rdx as u64]), Number::of(Kind::I64, truth(rax, rdx)))
+        };
+        let recorded: Vec<_> = (0..count).map(stop).collect();
+        let stops: Vec<_> = recorded.iter().map(|(sample, truth)| (sample, *truth)).collect();
+        let formula = Fitting { stops: &stops, module, is_thorough: false }.run()?;
+        Ok(readable(&formula.draft(Kind::I64).finish()))
+    }
+
+    #[test]
+    fn polynomials_in_the_registers_are_found() {
+        assert_eq!(fit(20, |_, rdx| rdx).unwrap(), "rdx");
+        assert_eq!(fit(20, |rax, _| 3 * rax + 5).unwrap(), "(rax * 3) + 5");
+        assert_eq!(fit(20, |rax, rdx| rdx - rax).unwrap(), "rdx - rax");
+        assert_eq!(fit(20, |rax, _| rax * (rax + 1) / 2).unwrap(), "((rax * rax) + rax) / 2");
+    }
+
+    #[test]
+    fn the_lesser_of_two_registers_is_found() {
+        assert_eq!(fit(20, i128::min).unwrap(), "(rax < rdx) ? rax : rdx");
+    }
+
+    #[test]
+    fn chance_is_not_taken_for_a_formula() {
+        assert!(fit(2, |rax, _| rax).unwrap_err().contains("too few different values"));
+        assert!(fit(20, |rax, _| rax * 7919 % 101).unwrap_err().contains("no register or frame slot"));
+    }
 }

@@ -3,11 +3,14 @@
 use crate::program::ops::{Expression, OpKind};
 use crate::x86::Reg;
 
-/// `None` where LLVM has no way to say it: for branches, frame bases, addresses, floats and typed constants.
+/// Gives `None` for what LLVM has no way to say: branches, frame bases, addresses, floats and typed constants.
 pub fn of(expression: &Expression<'_>) -> Option<String> {
-    let (mut registers, mut words) = (Vec::<Reg>::new(), Vec::<String>::new());
+    let mut registers = Vec::<Reg>::new();
+    let mut words = Vec::<String>::new();
     let mut argument = |reg: Reg| {
-        registers.extend((!registers.contains(&reg)).then_some(reg));
+        if !registers.contains(&reg) {
+            registers.push(reg);
+        }
         format!("DW_OP_LLVM_arg, {}", registers.iter().take_while(|known| **known != reg).count())
     };
     for op in &expression.ops {
@@ -41,7 +44,9 @@ pub fn of(expression: &Expression<'_>) -> Option<String> {
     }
     // LLVM takes what is not a stack value or a bare register for an address only if it ends in a load.
     let is_address = !matches!(expression.ops.last()?.kind, OpKind::StackValue | OpKind::Register(_));
-    words.extend(is_address.then(|| "DW_OP_deref".into()));
+    if is_address {
+        words.push("DW_OP_deref".into());
+    }
     let registers: Vec<String> = registers.iter().map(|reg| format!("${reg}")).collect();
     Some(format!("!DIArgList({}), !DIExpression({})", registers.join(", "), words.join(", ")))
 }

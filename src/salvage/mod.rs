@@ -33,7 +33,7 @@ use crate::query::reading::Reading;
 use crate::report::Counts;
 use crate::run::{Site, Step};
 use crate::table::index_type;
-use ranges::{Advice, Range, Tally};
+use ranges::{Advice, Range, StopCounts};
 use sample::Sample;
 
 /// How many hits of one stop are kept to fit a formula to, and how many in all.
@@ -60,7 +60,7 @@ struct Stop<'a> {
     /// The hits at which that did not give the true value.
     refuted: u64,
     hits: u64,
-    tally: Tally,
+    tally: StopCounts,
     samples: Vec<Sampled>,
 }
 
@@ -80,7 +80,7 @@ pub struct Salvaged {
     pub relation: Option<String>,
     pub ranges: Vec<Range>,
     /// This counts all its stops, those in no range included.
-    pub tally: Tally,
+    pub tally: StopCounts,
 }
 
 impl Salvaged {
@@ -138,7 +138,7 @@ impl<'s, 'a> Sampler<'s, 'a> {
             let index = *by_origin.entry(case.variable.origin.id()).or_insert_with(|| {
                 let (function, variable) = (case.scope.routine().name.clone(), case.variable.name.to_string());
                 let relation = case.relations.first().map(|relation| relation.text.clone());
-                all.push(Salvaged { function, variable, relation, ranges: Vec::new(), tally: Tally::default() });
+                all.push(Salvaged { function, variable, relation, ranges: Vec::new(), tally: StopCounts::default() });
                 all.len() - 1
             });
             all[index].ranges.extend(case.ranges(is_at_line, is_named, is_named || in_need < MAX_THOROUGH_FITS));
@@ -185,7 +185,7 @@ impl<'s, 'a> Sampler<'s, 'a> {
             compiled,
             refuted: 0,
             hits: 0,
-            tally: Tally::default(),
+            tally: StopCounts::default(),
             samples: Vec::new(),
         };
         case.stops.entry(site.code.address).or_insert(stop);

@@ -22,9 +22,9 @@ use crate::x86::{general_register, writes};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
-    /// Compiled from a relation: right wherever the operands are.
+    /// It was compiled from a relation, and is right wherever the operands are.
     Construction,
-    /// Fitted to one run.
+    /// It was fitted to one run.
     Run,
     /// The compiler's own expression, without its no-ops.
     Simplification,
@@ -54,12 +54,12 @@ pub enum Advice {
 
 /// How the stops of a range went.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Tally {
-    /// With the compiler's expression.
+pub struct StopCounts {
+    /// These three count what the compiler's expression gave.
     pub right: u64,
     pub wrong: u64,
     pub missing: u64,
-    /// With the suggestion.
+    /// This counts the stops at which the suggestion is right.
     pub confirmed: u64,
 }
 
@@ -73,7 +73,7 @@ pub struct Range {
     #[serde(flatten)]
     pub advice: Advice,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub tally: StopCounts,
 }
 
 impl Written {
@@ -87,14 +87,12 @@ impl Written {
     }
 }
 
-impl Tally {
+impl StopCounts {
     pub fn add(&mut self, other: Self) {
-        *self = Self {
-            right: self.right + other.right,
-            wrong: self.wrong + other.wrong,
-            missing: self.missing + other.missing,
-            confirmed: self.confirmed + other.confirmed,
-        };
+        self.right += other.right;
+        self.wrong += other.wrong;
+        self.missing += other.missing;
+        self.confirmed += other.confirmed;
     }
 
     pub fn note(&mut self, shown: Option<Number>, truth: Number) {
@@ -132,11 +130,11 @@ impl<'a> Case<'a> {
     /// A formula that has been run through the evaluator at every recorded stop, with what it reads.
     fn fit(&self, stop: &Stop<'a>, is_thorough: bool) -> Compiled<(Expression<'a>, Vec<Source>)> {
         let known: Vec<(&Sample, Number)> =
-            stop.samples.iter().filter_map(|it| Some((&*it.sample, it.truth?))).collect();
+            stop.samples.iter().filter_map(|sampled| Some((&*sampled.sample, sampled.truth?))).collect();
         let formula = Fitting { stops: &known, module: stop.code.module, is_thorough }.run()?;
         let expression = formula.draft(known[0].1.kind()).finish();
-        let (trial, kept) =
-            (Trial::default(), &stop.code.module.program.loader.location_of(expression.clone()).entries[0].expression);
+        let trial = Trial::default();
+        let kept = &stop.code.module.program.loader.location_of(expression.clone()).entries[0].expression;
         let gives = |sample: &Sample, code: &Code<'a>| {
             let frame = trial.frame_of(sample, sample.frame_base);
             // Only an address needs to know its module, and only a slot its frame base.
@@ -144,10 +142,10 @@ impl<'a> Case<'a> {
             let frame = if has_address { Frame { position: Position::In(code), ..frame } } else { frame };
             Object::filling(&frame, self.variable.ty(), frame.locate(kept).ok()?).ok()?.number(&frame).ok()
         };
-        match known.iter().all(|(sample, truth)| gives(sample, &stop.code).is_some_and(|value| value.same_as(*truth))) {
-            true => Ok((expression, formula.sources().collect())),
-            false => Err("the formula that follows it overflows DWARF's 64 bits".into()),
+        if !known.iter().all(|(sample, truth)| gives(sample, &stop.code).is_some_and(|value| value.same_as(*truth))) {
+            return Err("the formula that follows it overflows DWARF's 64 bits".into());
         }
+        Ok((expression, formula.sources().collect()))
     }
 
     /// The compiler's expression, if it is right and can be shorter or writable.
@@ -168,11 +166,12 @@ impl<'a> Case<'a> {
     ) -> Vec<Range> {
         let mut tally = stop.map(|stop| stop.tally).unwrap_or_default();
         let relation = self.relations.iter().find(|relation| relation.holds_at(point));
-        let refuted = stop
-            .filter(|stop| stop.refuted > 0)
-            .map(|_| "its relation gives another value than the debug info's operands do".to_owned());
+        let is_refuted = stop.is_some_and(|stop| stop.refuted > 0);
         let compiled = |point| {
-            refuted.clone().map_or_else(|| compile(&relation.ok_or("nothing says what it is there")?.bound, point), Err)
+            if is_refuted {
+                return Err("its relation gives another value than the debug info's operands do".to_owned());
+            }
+            compile(&relation.ok_or("nothing says what it is there")?.bound, point)
         };
         let needs_help = tally.wrong + tally.missing > 0;
         let fitted = stop
@@ -190,7 +189,8 @@ impl<'a> Case<'a> {
             };
             let own = self.own_at(here);
             let is_a_place = own.and_then(|own| own.ops.last()).is_some_and(|last| !last.kind.gives_value());
-            let found = match (&fitted, self.simplified(here).filter(|_| tally.wrong == 0)) {
+            let simpler = if tally.wrong == 0 { self.simplified(here) } else { None };
+            let found = match (&fitted, simpler) {
                 (Some(Ok((_, sources))), _) if at > 0 && clobbers(&instructions[at - 1], sources) => break,
                 (Some(Ok((expression, _))), _) => Ok((expression.clone(), Basis::Run)),
                 _ if is_a_place && tally.wrong == 0 => continue,
@@ -206,11 +206,11 @@ impl<'a> Case<'a> {
             };
             let tally = match (at, &advice) {
                 (0, Advice::Suggestion { basis: Basis::Simplification, .. }) => {
-                    Tally { confirmed: tally.right, ..tally }
+                    StopCounts { confirmed: tally.right, ..tally }
                 }
                 (0, Advice::Suggestion { .. }) => tally,
-                (0, _) => Tally { confirmed: 0, ..tally },
-                _ => Tally::default(),
+                (0, _) => StopCounts { confirmed: 0, ..tally },
+                _ => StopCounts::default(),
             };
             let (file, line) = point.line.map(|at| (at.file.name.clone(), at.line)).unzip();
             ranges.push(Range {
@@ -226,8 +226,8 @@ impl<'a> Case<'a> {
         ranges
     }
 
-    /// In order of address, and joined where they say the same. With `is_at_line`, only for the stops that were
-    /// watched.
+    /// Gives the ranges in order of address, joined where they say the same. With `is_at_line`, only the stops that
+    /// were watched have any.
     pub fn ranges(&self, is_at_line: bool, has_unreached: bool, is_thorough: bool) -> Vec<Range> {
         let (function, instructions) = (self.scope.function, self.scope.function.instructions());
         let mut starts: Vec<FileAddr> = function.stop_addresses().chain(self.stops.keys().copied()).collect();
@@ -238,14 +238,17 @@ impl<'a> Case<'a> {
             let stop = self.stops.get(&start);
             let in_scope = |frame: &Point<'a>| frame.scope.visible().any(|scope| scope == self.scope);
             let unreached = || {
-                (!is_at_line && has_unreached).then_some(())?;
+                if is_at_line || !has_unreached {
+                    return None;
+                }
                 function.stops_at(start).into_iter().flat_map(Point::frames).filter(in_scope).last()
             };
             let Some(point) = stop.map(|stop| stop.point).or_else(unreached) else { continue };
-            let rest = &instructions[instructions.partition_point(|it| it.ip() < start.0)..];
-            let is_own = |it: &&Instruction| {
-                starts.get(at + 1).is_none_or(|next| it.ip() < next.0)
-                    && (it.ip() == start.0 || self.scope.contains(FileAddr(it.ip())))
+            let rest = &instructions[instructions.partition_point(|instruction| instruction.ip() < start.0)..];
+            let is_own = |instruction: &&Instruction| {
+                let address = FileAddr(instruction.ip());
+                starts.get(at + 1).is_none_or(|next| address < *next)
+                    && (address == start || self.scope.contains(address))
             };
             let own = &rest[..rest.iter().take_while(is_own).count()];
             for range in self.statement(point, stop, own, is_thorough) {
@@ -260,9 +263,9 @@ impl<'a> Case<'a> {
                 }
             }
         }
-        ranges.retain(|range| {
-            !is_at_line || self.stops.keys().any(|address| (range.low_pc..range.high_pc).contains(address))
-        });
+        if is_at_line {
+            ranges.retain(|range| self.stops.keys().any(|address| (range.low_pc..range.high_pc).contains(address)));
+        }
         ranges
     }
 }

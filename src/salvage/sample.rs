@@ -18,7 +18,7 @@ pub struct Sample {
     pub step: u64,
 
     general: [u64; 16],
-    /// The low halves.
+    /// Only the low 64 bits of each vector register are kept.
     vectors: [u64; 16],
     pub frame_base: Option<u64>,
     frame_start: u64,
@@ -29,7 +29,7 @@ pub struct Sample {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Register(Reg),
-    /// From the frame base.
+    /// The offset of a slot from the frame base.
     Slot(i64),
 }
 
@@ -47,8 +47,18 @@ impl Sample {
             vec![0; step.call.frame.saturating_sub(8).saturating_sub(frame_start).min(FRAME_BYTES) as usize];
         let _ = step.machine().read(frame_start, &mut frame);
         let word = |first: Reg| std::array::from_fn(|at| step.machine().word(Reg(first.0 + at as u16)).unwrap_or(0));
-        let (general, vectors, frame_base) = (word(Reg::RAX), word(Reg::XMM0), step.frame.frame_base().ok());
+        let general = word(Reg::RAX);
+        let vectors = word(Reg::XMM0);
+        let frame_base = step.frame.frame_base().ok();
         Self { step: step.number, general, vectors, frame_base, frame_start, frame }
+    }
+
+    /// Makes a sample with no frame, whose first general registers have these values.
+    #[cfg(test)]
+    pub fn of_registers(values: &[u64]) -> Self {
+        let mut general = [0; 16];
+        general[..values.len()].copy_from_slice(values);
+        Self { step: 0, general, vectors: [0; 16], frame_base: None, frame_start: 0, frame: Vec::new() }
     }
 
     /// Registers come first, and then what is read in the fewest operations.
@@ -63,7 +73,9 @@ impl Sample {
             registers.chain(slots).flat_map(|source| kinds.iter().map(move |&kind| Feature { source, kind }));
         let is_aligned = |offset: i64, size: usize| (offset - start.unwrap_or(0)) % size as i64 == 0;
         features
-            .filter(|it| !matches!(it.source, Source::Slot(offset) if !is_aligned(offset, it.kind.size())))
+            .filter(
+                |feature| !matches!(feature.source, Source::Slot(offset) if !is_aligned(offset, feature.kind.size())),
+            )
             .collect()
     }
 
