@@ -26,6 +26,11 @@ fn is_passed_in(argument: &Argument<'_>, reg: Reg) -> bool {
     argument.location.as_ref().and_then(Expression::register) == Some(reg)
 }
 
+/// The value that an argument gives `reg`, if it is passed there.
+fn value_in<'a>(argument: &'a Argument<'a>, reg: Reg) -> Option<&'a Expression<'a>> {
+    if is_passed_in(argument, reg) { argument.value.as_ref() } else { None }
+}
+
 impl<'a> Frame<'_, 'a> {
     pub(super) fn entry_value(&self, inner: &'a Expression<'a>) -> Result<Number, Failure> {
         if let [
@@ -33,14 +38,17 @@ impl<'a> Frame<'_, 'a> {
             Op { kind: OpKind::Deref { size, ty, .. }, .. },
         ] = &inner.ops[..]
         {
-            let data = self.passed(&|argument| argument.data_value.as_ref().filter(|_| is_passed_in(argument, *reg)));
+            let data =
+                self.passed(&|argument| if is_passed_in(argument, *reg) { argument.data_value.as_ref() } else { None });
             let loaded =
                 Number::new(Kind::unsigned(8 * (*size).clamp(1, 16)), data.ok_or(Absence::NoEntryValue)?.bits());
             return Ok(Number::new(ty.as_ref().map_or(Kind::Generic, |ty| ty.kind), loaded.bits()));
         }
         let needs_frame = inner.ops.iter().any(|op| matches!(op.kind, OpKind::FrameOffset(_) | OpKind::CallFrameCfa));
-        let code =
-            self.code().filter(|_| needs_frame).map(|code| Code::new(code.module, code.function, code.function.entry));
+        let code = match self.code() {
+            Some(code) if needs_frame => Some(Code::new(code.module, code.function, code.function.entry)),
+            _ => None,
+        };
         let position = code.as_ref().map_or(self.position, Position::In);
         let on_entry = Frame { machine: &OnEntry(*self), position, ..*self };
         on_entry.compute(inner, None).map_err(|failure| match failure {
@@ -52,13 +60,15 @@ impl<'a> Frame<'_, 'a> {
     /// The value of a parameter that was optimized out of the call.
     pub(super) fn parameter_value(&self, parameter: Die<'a>) -> Result<Number, Failure> {
         let origin = |die: Die<'a>| die.variable().map(|variable| variable.origin);
-        let is_it = |argument: &Argument<'a>| argument.parameter.is_some_and(|own| origin(own) == origin(parameter));
-        Ok(self.passed(&|argument| argument.value.as_ref().filter(|_| is_it(argument))).ok_or(Absence::NoEntryValue)?)
+        let is_for_parameter =
+            |argument: &Argument<'a>| argument.parameter.is_some_and(|own| origin(own) == origin(parameter));
+        let value = self.passed(&|argument| if is_for_parameter(argument) { argument.value.as_ref() } else { None });
+        Ok(value.ok_or(Absence::NoEntryValue)?)
     }
 
     /// What the call site says was passed in a register.
     pub fn passed_in(&self, reg: Reg) -> Option<Number> {
-        self.passed(&|argument| argument.value.as_ref().filter(|_| is_passed_in(argument, reg)))
+        self.passed(&|argument| value_in(argument, reg))
     }
 
     /// The caller's side of an entry value, in words.
@@ -78,7 +88,9 @@ impl<'a> Frame<'_, 'a> {
             Frame { machine: &unwound, position: Position::In(first_code), view: View::LAST, on_entry: None, ..*self };
         if first_call.details().callee.is_none() {
             let target = frame.marking(|| frame.compute(first_call.details().target.as_ref()?, None).ok()).0?;
-            (target.bits() == code.module.bias.live(code.function.entry).into()).then_some(())?;
+            if target.bits() != code.module.bias.live(code.function.entry).into() {
+                return None;
+            }
         }
         // What the caller's expression rests on is a matter for the caller's debug info.
         let value = frame.marking(|| passed_through(&frame, &caller.calls, choose)).0?;
@@ -102,14 +114,13 @@ impl<'a> Frame<'_, 'a> {
         // A return address may lie past the end of the caller, or in its next scope.
         let inside = after.plus(u64::MAX);
         let unit = callee.function.unit();
-        let nearby = unit.function_at(inside).filter(|_| std::ptr::eq(unit.program, module.program));
+        let nearby = if std::ptr::eq(unit.program, module.program) { unit.function_at(inside) } else { None };
         let function = nearby.or_else(|| module.program.function_at(inside))?;
         let site = function.call_returning_to(after)?;
-        let first = site
-            .details()
-            .callee
-            .as_ref()
-            .map_or(Some(callee.function), |named| callee.function.first_callee(named))?;
+        let first = match &site.details().callee {
+            Some(named) => callee.function.first_callee(named)?,
+            None => callee.function,
+        };
         let mut calls = vec![(Code::new(module, function, inside), site)];
         for (function, site) in callee.function.only_way_from(first)? {
             let module = self.modules.of(function.unit().program)?;
@@ -149,7 +160,9 @@ impl Machine for OnEntry<'_, '_> {
     fn register(&self, reg: Reg) -> Option<RegisterBytes> {
         self.0.passed_in(reg).map(bytes_of).or_else(|| {
             let recorded = self.0.on_entry?.register(reg)?;
-            self.0.mark(if self.0.code().is_some() { Marks::RECOVERED } else { Marks::empty() });
+            if self.0.code().is_some() {
+                self.0.mark(Marks::RECOVERED);
+            }
             Some(recorded)
         })
     }
@@ -168,10 +181,7 @@ struct TailCalled<'f, 'a> {
 
 impl Machine for TailCalled<'_, '_> {
     fn register(&self, reg: Reg) -> Option<RegisterBytes> {
-        passed_through(&self.caller, self.calls, &|argument| {
-            argument.value.as_ref().filter(|_| is_passed_in(argument, reg))
-        })
-        .map(bytes_of)
+        passed_through(&self.caller, self.calls, &|argument| value_in(argument, reg)).map(bytes_of)
     }
 
     fn read(&self, _: u64, _: &mut [u8]) -> Option<()> {

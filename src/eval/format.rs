@@ -62,7 +62,7 @@ pub fn write_value<'a>(
     write_value_within(out, frame, object, style, MAX_SHOWN)
 }
 
-/// The same, with `limit` in place of [`MAX_SHOWN`].
+/// Does what [`write_value`] does, with `limit` in place of [`MAX_SHOWN`].
 pub fn write_value_within<'a>(
     out: &mut String,
     frame: &Frame<'_, 'a>,
@@ -150,9 +150,12 @@ impl<'a> Writer<'_, 'a> {
     fn object(&mut self, object: &Object<'a>) -> Result<(), Failure> {
         match object.ty.shape() {
             Shape::Array { element, extent } => {
-                // A flexible array member has no length of its own.
-                let length =
-                    length_of(self.frame, extent)?.or((self.depth > 1).then_some(0)).ok_or(Absence::NoBound)?;
+                let length = match length_of(self.frame, extent)? {
+                    Some(length) => length,
+                    // A flexible array member has no length of its own.
+                    None if self.depth > 1 => 0,
+                    None => return Err(Absence::NoBound.into()),
+                };
                 if !(is_byte_char(element) && length > 0 && self.string(object, element, length, true).is_ok()) {
                     self.elements(object, element, length, ["{", "}"]);
                 }

@@ -47,7 +47,7 @@ pub struct Ledger {
 #[derive(Clone, Copy)]
 pub enum Position<'f, 'a> {
     In(&'f Code<'a>),
-    /// For an expression with no program around it. The one address serves as frame base and as CFA.
+    /// The expression has no program around it. The one address serves as frame base and as CFA.
     Detached {
         frame_base: Option<u64>,
     },

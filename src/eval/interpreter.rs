@@ -39,15 +39,16 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
 
     /// Evaluates a location description. A piece that fails hides no other.
     pub fn describe(&mut self, expression: &'a Expression<'a>) -> Result<Storage<'a>, Failure> {
-        let (ops, mut next) = (&expression.ops[..], 0);
+        let ops = &expression.ops[..];
+        let mut next = 0;
         let mut pieces = Vec::new();
         loop {
             let place = match self.part(ops, &mut next) {
                 Ok(Some(place)) => place,
-                Ok(None) => self
-                    .stack
-                    .last()
-                    .map_or(Ok(Place::Missing(Absence::Empty.into())), |top| address(*top).map(Place::Memory))?,
+                Ok(None) => match self.stack.last() {
+                    Some(top) => Place::Memory(address(*top)?),
+                    None => Place::Missing(Absence::Empty.into()),
+                },
                 Err(failure @ Failure::Malformed(fault)) if fault != ArithmeticError::DivisionByZero.into() => {
                     return Err(failure);
                 }
@@ -68,7 +69,9 @@ impl<'i, 'a, L: Listener<'a>> Interpreter<'i, 'a, L> {
             self.listener.after(op, &mut self.stack, None);
             next += 1;
             if ops[next..].iter().all(|op| matches!(op.kind, OpKind::Uninitialized)) {
-                self.frame.mark(if next < ops.len() { Marks::UNINITIALIZED } else { Marks::empty() });
+                if next < ops.len() {
+                    self.frame.mark(Marks::UNINITIALIZED);
+                }
                 return Ok(Storage::Pieces(pieces.into()));
             }
         }

@@ -20,12 +20,12 @@ pub struct Module<'a> {
     pub tls_layout: TlsLayout,
 }
 
-/// By return address and callee's entry.
+/// The key is the return address and the callee's entry.
 type Callers<'a> = FxHashMap<(u64, u64), Option<Rc<Caller<'a>>>>;
 
 #[derive(Default)]
 pub struct Modules<'a> {
-    /// Each with the addresses of its code.
+    /// Each module comes with the addresses of its code.
     loaded: Vec<(Range<u64>, Module<'a>)>,
 
     pub(super) callers: RefCell<Callers<'a>>,

@@ -13,7 +13,7 @@ const MAX_LINES: usize = 200;
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Narrated {
     pub operation: String,
-    /// Bottom first.
+    /// The bottom of the stack comes first.
     pub stack: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,

@@ -13,9 +13,9 @@ use crate::program::variable::Variable;
 pub struct Object<'a> {
     pub ty: &'a Type<'a>,
     pub storage: Storage<'a>,
-    /// Of the object within its storage.
+    /// The offset of the object within its storage.
     pub bit_offset: u64,
-    /// For a bitfield.
+    /// Only a bitfield has this.
     bit_size: Option<u32>,
     /// Whether the program's own pointers or indexes led here, so that a bad address is not the debug info's.
     is_indirect: bool,
@@ -60,11 +60,9 @@ impl<'a> Object<'a> {
             Storage::Whole(place) => place.require(ty.scalar.map(|kind| kind.bits().into()).or(size).unwrap_or(0))?,
             Storage::Pieces(pieces) => {
                 let described = pieces.iter().fold(0u64, |sum, piece| sum.saturating_add(piece.bits));
-                frame.mark(if size.is_some_and(|size| described > size) {
-                    Marks::EXCESS_PIECES
-                } else {
-                    Marks::empty()
-                });
+                if size.is_some_and(|size| described > size) {
+                    frame.mark(Marks::EXCESS_PIECES);
+                }
             }
         }
         Ok(Self::new(ty, storage))

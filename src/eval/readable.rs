@@ -42,7 +42,9 @@ fn offset_from(base: impl ToString, offset: i64) -> Term {
 
 pub fn readable(expression: &Expression<'_>) -> String {
     let ops = &expression.ops[..];
-    let (mut parts, mut start, mut budget) = (Vec::new(), 0, MAX_OPERATIONS);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut budget = MAX_OPERATIONS;
     while start < ops.len() {
         let end = start + ops[start..].iter().take_while(|op| !matches!(op.kind, OpKind::Piece { .. })).count();
         let Some(term) = follow(&ops[..end], start, Vec::new(), true, &mut budget) else {
@@ -76,7 +78,7 @@ fn follow(
         let is_last = ops[next..].iter().all(|op| matches!(op.kind, OpKind::Uninitialized));
         let size = stack.len();
         match &op.kind {
-            OpKind::StackValue => return stack.pop().filter(|_| is_last),
+            OpKind::StackValue => return if is_last { stack.pop() } else { None },
             OpKind::Register(reg) => return is_last.then(|| tight(reg)),
             OpKind::ConstValue { integer: Some(value), .. } => return Some(tight(value)),
             OpKind::ImplicitValue(bytes) | OpKind::ConstValue { bytes, .. } => {

@@ -10,9 +10,9 @@ use crate::x86::{Bank, Reg};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortcut {
-    /// In the low 64 bits of a register.
+    /// The value is in the low 64 bits of a register.
     Register(Reg),
-    /// In memory, at an offset from a register that the frame base is made from.
+    /// The value is in memory, at an offset from a register that the frame base is made from.
     InFrame { base: Reg, offset: i64 },
 }
 
@@ -21,13 +21,13 @@ fn only_op<'e, 'a>(expression: &'e Expression<'a>) -> Option<&'e OpKind<'a>> {
 }
 
 impl Shortcut {
-    /// `None` unless the interpreter would find the same place, with no marks, for an object of `size` bytes.
+    /// Gives `None` unless the interpreter would find the same place, with no marks, for an object of `size` bytes.
     pub fn of(code: &Code<'_>, view: View, expression: &Expression<'_>, size: u64) -> Option<Self> {
         let is_general = |reg: &Reg| matches!(reg.bank(), Some(Bank::General(_)));
         let (base, offset) = match *only_op(expression)? {
             OpKind::Register(reg) => {
-                return ((is_general(&reg) || matches!(reg.bank(), Some(Bank::Vector(_)))) && size <= 8)
-                    .then_some(Self::Register(reg));
+                let is_readable = is_general(&reg) || matches!(reg.bank(), Some(Bank::Vector(_)));
+                return if is_readable && size <= 8 { Some(Self::Register(reg)) } else { None };
             }
             OpKind::RegisterValue { reg: Reg::RSP, offset } => (Reg::RSP, offset),
             OpKind::FrameOffset(distance) => {
@@ -46,7 +46,7 @@ impl Shortcut {
         is_general(&base).then_some(Self::InFrame { base, offset })
     }
 
-    /// `None` for a register.
+    /// Gives `None` for a register.
     #[inline(always)]
     pub fn address(self, machine: &impl Machine) -> Option<u64> {
         let Self::InFrame { base, offset } = self else { return None };
@@ -86,9 +86,9 @@ pub fn register_inputs(expression: &Expression<'_>) -> Option<Vec<Reg>> {
             }
         }
         // Any other part is an address, and the value is in memory.
-        part.last()
-            .is_none_or(|last| last.kind.gives_value() || matches!(last.kind, OpKind::Register(_)))
-            .then_some(())?;
+        if part.last().is_some_and(|last| !last.kind.gives_value() && !matches!(last.kind, OpKind::Register(_))) {
+            return None;
+        }
     }
     inputs.sort_by_key(|reg| reg.0);
     inputs.dedup();

@@ -16,11 +16,12 @@ use crate::x86::Reg;
 /// Wrong call frame information can lead in circles.
 pub const MAX_DEPTH: usize = 100_000;
 
+/// One frame of a backtrace, which may be that of an inlined call.
 #[derive(Clone)]
-pub struct Level<'a> {
+pub struct StackFrame<'a> {
     pub point: Point<'a>,
     code: Code<'a>,
-    /// For a caller, those that survive calls.
+    /// A caller's frame keeps the registers that survive calls.
     registers: Option<Rc<Snapshot>>,
 }
 
@@ -44,13 +45,14 @@ impl<'a> Frame<'_, 'a> {
         link: &'a Location<'a>,
         variable: &'a Variable<'a>,
     ) -> Result<Object<'a>, Failure> {
-        let (code, base) =
-            (self.code().ok_or(Absence::OutOfScope)?, self.compute(self.select(link)?, None)?.bits() as u64);
-        let mut levels = Level::innermost(code.function.point_at(code.address), *code).outwards(self);
-        let is_it = |level: &Level<'a>| {
+        let code = self.code().ok_or(Absence::OutOfScope)?;
+        let base = self.compute(self.select(link)?, None)?.bits() as u64;
+        let mut levels = StackFrame::innermost(code.function.point_at(code.address), *code).outwards(self);
+        let is_parent_call = |level: &StackFrame<'a>| {
             std::ptr::eq(level.code.function, parent) && level.read(self, |frame| frame.frame_base()) == Ok(base)
         };
-        let level = levels.find(is_it).ok_or(Failure::Unsupported("a variable of a frame that it cannot find"))?;
+        let level =
+            levels.find(is_parent_call).ok_or(Failure::Unsupported("a variable of a frame that it cannot find"))?;
         let object = level.read(self, |frame| Object::of_variable(frame, variable, variable.location()))?;
         // The object will be read with our registers, which are not that frame's.
         let is_in_registers = object.places().any(|place| matches!(place, Place::Register(_)));
@@ -58,7 +60,7 @@ impl<'a> Frame<'_, 'a> {
     }
 }
 
-impl<'a> Level<'a> {
+impl<'a> StackFrame<'a> {
     pub fn innermost(point: Point<'a>, code: Code<'a>) -> Self {
         Self { point, code, registers: None }
     }

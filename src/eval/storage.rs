@@ -15,7 +15,7 @@ pub enum Place<'a> {
     Register(Reg),
     Value(Number),
     Bytes(&'a [u8]),
-    /// From `DW_AT_const_value`. A string shorter than its array is padded with zeros.
+    /// The bytes come from `DW_AT_const_value`. A string shorter than its array is padded with zeros.
     Constant(&'a [u8]),
     /// A pointer to a variable that has a value but no address.
     Pointer {
@@ -29,7 +29,7 @@ pub enum Place<'a> {
 pub struct Piece<'a> {
     pub place: Place<'a>,
     pub bits: u64,
-    /// Of the piece within its place, in bits.
+    /// The offset of the piece within its place, in bits.
     pub offset: u64,
 }
 
@@ -44,7 +44,7 @@ pub enum Storage<'a> {
 pub struct Bits {
     pub value: u128,
     pub known: u128,
-    /// Why the first missing bit is.
+    /// This says why the first missing bit is missing.
     pub failure: Option<Failure>,
 }
 
@@ -52,7 +52,10 @@ pub struct Bits {
 fn extract(bytes: &[u8], offset: u64, count: u32) -> u128 {
     let (bytes, shift) = (bytes.get((offset / 8) as usize..).unwrap_or_default(), offset % 8);
     let low = bytes.first_chunk().map_or_else(|| little_endian(bytes), |chunk| u128::from_le_bytes(*chunk));
-    let high = bytes.get(16).filter(|_| shift > 0).map_or(0, |&byte| u128::from(byte) << (128 - shift));
+    let high = match bytes.get(16) {
+        Some(&byte) if shift > 0 => u128::from(byte) << (128 - shift),
+        _ => 0,
+    };
     (low >> shift | high) & low_bits(count)
 }
 

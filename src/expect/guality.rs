@@ -47,9 +47,11 @@ pub struct Recipe {
 
 /// Splits a Tcl list: quotes and braces group, and outside braces a backslash spares the next character.
 fn words(text: &str) -> Result<Vec<String>, String> {
-    let (mut all, mut chars) = (Vec::new(), text.chars());
+    let mut all = Vec::new();
+    let mut chars = text.chars();
     while let Some(first) = chars.find(|c| !c.is_whitespace()) {
-        let (mut word, mut depth) = (String::new(), 1);
+        let mut word = String::new();
+        let mut depth = 1;
         let mut next = if matches!(first, '{' | '"') { chars.next() } else { Some(first) };
         loop {
             depth += i32::from(next == Some('{')) - i32::from(next == Some('}'));
@@ -91,7 +93,11 @@ impl Condition {
     /// Any of several groups of options, each of which must be there in full.
     fn of_options(groups: &[String]) -> Result<Self, String> {
         let all = |group: &String| {
-            group.split_whitespace().map(|it| pattern(it).map(Self::Option)).collect::<Result<_, _>>().map(Self::All)
+            group
+                .split_whitespace()
+                .map(|option| pattern(option).map(Self::Option))
+                .collect::<Result<_, _>>()
+                .map(Self::All)
         };
         groups.iter().filter(|group| !group.is_empty()).map(all).collect::<Result<_, _>>().map(Self::Any)
     }
@@ -150,7 +156,7 @@ pub fn has_directives(source: &Source) -> bool {
     source.contains("gdb-test") && source.contains("dg-final")
 }
 
-/// These start gdb themselves, and have it write into the program.
+/// Whether the test starts gdb itself, and has it write into the program.
 pub fn starts_gdb(source: &Source) -> bool {
     source.contains("guality.h\"") && source.contains("GUALCHK")
 }
@@ -165,7 +171,7 @@ fn located(source: &Source, line: u32) -> impl Fn(String) -> Error {
 }
 
 impl Recipe {
-    /// Empty for a file that is no guality test.
+    /// The recipe is empty for a file that is no guality test.
     pub fn of(source: &Source) -> Result<Self, Error> {
         let mut recipe = Self::default();
         let is_test = has_directives(source);
@@ -196,7 +202,7 @@ impl Recipe {
             "dg-require-effective-target" => self.requirements.push(Condition::of(std::slice::from_ref(first), 0)?),
             "dg-skip-if" => {
                 let options = |at: usize, otherwise: &str| {
-                    Condition::of_options(&words(rest.get(at).map_or(otherwise, |it| it))?)
+                    Condition::of_options(&words(rest.get(at).map_or(otherwise, String::as_str))?)
                 };
                 let targets = Condition::of(rest.get(..1).unwrap_or_default(), 0)?;
                 self.requirements.push(Condition::All(vec![targets, options(1, "*")?, options(2, "")?.not()]).not());
@@ -226,7 +232,8 @@ pub fn with_level(options: &[String]) -> Vec<String> {
 
 /// `file` is the name that the program's debug info knows the source by.
 pub fn expectations(source: &Source, file: &Path) -> Result<Vec<Expectation>, Error> {
-    let (recipe, mut found) = (Recipe::of(source)?, Vec::new());
+    let recipe = Recipe::of(source)?;
+    let mut found = Vec::new();
     let all: Vec<_> = directives(source).filter_map(|(line, parts)| Some((line, parts.ok()?))).collect();
     let line_named = |name: &str| all.iter().find(|(_, parts)| parts[..] == ["dg-line", name]).map(|(line, _)| *line);
     for (line, parts) in all.iter().filter(|(_, parts)| parts.len() > 1 && parts[0] == "dg-final") {

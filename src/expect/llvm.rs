@@ -18,7 +18,7 @@ const HEADS: [&str; 6] =
     ["#dbg_value", "#dbg_declare", "@llvm.dbg.value", "@llvm.dbg.declare", "DBG_VALUE_LIST", "DBG_VALUE"];
 
 #[derive(Clone, Debug)]
-pub enum Operand {
+pub enum LlvmOperand {
     /// A source expression, with the IR type that was written before it.
     Source(Expr, Option<Kind>),
     Constant(Number),
@@ -39,7 +39,7 @@ enum Step {
 
 #[derive(Clone, Debug)]
 pub struct DebugValue {
-    pub operands: Vec<Operand>,
+    pub operands: Vec<LlvmOperand>,
     steps: Vec<Step>,
     is_indirect: bool,
     /// The offset and size in bits of the part of the variable that it describes.
@@ -57,7 +57,7 @@ fn inside<'t>(text: &'t str, head: &str) -> Option<&'t str> {
     Some(&rest[..end])
 }
 
-impl Operand {
+impl LlvmOperand {
     /// The value of any operand but a source expression.
     pub fn fixed_value(&self, machine: &dyn Machine) -> Result<Number, Failure> {
         match *self {
@@ -73,13 +73,15 @@ impl Operand {
         let text =
             ["debug-use ", "renamable ", "killed "].iter().fold(text, |text, word| text.trim_start_matches(word));
         let typed = text.split_once(' ').and_then(|(ty, value)| {
-            let is_ir_type = ty.starts_with('i') || ["float", "double"].contains(&ty);
+            let is_ir_number = (ty.starts_with('i') && ty != "int") || ["float", "double"].contains(&ty);
             let kind = if ty == "ptr" || ty.ends_with('*') {
-                Some(Kind::U64)
+                Kind::U64
+            } else if is_ir_number {
+                Kind::named(ty)?
             } else {
-                Kind::named(ty).filter(|_| is_ir_type && ty != "int")
+                return None;
             };
-            Some((kind?, value.trim_start()))
+            Some((kind, value.trim_start()))
         });
         let (kind, value) = (typed.map(|(kind, _)| kind), typed.map_or(text, |(_, value)| value));
         if ["poison", "undef", "$noreg"].contains(&value) {
@@ -145,8 +147,11 @@ impl DebugValue {
             let is_reference =
                 part.strip_prefix('!').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit() || c == '"'));
             if let Some(list) = inside(part, "!DIArgList").or_else(|| inside(part, "!DIValueList")) {
-                for operand in split_top_level(list, ',').into_iter().filter(|_| !list.trim().is_empty()) {
-                    value.operands.push(Operand::read(scanner, operand)?);
+                if list.trim().is_empty() {
+                    continue;
+                }
+                for operand in split_top_level(list, ',') {
+                    value.operands.push(LlvmOperand::read(scanner, operand)?);
                 }
             } else if let Some(found) = inside(part, "!DIExpression") {
                 operations = Some(found);
@@ -155,7 +160,7 @@ impl DebugValue {
             } else if part.starts_with("!DI") {
                 return Err(scanner.error_at(part, "expected `!DIArgList(...)` or `!DIExpression(...)`".into()));
             } else if !is_reference && !part.starts_with("debug-location") && !part.starts_with("!dbg") {
-                value.operands.push(Operand::read(scanner, part)?);
+                value.operands.push(LlvmOperand::read(scanner, part)?);
             }
         }
         let operations =
@@ -186,11 +191,8 @@ impl DebugValue {
         while !scanner.rest().is_empty() {
             if scanner.eat("DW_OP_LLVM_arg") {
                 let count = self.operands.len();
-                self.steps.push(Step::Argument(number(
-                    scanner,
-                    0..count as i128,
-                    &format!("the number of one of the {count} operands"),
-                )? as usize));
+                let index = number(scanner, 0..count as i128, &format!("the number of one of the {count} operands"))?;
+                self.steps.push(Step::Argument(index as usize));
             } else if scanner.eat("DW_OP_LLVM_convert") {
                 let bits = number(scanner, 1..129, "a width of 1 to 128 bits")? as u8;
                 scanner.require(",")?;
@@ -206,10 +208,9 @@ impl DebugValue {
                     number(scanner, 1..129, "a size of 1 to 128 bits")? as u32,
                 ));
                 return scanner.finish("nothing after the fragment");
-            } else if let (Some(&Operand::Register(reg, _)), true) =
-                (self.operands.first(), scanner.clone().eat("DW_OP_LLVM_entry_value"))
+            } else if let Some(&LlvmOperand::Register(reg, _)) = self.operands.first()
+                && scanner.eat("DW_OP_LLVM_entry_value")
             {
-                scanner.eat("DW_OP_LLVM_entry_value");
                 number(scanner, 1..2, "1")?;
                 self.steps.pop_if(|step| matches!(step, Step::Argument(0)));
                 self.steps.push(Step::OnEntry(reg));
@@ -226,7 +227,7 @@ impl DebugValue {
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
         self.operands
             .iter()
-            .filter_map(|operand| if let Operand::Source(expr, _) = operand { Some(expr) } else { None })
+            .filter_map(|operand| if let LlvmOperand::Source(expr, _) = operand { Some(expr) } else { None })
     }
 
     /// The location that LLVM means, to be evaluated with [`Arguments`].

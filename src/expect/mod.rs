@@ -51,9 +51,9 @@ pub enum Property {
 /// One expected value.
 #[derive(Clone, Debug)]
 pub struct Value {
-    /// As written. A value that prints exactly so matches, in any language.
+    /// The text as it was written. A value that prints exactly so matches, in any language.
     pub text: String,
-    /// Unless the text is only a printed value, such as a struct's.
+    /// This is `None` if the text is only a printed value, such as a struct's.
     pub expr: Option<Expr>,
 }
 
@@ -63,14 +63,14 @@ impl Value {
 
 #[derive(Clone, Debug)]
 pub enum Form {
-    /// Holds at every stop.
+    /// The relation holds at every stop.
     Relation(Value),
     /// One value for each stop, in order.
     List(Vec<Value>),
     Llvm(DebugValue),
     Has(Pattern),
     Is(Property),
-    /// As gdb's `ptype` prints it.
+    /// The type is spelled as gdb's `ptype` prints it.
     Type(String),
     /// Nothing follows the `=` yet.
     Blank,
@@ -84,7 +84,7 @@ pub enum Anchor {
         line: u32,
     },
     Function(String),
-    /// Wherever the command watches its subject.
+    /// It applies wherever the command watches its subject.
     Subject,
 }
 
@@ -109,18 +109,18 @@ pub struct Origin {
 pub struct Expectation {
     pub subject: Expr,
     pub form: Form,
-    /// From the subject on.
+    /// The expectation's text, from the subject on.
     pub text: String,
-    /// Written `?=`: the value may be optimized out.
+    /// Whether it is written with `?=`, which lets the value be optimized out.
     pub is_optional: bool,
-    /// From guality: judged as gdb would see it, at the first stop and without views.
+    /// Guality's expectations are judged as gdb would see them, at the first stop and without views.
     pub is_guality: bool,
     /// The compilers with which it is known to fail.
     pub xfail: Option<Selector>,
     /// The compilers that it is limited to.
     pub only: Option<Selector>,
     pub anchor: Anchor,
-    /// `None` on the command line.
+    /// This is `None` for an expectation from the command line.
     pub origin: Option<Origin>,
 }
 
@@ -144,6 +144,7 @@ impl Expectation {
             None => Error::Given(source),
         }
     }
+
     /// The expressions that the subject is compared with.
     pub fn operands(&self) -> Vec<&Expr> {
         match &self.form {

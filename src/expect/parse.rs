@@ -83,10 +83,12 @@ fn modifier(scanner: &mut Scanner<'_>, word: &str) -> Result<Option<Selector>, S
     }
     let is_variable =
         ahead.rest().is_empty() || ahead.rest().starts_with(['<', '>', '+', '/', '%', '|', '^', '.', '[', ',']);
-    let selector = match ahead.rest().starts_with('(') {
-        true => Selector::read(&mut ahead)?,
-        false if word == "xfail" && !is_variable => Selector::default(),
-        false => return Ok(None),
+    let selector = if ahead.rest().starts_with('(') {
+        Selector::read(&mut ahead)?
+    } else if word == "xfail" && !is_variable {
+        Selector::default()
+    } else {
+        return Ok(None);
     };
     *scanner = ahead;
     Ok(Some(selector))

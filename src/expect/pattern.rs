@@ -44,9 +44,8 @@ impl Pattern {
         while !scanner.rest().is_empty() || runs.iter().all(Vec::is_empty) {
             if scanner.eat("...") {
                 runs.push(Vec::new());
-            } else {
-                let element = Self::element(scanner)?;
-                runs.last_mut().into_iter().for_each(|run| run.push(element.clone()));
+            } else if let Some(run) = runs.last_mut() {
+                run.push(Self::element(scanner)?);
             }
             scanner.eat(",");
         }
@@ -80,5 +79,43 @@ impl Pattern {
             Some(&rest[start + run.len()..])
         });
         rest.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, expression: &str) -> bool {
+        let pattern = Pattern::read(&mut Scanner::new(pattern)).unwrap();
+        pattern.matches(&Assembled::parse(expression).unwrap().decode(None))
+    }
+
+    const LESS: &str = "DW_OP_breg5 +8, DW_OP_lit3, DW_OP_lt, DW_OP_stack_value";
+
+    #[test]
+    fn only_an_ellipsis_lets_operations_come_between() {
+        assert!(matches("DW_OP_lit3, DW_OP_lt", LESS));
+        assert!(!matches("DW_OP_lit3, DW_OP_stack_value", LESS));
+        assert!(matches("DW_OP_lit3 ... DW_OP_stack_value", LESS));
+        assert!(!matches("DW_OP_lt ... DW_OP_lit3", LESS));
+        assert!(!matches("DW_OP_lt ... DW_OP_lt", LESS));
+    }
+
+    #[test]
+    fn operands_count_only_where_they_are_written() {
+        assert!(matches("DW_OP_breg, DW_OP_lit", LESS));
+        assert!(!matches("DW_OP_reg", LESS));
+        assert!(matches("DW_OP_breg5", LESS));
+        assert!(matches("DW_OP_breg5 +8", LESS));
+        assert!(!matches("DW_OP_breg5 +4", LESS));
+    }
+
+    #[test]
+    fn spellings_of_one_operation_match() {
+        assert!(matches("DW_OP_entry_value, DW_OP_reg5", "DW_OP_GNU_entry_value(DW_OP_reg5)"));
+        let convert = "DW_OP_lit1, DW_OP_convert (0x2a) \"unsigned int\"";
+        assert!(matches("DW_OP_convert u32", convert));
+        assert!(!matches("DW_OP_convert i32", convert));
     }
 }

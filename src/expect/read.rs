@@ -89,13 +89,8 @@ pub fn from_comments(source: &Source, language: Language, file: &Path) -> Result
             let text = whole.trim().trim_start_matches(['/', '*', '!']).trim_end_matches("*/").trim();
             if let Some(rest) = after_marker(text).map_err(|error| located(&source.path, line, error))? {
                 let anchor = Anchor::Line { file: file.into(), line: line_of_code(source, line, &comments) };
-                found.extend(read_all(
-                    source,
-                    line,
-                    rest,
-                    offset + rest.as_ptr().addr() - whole.as_ptr().addr(),
-                    &anchor,
-                )?);
+                let start = offset + rest.as_ptr().addr() - whole.as_ptr().addr();
+                found.extend(read_all(source, line, rest, start, &anchor)?);
             }
             offset += bytes.len();
         }

@@ -20,7 +20,7 @@ const COMPARISONS: [(&str, &[Ordering]); 5] = [
 pub struct Build {
     family: Option<Family>,
     version: Vec<u32>,
-    /// From the command that built it, or from GCC's record of that.
+    /// The flags come from the command that built the unit, or from GCC's record of that.
     flags: Vec<String>,
     is_optimized: bool,
 }
@@ -35,7 +35,7 @@ pub struct Choice {
 
 #[derive(Clone, Debug)]
 pub enum Selector {
-    /// Holds if any of them does, or if there is none.
+    /// The selector holds if any choice does, or if there is none.
     Choices(Vec<Choice>),
     Dejagnu(Condition),
 }
@@ -85,14 +85,12 @@ impl Selector {
         match self {
             Self::Choices(choices) => choices.is_empty() || choices.iter().any(|choice| choice.matches(build)),
             Self::Dejagnu(condition) => {
-                let guess = build.is_optimized.then(|| "-O2".to_string());
-                condition.holds(&with_level(
-                    &guess
-                        .into_iter()
-                        .filter(|_| build.family != Some(Family::Gcc))
-                        .chain(build.flags.iter().cloned())
-                        .collect::<Vec<_>>(),
-                ))
+                let mut flags = build.flags.clone();
+                // Only GCC records its level. A level that is known comes later, and so overrides this guess.
+                if build.is_optimized && build.family != Some(Family::Gcc) {
+                    flags.insert(0, "-O2".into());
+                }
+                condition.holds(&with_level(&flags))
             }
         }
     }

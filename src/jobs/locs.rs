@@ -21,20 +21,20 @@ pub struct Local<'a> {
     pub variable: &'a Variable<'a>,
 }
 
-/// A variable's standing at one address.
+/// Whether a variable has a location at one address.
 #[derive(Clone, Copy)]
-pub enum Standing<'a> {
+pub enum Availability<'a> {
     OutOfScope,
     Gap,
     At(&'a Expression<'a>),
 }
 
 impl<'a> Local<'a> {
-    pub fn standing(self, address: crate::addr::FileAddr) -> Standing<'a> {
+    pub fn availability(self, address: crate::addr::FileAddr) -> Availability<'a> {
         match self.variable.location().at(address, View::LAST) {
-            _ if !self.scope.contains(address) => Standing::OutOfScope,
-            Some(expression) if !expression.ops.is_empty() => Standing::At(expression),
-            _ => Standing::Gap,
+            _ if !self.scope.contains(address) => Availability::OutOfScope,
+            Some(expression) if !expression.ops.is_empty() => Availability::At(expression),
+            _ => Availability::Gap,
         }
     }
 

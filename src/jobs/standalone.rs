@@ -9,7 +9,7 @@ use crate::eval::narrate::{Narrated, describe_number};
 use crate::eval::readable::readable;
 use crate::eval::storage::{Place, Storage};
 use crate::eval::{Absence, Detail, Failure, Marks};
-use crate::expect::llvm::{Arguments, DebugValue, Operand};
+use crate::expect::llvm::{Arguments, DebugValue, LlvmOperand};
 use crate::machine::Snapshot;
 use crate::number::{Kind, Number};
 use crate::program::Loader;
@@ -44,9 +44,9 @@ pub struct Setting {
     pub machine: Snapshot,
     pub on_entry: Snapshot,
     pub frame_base: Option<u64>,
-    /// For LLVM's notation: each operand's name, its type if that was given, and its value as text.
+    /// LLVM's notation needs each operand's name, its type if that was given, and its value as text.
     pub arguments: Vec<(String, Option<Kind>, String)>,
-    /// For bytes: the types at the offsets that they name.
+    /// An expression in bytes needs the types at the offsets that it names.
     pub types: Vec<BaseType>,
     /// The type of the variable, if the result is to be read as one.
     pub kind: Option<Kind>,
@@ -64,8 +64,10 @@ pub struct Evaluation {
     pub notes: Vec<&'static str>,
 }
 
-fn argument(operand: &Operand, setting: &Setting) -> Result<Number, Error> {
-    let Operand::Source(expr, written) = operand else { return operand.fixed_value(&setting.machine).map_err(refusal) };
+fn argument(operand: &LlvmOperand, setting: &Setting) -> Result<Number, Error> {
+    let LlvmOperand::Source(expr, written) = operand else {
+        return operand.fixed_value(&setting.machine).map_err(refusal);
+    };
     let missing = || Error::refused(Refusal::Argument(expr.text.clone()));
     let (name, kind, text) = setting.arguments.iter().find(|(name, ..)| *name == expr.text).ok_or_else(missing)?;
     let kind = kind.or(*written).unwrap_or(Kind::I64);
@@ -125,12 +127,8 @@ pub fn evaluate(text: &str, setting: &Setting) -> Result<(Evaluation, Report), E
         Storage::Pieces(pieces) => {
             let parts: Vec<String> =
                 pieces.iter().map(|piece| format!("{} bits {}", piece.bits, describe(&piece.place))).collect();
-            (
-                parts.join("; then "),
-                Kind::unsigned(
-                    pieces.iter().fold(0u64, |sum, piece| sum.saturating_add(piece.bits)).clamp(1, 128) as u8
-                ),
-            )
+            let bits = pieces.iter().fold(0u64, |sum, piece| sum.saturating_add(piece.bits));
+            (parts.join("; then "), Kind::unsigned(bits.clamp(1, 128) as u8))
         }
     };
     // A generic value has no sign, and is shown with one as debuggers do.
@@ -152,14 +150,16 @@ pub fn evaluate(text: &str, setting: &Setting) -> Result<(Evaluation, Report), E
         None => State::Partial,
     };
     for (mark, rule) in [(Marks::MIXED_TYPES, MIXED_TYPES), (Marks::WIDE_DEREF, MALFORMED_LOCATION)] {
-        (marks & mark).descriptions().for_each(|words| add(rule, words.into()));
+        for words in (marks & mark).descriptions() {
+            add(rule, words.into());
+        }
     }
     let value = (state == State::Value).then(|| Number::new(kind, bits.value).to_string());
     let is_told = setting.kind.is_none() && matches!(storage, Storage::Whole(Place::Value(_)));
-    let result = format!(
-        "result: {result}{}",
-        value.as_ref().filter(|_| !is_told).map(|value| format!(", which as {kind} is {value}")).unwrap_or_default()
-    );
+    let mut result = format!("result: {result}");
+    if !is_told && let Some(value) = &value {
+        result += &format!(", which as {kind} is {value}");
+    }
     let notes = (marks & Marks::CONVENTION).descriptions().collect();
     Ok((
         Evaluation {

@@ -15,7 +15,7 @@ pub struct Variable<'a> {
     pub die: Die<'a>,
     /// The DIE of the declaration, which all copies of an inlined function share.
     pub origin: Die<'a>,
-    /// Empty for a variable that has none.
+    /// The name is empty for a variable that has none.
     pub name: Cow<'a, str>,
     pub declared_at: Option<SourceLine<'a>>,
     pub is_parameter: bool,
@@ -61,8 +61,8 @@ impl<'a> Variable<'a> {
         })
     }
 
-    /// False for what the compiler has added for its own use.
-    pub fn is_users(&self) -> bool {
+    /// Whether the source has this variable, and the compiler has not added it for its own use.
+    pub fn is_from_source(&self) -> bool {
         (!self.is_artificial || self.name == "this") && !self.name.starts_with("__PRETTY")
     }
 
@@ -77,7 +77,7 @@ impl<'a> Variable<'a> {
         expression.thread_local_offset() == Some(0) && !self.die.unit.program.elf.may_start_tls_with(&self.name)
     }
 
-    /// False for a global that has no location, or that the linker has discarded.
+    /// Whether a global has a location that the linker has not discarded.
     pub fn has_storage(&self) -> bool {
         let is_discarded = |expression: &Expression<'a>| match expression.ops.first().map(|op| &op.kind) {
             Some(&OpKind::Address(address)) => self.die.unit.program.elf.is_tombstone(address),

@@ -31,14 +31,14 @@ macro_rules! commands {
 use Action::{Do, Move};
 
 commands! {
-    "run" "r" "[ARGUMENTS] [< FILE]" "Start the program, or start it again" => Do(|it, rest, _| it.start(rest));
-    "start" "" "[ARGUMENTS] [< FILE]" "The same, stopping in main" => Do(|it, rest, _| it.add_breakpoint("main", true).and_then(|_| it.start(rest)));
-    "break" "b" "[PLACE] [if EXPR]" "Stop at FILE:LINE, LINE, FUNCTION or *ADDRESS" => Do(|it, rest, _| it.add_breakpoint(rest, false));
-    "tbreak" "tb" "[PLACE] [if EXPR]" "The same, once" => Do(|it, rest, _| it.add_breakpoint(rest, true));
-    "watch" "" "EXPR" "Stop when a value changes" => Do(|it, rest, live| it.add_watch(rest, live));
-    "display" "" "[EXPR]" "Print at each stop" => Do(|it, rest, live| it.add_display(rest, live));
-    "delete" "d" "[NUMBER...]" "Remove breakpoints, watches or displays" => Do(|it, rest, _| it.delete(rest));
-    "undisplay" "" "[NUMBER...]" "Remove displays" => Do(|it, rest, _| it.undisplay(rest));
+    "run" "r" "[ARGUMENTS] [< FILE]" "Start the program, or start it again" => Do(|prompt, rest, _| prompt.start(rest));
+    "start" "" "[ARGUMENTS] [< FILE]" "The same, stopping in main" => Do(|prompt, rest, _| prompt.add_breakpoint("main", true).and_then(|_| prompt.start(rest)));
+    "break" "b" "[PLACE] [if EXPR]" "Stop at FILE:LINE, LINE, FUNCTION or *ADDRESS" => Do(|prompt, rest, _| prompt.add_breakpoint(rest, false));
+    "tbreak" "tb" "[PLACE] [if EXPR]" "The same, once" => Do(|prompt, rest, _| prompt.add_breakpoint(rest, true));
+    "watch" "" "EXPR" "Stop when a value changes" => Do(|prompt, rest, live| prompt.add_watch(rest, live));
+    "display" "" "[EXPR]" "Print at each stop" => Do(|prompt, rest, live| prompt.add_display(rest, live));
+    "delete" "d" "[NUMBER...]" "Remove breakpoints, watches or displays" => Do(|prompt, rest, _| prompt.delete(rest));
+    "undisplay" "" "[NUMBER...]" "Remove displays" => Do(|prompt, rest, _| prompt.undisplay(rest));
     "continue" "c" "[N]" "Go on to the next breakpoint or watch" => Move(Goal::Continue, true);
     "step" "s" "[N]" "Go to the next line, into calls" => Move(Goal::Line { is_over_calls: false }, true);
     "next" "n" "[N]" "Go to the next line, over calls" => Move(Goal::Line { is_over_calls: true }, true);
@@ -50,21 +50,21 @@ commands! {
     "reverse-next" "rn" "[N]" "Go back a line, over calls" => Move(Goal::Line { is_over_calls: true }, false);
     "reverse-stepi" "rsi" "[N]" "Go back an instruction" => Move(Goal::Instruction { is_over_calls: false }, false);
     "reverse-finish" "" "" "Go back to the call of the selected frame" => Move(Goal::Out, false);
-    "goto" "" "STEP" "Go to a step, past or future" => Do(|it, rest, live| it.go_to(rest, live));
-    "print" "p" "[/x] EXPR" "Show a value; $rax names a register" => Do(|it, rest, live| it.print(rest, live));
-    "x" "" "[/NFU] EXPR" "Show N units (b, h, w, g) of memory in a format (x, d, u, s)" => Do(|it, rest, live| it.examine(rest, live));
-    "info" "i" "locals|args|registers|breakpoints" "Show those" => Do(|it, rest, live| it.info(rest, live));
-    "backtrace" "bt" "[N]" "Show the frames" => Do(|it, rest, live| it.backtrace(rest, live));
-    "up" "" "[N]" "Select a caller's frame" => Do(|it, rest, live| it.select(it.depth.saturating_add(count(rest, 1)? as usize), live));
-    "down" "" "[N]" "Select a callee's frame" => Do(|it, rest, live| it.select(it.depth.saturating_sub(count(rest, 1)? as usize), live));
-    "frame" "f" "[N]" "Select a frame, and show it" => Do(|it, rest, live| it.select(count(rest, it.depth as u64)? as usize, live));
-    "list" "l" "[PLACE]" "Show the source" => Do(|it, rest, live| it.list(rest, live));
-    "disassemble" "disas" "[FUNCTION]" "Show the instructions" => Do(|it, rest, live| it.disassemble(rest, live));
-    "explain" "" "EXPR" "Show the location in force, and narrate its evaluation" => Do(|it, rest, live| it.explain(rest, live));
-    "history" "" "EXPR" "List its values so far, each with its step" => Do(|it, rest, live| it.list_values(rest, live));
-    "expect" "" "EXPECTATION" "Judge a variable over its scope, as in `expect c = a < b`" => Do(|it, rest, live| it.expect(rest, live));
-    "next-finding" "nf" "" "Go to the next value that is wrong" => Do(|it, _, live| it.next_finding(live));
-    "salvage" "" "NAME" "Write the expression that would be right here" => Do(|it, rest, live| it.salvage(rest, live));
+    "goto" "" "STEP" "Go to a step, past or future" => Do(|prompt, rest, live| prompt.go_to(rest, live));
+    "print" "p" "[/x] EXPR" "Show a value; $rax names a register" => Do(|prompt, rest, live| prompt.print(rest, live));
+    "x" "" "[/NFU] EXPR" "Show N units (b, h, w, g) of memory in a format (x, d, u, s)" => Do(|prompt, rest, live| prompt.examine(rest, live));
+    "info" "i" "locals|args|registers|breakpoints" "Show those" => Do(|prompt, rest, live| prompt.info(rest, live));
+    "backtrace" "bt" "[N]" "Show the frames" => Do(|prompt, rest, live| prompt.backtrace(rest, live));
+    "up" "" "[N]" "Select a caller's frame" => Do(|prompt, rest, live| prompt.select(prompt.depth.saturating_add(count(rest, 1)? as usize), live));
+    "down" "" "[N]" "Select a callee's frame" => Do(|prompt, rest, live| prompt.select(prompt.depth.saturating_sub(count(rest, 1)? as usize), live));
+    "frame" "f" "[N]" "Select a frame, and show it" => Do(|prompt, rest, live| prompt.select(count(rest, prompt.depth as u64)? as usize, live));
+    "list" "l" "[PLACE]" "Show the source" => Do(|prompt, rest, live| prompt.list(rest, live));
+    "disassemble" "disas" "[FUNCTION]" "Show the instructions" => Do(|prompt, rest, live| prompt.disassemble(rest, live));
+    "explain" "" "EXPR" "Show the location in force, and narrate its evaluation" => Do(|prompt, rest, live| prompt.explain(rest, live));
+    "history" "" "EXPR" "List its values so far, each with its step" => Do(|prompt, rest, live| prompt.list_values(rest, live));
+    "expect" "" "EXPECTATION" "Judge a variable over its scope, as in `expect c = a < b`" => Do(|prompt, rest, live| prompt.expect(rest, live));
+    "next-finding" "nf" "" "Go to the next value that is wrong" => Do(|prompt, _, live| prompt.next_finding(live));
+    "salvage" "" "NAME" "Write the expression that would be right here" => Do(|prompt, rest, live| prompt.salvage(rest, live));
     "help" "h" "" "Show this" => Do(|_, _, _| help());
     "quit" "q" "" "End the program, and leave" => Do(|_, _, _| Ok(Next::Quit));
 }
@@ -74,7 +74,10 @@ pub fn count(text: &str, otherwise: u64) -> Result<u64, Error> {
 }
 
 fn help() -> Result<Next, Error> {
-    let line = |it: &Command| format!("{:<44}{:<7}{}", format!("{} {}", it.name, it.operands), it.short, it.help);
+    let line = |command: &Command| {
+        let usage = format!("{} {}", command.name, command.operands);
+        format!("{usage:<44}{:<7}{}", command.short, command.help)
+    };
     say(COMMANDS.iter().map(line).collect::<Vec<_>>().join("\n"))
 }
 

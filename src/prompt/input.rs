@@ -60,7 +60,9 @@ impl<'a> Input<'a> {
         let config = Config::builder().auto_add_history(true).completion_type(CompletionType::List).build();
         let editor = io::stdin().is_terminal().then(|| Editor::with_history(config, MemHistory::new()));
         let mut editor = editor.transpose().map_err(unreadable)?;
-        editor.iter_mut().for_each(|editor| editor.set_helper(Some(Names { program, all: OnceCell::new() })));
+        if let Some(editor) = &mut editor {
+            editor.set_helper(Some(Names { program, all: OnceCell::new() }));
+        }
         Ok(Self { editor, last: String::new() })
     }
 
@@ -68,7 +70,7 @@ impl<'a> Input<'a> {
         self.editor.is_some()
     }
 
-    /// `None` at the end. On a terminal, an empty line repeats a command that moves or lists.
+    /// Gives `None` at the end of the input. On a terminal, an empty line repeats a command that moves or lists.
     pub fn line(&mut self) -> Result<Option<String>, Error> {
         let Some(editor) = &mut self.editor else {
             let line = io::stdin().lock().split(b'\n').next().transpose().map_err(unreadable)?;

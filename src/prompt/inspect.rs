@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::eval::format::Style;
 use crate::eval::frame::Frame;
 use crate::eval::readable::readable;
-use crate::eval::stack::Level;
+use crate::eval::stack::StackFrame;
 use crate::expr::Expr;
 use crate::expr::bind::{BindError, Binder, Bound};
 use crate::number::{Kind, Number};
@@ -56,7 +56,7 @@ impl<'a> Prompt<'_, 'a> {
         })
     }
 
-    pub(super) fn bind(&self, text: &str, live: Live<'_>) -> Result<(Expr, Level<'a>, Bound<'a>), Error> {
+    pub(super) fn bind(&self, text: &str, live: Live<'_>) -> Result<(Expr, StackFrame<'a>, Bound<'a>), Error> {
         let (expr, level) = (self.parse(text, live)?, self.level(live)?);
         match Binder::new(level.point, &self.replay.history.spot().modules).expr(&expr) {
             Ok(bound) => Ok((expr, level, bound)),
@@ -86,7 +86,8 @@ impl<'a> Prompt<'_, 'a> {
         if let Some(other) = letters.chars().find(|c| !"xdusbhwg".contains(*c)) {
             return refuse(format!("`{other}` is neither a format (x, d, u, s) nor a unit (b, h, w, g)"));
         }
-        let (units, (_, level, bound)) = (count(digits, 1)?.min(MAX_EXAMINED), self.bind(text, live)?);
+        let units = count(digits, 1)?.min(MAX_EXAMINED);
+        let (_, level, bound) = self.bind(text, live)?;
         let start = self.moment(live).read(&level, |frame| match bound.ty.scalar {
             Some(_) => bound.number(frame).map(|number| number.bits() as u64),
             None => bound.object(frame)?.address(),
@@ -111,7 +112,7 @@ impl<'a> Prompt<'_, 'a> {
 
     pub(super) fn locals(
         &self,
-        level: &Level<'a>,
+        level: &StackFrame<'a>,
         live: Live<'_>,
         is_wanted: fn(&Variable<'a>) -> bool,
     ) -> Vec<stop::Local> {
@@ -122,7 +123,8 @@ impl<'a> Prompt<'_, 'a> {
             value: moment.text(level, &Bound::variable(variable).without_reference(), Style::Human),
             location: variable.location().at(point.address, point.view).map(readable),
         };
-        let mut all: Vec<_> = point.locals().filter(|it| is_wanted(it) && it.is_users()).map(local).collect();
+        let mut all: Vec<_> =
+            point.locals().filter(|variable| is_wanted(variable) && variable.is_from_source()).map(local).collect();
         all.reverse();
         all
     }
@@ -135,8 +137,11 @@ impl<'a> Prompt<'_, 'a> {
         }
         let level = self.level(live)?;
         let lines: Vec<String> = if is("locals") || is("args") {
-            let locals =
-                self.locals(&level, live, if is("args") { |it| it.is_parameter } else { |it| !it.is_parameter });
+            let locals = self.locals(
+                &level,
+                live,
+                if is("args") { |local| local.is_parameter } else { |local| !local.is_parameter },
+            );
             locals.iter().map(|local| format!("{} = {}", local.name, local.value)).collect()
         } else if is("registers") {
             let all = "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip rflags";
@@ -156,20 +161,22 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     pub(super) fn backtrace(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        self.levels(live)?.take(count(rest, u64::MAX)? as usize).enumerate().try_fold(Next::Ask, |_, (depth, level)| {
+        for (depth, level) in self.levels(live)?.take(count(rest, u64::MAX)? as usize).enumerate() {
             let parameters = self.locals(&level, live, |variable| variable.is_parameter);
             let parameters: Vec<_> =
-                parameters.iter().map(|it| format!("{}={}", it.name, stop::brief(&it.value))).collect();
-            let (name, line) = (&level.point.scope.routine().name, level.point.line.map(|line| format!(" at {line}")));
-            say(format!("#{depth:<3}{name} ({}){}", parameters.join(", "), line.unwrap_or_default()))
-        })
+                parameters.iter().map(|local| format!("{}={}", local.name, stop::brief(&local.value))).collect();
+            let name = &level.point.scope.routine().name;
+            let line = level.point.line.map(|line| format!(" at {line}")).unwrap_or_default();
+            say(format!("#{depth:<3}{name} ({}){line}", parameters.join(", ")))?;
+        }
+        Ok(Next::Ask)
     }
 
     pub(super) fn list(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let here = self.level(live).ok().map(|level| level.point);
-        let point = match here.filter(|_| rest.is_empty()) {
-            None => self.points(if rest.is_empty() { "main" } else { rest })?.first().copied(),
-            here => here,
+        let point = match here {
+            Some(_) if rest.is_empty() => here,
+            _ => self.points(if rest.is_empty() { "main" } else { rest })?.first().copied(),
         };
         let Some((point, at)) = point.and_then(|point| Some((point, point.line?))) else {
             return refuse("that has no line");
@@ -177,19 +184,25 @@ impl<'a> Prompt<'_, 'a> {
         let Some(source) = self.sources.get(at.file, point.function().unit().program) else {
             return refuse(format!("{} was not found (see --source-map)", at.file.name));
         };
-        let first =
-            self.listed_until.filter(|_| rest.is_empty()).unwrap_or(at.line.saturating_sub(LISTED_LINES / 2).max(1));
+        let first = match self.listed_until {
+            Some(next) if rest.is_empty() => next,
+            _ => at.line.saturating_sub(LISTED_LINES / 2).max(1),
+        };
         self.listed_until = Some(first + LISTED_LINES);
         let current = here.and_then(|point| point.line).filter(|own| own.same_file(at)).map(|own| own.line);
         let marker = |line| if current == Some(line) { "=>" } else { "  " };
-        let mut lines = (first..first + LISTED_LINES).map_while(|line| Some((line, source.line(line)?)));
-        lines.try_fold(Next::Ask, |_, (line, text)| say(format!("{} {line:<5} {text}", marker(line))))
+        for line in first..first + LISTED_LINES {
+            let Some(text) = source.line(line) else { break };
+            say(format!("{} {line:<5} {text}", marker(line)))?;
+        }
+        Ok(Next::Ask)
     }
 
     pub(super) fn disassemble(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let points = if rest.is_empty() { vec![self.level(live)?.point] } else { self.points(rest)? };
         let Some(function) = points.first().map(|point| point.function()) else { return refuse("that has no code") };
-        let here = self.level(live).ok().map(|level| level.point).filter(|it| std::ptr::eq(it.function(), function));
+        let here =
+            self.level(live).ok().map(|level| level.point).filter(|point| std::ptr::eq(point.function(), function));
         say(stop::instructions(function, here.map(|point| point.address), usize::MAX).join("\n"))
     }
 
@@ -201,8 +214,10 @@ impl<'a> Prompt<'_, 'a> {
                 Err(absence) => lines.push(format!("  `{}` is optimized out: {absence}", variable.name)),
                 Ok(expression) => {
                     let entry = location.entries.iter().find(|entry| std::ptr::eq(&entry.expression, expression));
-                    let range =
-                        entry.filter(|_| location.is_list).map_or("everywhere".into(), |it| format!("in {}", it.range));
+                    let range = match entry {
+                        Some(entry) if location.is_list => format!("in {}", entry.range),
+                        _ => "everywhere".into(),
+                    };
                     lines.push(format!("  `{}` is {} {range}", variable.name, readable(expression)));
                     let evidence = evidence(frame, &Bound::variable(variable), &[]);
                     let callers = expression.entry_registers().filter_map(|reg| frame.describe_passing(reg));
@@ -216,9 +231,10 @@ impl<'a> Prompt<'_, 'a> {
 
     pub(super) fn list_values(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let (expr, level, bound) = self.bind(rest, live)?;
-        let (mut follower, now) = (Follower::new(expr, level.point, &bound), self.replay.history.now);
-        let (mut values, mut left_out) =
-            (VecDeque::<(u64, crate::replay::history::SpotId, crate::run::Call, String)>::new(), 0_u64);
+        let mut follower = Follower::new(expr, level.point, &bound);
+        let now = self.replay.history.now;
+        let mut values = VecDeque::<(u64, crate::replay::history::SpotId, crate::run::Call, String)>::new();
+        let mut left_out = 0_u64;
         self.replay.history.seek(self.replay.history.first);
         loop {
             let history = &self.replay.history;
@@ -227,7 +243,10 @@ impl<'a> Prompt<'_, 'a> {
                 && values.back().is_none_or(|(_, _, own, text)| *own != call || *text != follower.text)
             {
                 values.push_back((history.now, history.spot_id(), call, follower.text.clone()));
-                left_out += u64::from(values.len() > MAX_LISTED_VALUES && values.pop_front().is_some());
+                if values.len() > MAX_LISTED_VALUES {
+                    values.pop_front();
+                    left_out += 1;
+                }
             }
             if history.now == now || self.interrupts.cancels.load(Ordering::Relaxed) {
                 break;
@@ -241,10 +260,11 @@ impl<'a> Prompt<'_, 'a> {
         if left_out > 0 {
             say(format!("  ({} left out; `goto` an earlier step to see them)", counted(left_out, "earlier value")))?;
         }
-        values.into_iter().try_fold(Next::Ask, |_, (step, spot, call, text)| {
+        for (step, spot, call, text) in values {
             let line = self.replay.history.spots[spot].point.line.map(|line| line.to_string()).unwrap_or_default();
             let call = call.number.map(|number| format!("call {number}")).unwrap_or_default();
-            say(format!("  step {step:<8} {call:<9} {line:<16} {rest} = {text}"))
-        })
+            say(format!("  step {step:<8} {call:<9} {line:<16} {rest} = {text}"))?;
+        }
+        Ok(Next::Ask)
     }
 }

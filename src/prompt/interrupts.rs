@@ -13,9 +13,9 @@ const TOLD: u8 = 3;
 
 #[derive(Default)]
 pub struct Interrupts {
-    /// Ends the current command.
+    /// Setting this ends the current command.
     pub cancels: Arc<AtomicBool>,
-    /// Ends the program.
+    /// Setting this ends the program.
     pub kills: AtomicBool,
     pressed: Arc<AtomicBool>,
     state: AtomicU8,
@@ -30,11 +30,13 @@ impl Interrupts {
     }
 
     pub fn note_running(&self, is_running: bool) {
-        [&*self.cancels, &*self.pressed, &self.kills].iter().for_each(|flag| flag.store(false, Relaxed));
+        for flag in [&*self.cancels, &*self.pressed, &self.kills] {
+            flag.store(false, Relaxed);
+        }
         self.state.store(if is_running { RUNNING } else { AT_PROMPT }, Relaxed);
     }
 
-    /// Called now and then from another thread.
+    /// Acts on a press of Ctrl-C. Another thread calls this now and then.
     pub fn tick(&self) {
         let moves = |from, to| self.state.compare_exchange(from, to, Relaxed, Relaxed).is_ok();
         if !self.pressed.swap(false, Relaxed) {

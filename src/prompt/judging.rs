@@ -83,10 +83,13 @@ impl Prompt<'_, '_> {
     pub(super) fn next_finding(&mut self, live: Live<'_>) -> Result<Next, Error> {
         if !self.is_judged {
             let reports = self.judge_whole_run()?;
-            reports.iter().for_each(complain_of_shortfalls);
+            for report in &reports {
+                complain_of_shortfalls(report);
+            }
             let checked: u64 = reports.iter().map(|report| report.counts.checked).sum();
             let findings = reports.into_iter().flat_map(|report| report.findings);
-            self.replay.findings = findings.filter(|it| it.level < Level::Note && it.place.hit.is_some()).collect();
+            self.replay.findings =
+                findings.filter(|finding| finding.level < Level::Note && finding.place.hit.is_some()).collect();
             match (self.replay.findings.len(), checked) {
                 (0, 0) => return refuse("nothing could be judged; use `expect`, or start with --reference"),
                 (0, _) => return say(format!("No value is wrong in {}.", counted(checked, "reading"))),
@@ -105,7 +108,7 @@ impl Prompt<'_, '_> {
     pub(super) fn salvage(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let (subject, level, _) = self.bind(rest, live)?;
         let expectations = self.expectations.iter().map(|(expectation, _)| expectation);
-        let own: Vec<Expectation> = expectations.filter(|it| it.subject.text == subject.text).cloned().collect();
+        let own: Vec<Expectation> = expectations.filter(|known| known.subject.text == subject.text).cloned().collect();
         let mut selection = Selection::default();
         selection.request.region = Region::of_function(Some(level.point.scope.routine().name.clone()));
         selection.add(subject, own);

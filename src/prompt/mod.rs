@@ -101,7 +101,6 @@ pub fn run(
     let sources = target.sources(settings.source_map);
     let history_budget = (history_megabytes as usize) << 20;
     let interrupts = Interrupts::catch()?;
-    let (displays, expectations, shown) = Default::default();
     let mut prompt = Prompt {
         settings: settings.clone(),
         history_budget,
@@ -117,10 +116,10 @@ pub fn run(
         depth: 0,
         repeats: 0,
         number: 0,
-        displays,
-        expectations,
+        displays: Vec::new(),
+        expectations: Vec::new(),
         is_judged: false,
-        shown,
+        shown: Vec::new(),
         listed_until: None,
         told_first: 1,
         told_damage: Default::default(),
@@ -128,14 +127,14 @@ pub fn run(
         has_failed: false,
     };
     loop {
-        match prompt.leaving.take().map_or_else(|| prompt.converse(None), Ok)? {
+        match prompt.leaving.take().map_or_else(|| prompt.read_commands(None), Ok)? {
             Next::Start(goal) => {
                 let ran = prompt.run_program(goal);
                 prompt.tolerate(ran)?;
             }
             // A script must not pass with a command that was not carried out.
             _ => {
-                prompt.tell_of_damage();
+                prompt.report_damage();
                 return Ok(if prompt.has_failed && !prompt.input.is_terminal() { 2 } else { 0 });
             }
         }
@@ -143,10 +142,10 @@ pub fn run(
 }
 
 impl<'a> Prompt<'_, 'a> {
-    fn converse(&mut self, live: Live<'_>) -> Result<Next, Error> {
+    fn read_commands(&mut self, live: Live<'_>) -> Result<Next, Error> {
         self.interrupts.note_running(false);
-        self.replay.history.rest();
-        self.tell_of_damage();
+        self.replay.history.renew_credit();
+        self.report_damage();
         while let Some(line) = self.input.line()? {
             self.interrupts.note_running(false);
             let next = self.execute(&line, live);
@@ -158,7 +157,7 @@ impl<'a> Prompt<'_, 'a> {
         Ok(Next::Quit)
     }
 
-    fn tell_of_damage(&mut self) {
+    fn report_damage(&mut self) {
         for damage in self.programs.iter().flat_map(|program| program.damage()) {
             if self.told_damage.insert(damage.clone()) {
                 complain(&damage);
@@ -222,7 +221,7 @@ impl<'a> Prompt<'_, 'a> {
         if let Ending::Cutoff(cutoff) = ending {
             complain(&cutoff.to_string());
         }
-        self.tell_of_dropping()?;
+        self.report_dropped_steps()?;
         let ending = if let Ending::Exited(exit) = ending { exit.to_string() } else { "was ended".into() };
         say(format!("The program {ending}. Its record ends at step {}.", self.replay.history.last))
     }
@@ -235,7 +234,7 @@ impl<'a> Prompt<'_, 'a> {
     fn halt(&mut self, reason: Reason, live: Live<'_>) -> Result<ControlFlow<()>, Error> {
         let next = self.arrive(reason, live);
         let next = match self.tolerate(next)? {
-            Next::Ask => self.converse(live)?,
+            Next::Ask => self.read_commands(live)?,
             next => next,
         };
         self.interrupts.note_running(next == Next::Resume);

@@ -3,7 +3,7 @@
 use super::commands::count;
 use super::{Next, Prompt, refuse, say};
 use crate::error::Error;
-use crate::eval::stack::Level;
+use crate::eval::stack::StackFrame;
 use crate::render::{stop, text};
 use crate::replay::moment::{Live, Moment};
 use crate::replay::{Goal, Motion, Reason};
@@ -14,7 +14,7 @@ impl<'a> Prompt<'_, 'a> {
         Moment { history: &self.replay.history, live }
     }
 
-    pub(super) fn levels<'m>(&'m self, live: Live<'m>) -> Result<impl Iterator<Item = Level<'a>> + 'm, Error> {
+    pub(super) fn levels<'m>(&'m self, live: Live<'m>) -> Result<impl Iterator<Item = StackFrame<'a>> + 'm, Error> {
         self.replay.point.map_or_else(
             || refuse("the program has not been run; `run` starts it"),
             |point| Ok(self.moment(live).levels(point)),
@@ -22,7 +22,7 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     /// The selected frame.
-    pub(super) fn level(&self, live: Live<'_>) -> Result<Level<'a>, Error> {
+    pub(super) fn level(&self, live: Live<'_>) -> Result<StackFrame<'a>, Error> {
         self.levels(live)?.nth(self.depth).map_or_else(|| refuse("there is no such frame"), Ok)
     }
 
@@ -32,7 +32,8 @@ impl<'a> Prompt<'_, 'a> {
             let from = words.iter().position(|word| word.starts_with('<')).unwrap_or(words.len());
             let redirection = words.split_off(from).concat();
             self.program_input = redirection.strip_prefix('<').map(Into::into);
-            (self.arguments, self.is_judged) = (words.into_iter().map(Into::into).collect(), false);
+            self.arguments = words.into_iter().map(Into::into).collect();
+            self.is_judged = false;
         }
         Ok(Next::Start(Goal::Continue))
     }
@@ -57,7 +58,9 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     fn travel(&mut self, goal: Goal, is_forward: bool, live: Live<'_>) -> Result<Option<Reason>, Error> {
-        self.depth *= usize::from(matches!(goal, Goal::Out | Goal::Line { is_over_calls: true }));
+        if !matches!(goal, Goal::Out | Goal::Line { is_over_calls: true }) {
+            self.depth = 0;
+        }
         let (level, inner) = (self.level(live)?, self.replay.history.call());
         let call = self.frame_of(&level, live).filter(|frame| self.depth > 0 && *frame != inner.frame);
         let call = call.map_or(inner, |frame| Call { frame, serial: 0, ..inner });
@@ -66,11 +69,11 @@ impl<'a> Prompt<'_, 'a> {
         Ok(self.replay.travel(motion, live, &self.interrupts.cancels))
     }
 
-    pub(super) fn frame_of(&self, level: &Level<'a>, live: Live<'_>) -> Option<u64> {
+    pub(super) fn frame_of(&self, level: &StackFrame<'a>, live: Live<'_>) -> Option<u64> {
         self.moment(live).read(level, |frame| frame.cfa().ok())
     }
 
-    pub(super) fn tell_of_dropping(&mut self) -> Result<Next, Error> {
+    pub(super) fn report_dropped_steps(&mut self) -> Result<Next, Error> {
         let (first, budget) = (self.replay.history.first, self.history_budget >> 20);
         if std::mem::replace(&mut self.told_first, first) == first {
             return Ok(Next::Ask);
@@ -88,7 +91,7 @@ impl<'a> Prompt<'_, 'a> {
             let Some(next) = self.travel(goal, is_forward, live)? else { return Ok(Next::Resume) };
             reason = next;
         }
-        self.tell_of_dropping()?;
+        self.report_dropped_steps()?;
         match reason {
             Reason::Arrived => Ok(Next::Ask),
             Reason::Breakpoint(number) => say(format!("Breakpoint {number}")),
@@ -120,10 +123,12 @@ impl<'a> Prompt<'_, 'a> {
         if found < depth {
             say("This is the outermost frame that the debug info reaches.")?;
         }
-        (self.depth, self.listed_until) = (found, None);
+        self.depth = found;
+        self.listed_until = None;
         let (locals, history) = (self.locals(&level, live, |_| true), &self.replay.history);
-        let has_changed = |it: &stop::Local| self.shown.iter().any(|(key, text)| *key == it.key && *text != it.value);
-        let shown = stop::Stop {
+        let has_changed =
+            |local: &stop::Local| self.shown.iter().any(|(key, text)| *key == local.key && *text != local.value);
+        let shown = stop::StopDisplay {
             point: level.point,
             depth: found,
             step: history.now,

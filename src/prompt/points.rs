@@ -21,9 +21,9 @@ fn points_in<'a>(program: &'a Program<'a>, place: &str) -> Result<Vec<Point<'a>>
     if let Some(digits) = place.strip_prefix('*') {
         let address = u64::from_str_radix(digits.trim().trim_start_matches("0x"), 16).ok().map(FileAddr);
         let function = address.and_then(|address| program.function_at(address));
-        let found = function
-            .zip(address)
-            .filter(|(function, address)| function.instructions().iter().any(|it| it.ip() == address.0));
+        let found = function.zip(address).filter(|(function, address)| {
+            function.instructions().iter().any(|instruction| instruction.ip() == address.0)
+        });
         let point = found.map(|(function, address)| vec![function.point_at(address)]);
         return point.map_or_else(|| refuse(format!("no instruction with debug info is at {digits}")), Ok);
     }
@@ -59,7 +59,7 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     pub(super) fn place_breakpoints_in(&mut self, library: &'a Program<'a>) {
-        for breakpoint in self.replay.breakpoints.iter_mut().filter(|it| !it.place.starts_with('*')) {
+        for breakpoint in self.replay.breakpoints.iter_mut().filter(|breakpoint| !breakpoint.place.starts_with('*')) {
             breakpoint.points.extend(points_in(library, &breakpoint.place).unwrap_or_default());
         }
         self.replay.forget_traps();
@@ -69,7 +69,8 @@ impl<'a> Prompt<'_, 'a> {
         let padded = format!(" {rest}");
         let (place, condition) =
             padded.split_once(" if ").map_or((rest, None), |(place, text)| (place.trim(), Some(text)));
-        let (condition, place) = (condition.map(Expr::parse).transpose()?, self.complete_place(place)?);
+        let condition = condition.map(Expr::parse).transpose()?;
+        let place = self.complete_place(place)?;
         let points = match self.points(&place) {
             Err(error) if !place.starts_with('*') => say(format!("So far, {error}")).map(|_| Vec::new()),
             found => found,
@@ -84,7 +85,7 @@ impl<'a> Prompt<'_, 'a> {
     pub(super) fn add_watch(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let (expr, level, bound) = self.bind(rest, live)?;
         let follower = Follower::new(expr, level.point, &bound);
-        let frame = self.frame_of(&level, live).filter(|_| follower.is_local);
+        let frame = if follower.is_local { self.frame_of(&level, live) } else { None };
         self.number += 1;
         self.replay.watches.push(Watch { number: self.number, follower, frame, value: None });
         say(format!("Watch {}: {rest}", self.number))
@@ -98,14 +99,20 @@ impl<'a> Prompt<'_, 'a> {
             self.displays.push((self.number, rest.into()));
             return say(format!("{}: {text}", self.number));
         }
-        let mut shown =
-            self.displays.iter().filter_map(|(number, text)| Some((number, self.value_line(text, live).ok()?)));
-        shown.try_fold(Next::Ask, |_, (number, text)| say(format!("{number}: {text}")))
+        for (number, expr) in &self.displays {
+            if let Ok(text) = self.value_line(expr, live) {
+                say(format!("{number}: {text}"))?;
+            }
+        }
+        Ok(Next::Ask)
     }
 
     pub(super) fn undisplay(&mut self, rest: &str) -> Result<Next, Error> {
-        self.displays.retain(|_| !rest.is_empty());
-        if rest.is_empty() { Ok(Next::Ask) } else { self.delete(rest) }
+        if !rest.is_empty() {
+            return self.delete(rest);
+        }
+        self.displays.clear();
+        Ok(Next::Ask)
     }
 
     pub(super) fn delete(&mut self, rest: &str) -> Result<Next, Error> {
@@ -114,14 +121,19 @@ impl<'a> Prompt<'_, 'a> {
             return refuse(format!("nothing has the number {unknown}"));
         }
         let is_named = |number: usize| numbers.contains(&(number as u64));
-        self.replay.breakpoints.retain(|it| !numbers.is_empty() && !is_named(it.number));
-        self.replay.watches.retain(|it| !numbers.is_empty() && !is_named(it.number));
+        if numbers.is_empty() {
+            self.replay.breakpoints.clear();
+            self.replay.watches.clear();
+        }
+        self.replay.breakpoints.retain(|breakpoint| !is_named(breakpoint.number));
+        self.replay.watches.retain(|watch| !is_named(watch.number));
         self.displays.retain(|(number, _)| !is_named(*number));
         Ok(Next::Ask)
     }
 
     pub(super) fn list_points(&self) -> Result<Next, Error> {
-        let watches = self.replay.watches.iter().map(|it| format!("Watch {}: {}", it.number, it.follower.expr.text));
+        let watches =
+            self.replay.watches.iter().map(|watch| format!("Watch {}: {}", watch.number, watch.follower.expr.text));
         let lines: Vec<String> = self.replay.breakpoints.iter().map(describe).chain(watches).collect();
         say(if lines.is_empty() { "There are no breakpoints or watches.".into() } else { lines.join("\n") })
     }

@@ -264,7 +264,7 @@ impl<'r, 'a> Watchlist<'r, 'a> {
         let mut subjects = Vec::new();
         if request.subjects.is_empty() {
             for frame in frames().take(if is_at_line { 1 } else { usize::MAX }) {
-                for variable in frame.locals().filter(|variable| variable.is_users()) {
+                for variable in frame.locals().filter(|variable| variable.is_from_source()) {
                     let bound = Some(Bound::variable(variable).without_reference());
                     subjects.push(Subject { bound, ..Subject::local(variable, frame) });
                 }

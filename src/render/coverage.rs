@@ -39,31 +39,26 @@ pub fn name_of(Row { subject, .. }: &Row) -> String {
 
 /// `top` is the length of each table.
 pub fn write_text(out: &mut dyn Write, coverage: &Coverage, top: usize) -> io::Result<()> {
-    totals(&coverage.total).iter().try_for_each(|(label, text)| writeln!(out, "{label:<27}{text}"))?;
+    for (label, text) in totals(&coverage.total) {
+        writeln!(out, "{label:<27}{text}")?;
+    }
     writeln!(out, "\nLocals and parameters, by the share of their scope that is covered:")?;
     let most = coverage.histogram.iter().copied().fold(1, u64::max);
     for (label, count) in BUCKETS.iter().zip(coverage.histogram) {
-        writeln!(
-            out,
-            "{}",
-            format!("{label:>7} {count:>8}  {}", "#".repeat((count * BAR_WIDTH).div_ceil(most) as usize)).trim_end()
-        )?;
+        let bar = "#".repeat((count * BAR_WIDTH).div_ceil(most) as usize);
+        writeln!(out, "{}", format!("{label:>7} {count:>8}  {bar}").trim_end())?;
     }
-    for (depth, title) in ["unit", "function", "variable"].into_iter().enumerate().filter(|_| top > 0) {
+    if top == 0 {
+        return writeln!(out);
+    }
+    for (depth, title) in ["unit", "function", "variable"].into_iter().enumerate() {
         writeln!(out, "\n{:>10} {:>8} {:>8} {:>9}  {title}", "uncovered", "bytes", "lines", "located")?;
-        for row @ Row { figures: it, .. } in coverage.rows.iter().filter(|row| row.subject.depth() == depth).take(top) {
-            let [bytes, lines, located] = [
-                (it.covered_bytes, it.scope_bytes),
-                (it.covered_lines, it.scope_lines),
-                (it.variables_with_location, it.variables),
-            ]
-            .map(|(part, whole)| percent(part, whole));
-            writeln!(
-                out,
-                "{:>10} {bytes:>8} {lines:>8} {located:>9}  {}",
-                it.scope_bytes - it.covered_bytes,
-                inert(&name_of(row))
-            )?;
+        for row @ Row { figures, .. } in coverage.rows.iter().filter(|row| row.subject.depth() == depth).take(top) {
+            let uncovered = figures.scope_bytes - figures.covered_bytes;
+            let bytes = percent(figures.covered_bytes, figures.scope_bytes);
+            let lines = percent(figures.covered_lines, figures.scope_lines);
+            let located = percent(figures.variables_with_location, figures.variables);
+            writeln!(out, "{uncovered:>10} {bytes:>8} {lines:>8} {located:>9}  {}", inert(&name_of(row)))?;
         }
     }
     writeln!(out)
@@ -73,5 +68,10 @@ pub fn write_json(out: &mut dyn Write, coverage: &Coverage, has_rows: bool) -> i
     let mut total = json!(coverage.total);
     total["histogram"] = json!(coverage.histogram);
     json::write_record(out, "statistics", total)?;
-    coverage.rows.iter().filter(|_| has_rows).try_for_each(|row| json::write_record(out, "coverage", row))
+    if has_rows {
+        for row in &coverage.rows {
+            json::write_record(out, "coverage", row)?;
+        }
+    }
+    Ok(())
 }

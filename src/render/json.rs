@@ -17,7 +17,7 @@ use crate::tracee::Exit;
 const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
-struct Record<T> {
+struct Line<T> {
     r#type: &'static str,
     #[serde(flatten)]
     fields: T,
@@ -36,7 +36,7 @@ fn write_in(
 ) -> io::Result<()> {
     let compiler = case.and_then(|case| case.compiler).map(ToString::to_string);
     let target = case.map(|case| case.target.display().to_string());
-    serde_json::to_writer(&mut *out, &Record { r#type, fields, compiler, target })?;
+    serde_json::to_writer(&mut *out, &Line { r#type, fields, compiler, target })?;
     out.write_all(b"\n")
 }
 
@@ -48,7 +48,9 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
     for section in sections {
         let case = section.compiler.is_some().then_some(section);
         // Of the variables that are lost, only the new ones are news.
-        for finding in section.report.findings.iter().filter(|it| !(it.known && it.rule == LOST_VARIABLE)) {
+        for finding in
+            section.report.findings.iter().filter(|finding| !(finding.known && finding.rule == LOST_VARIABLE))
+        {
             write_in(out, case, "finding", finding)?;
         }
         for culprit in &section.report.culprits {

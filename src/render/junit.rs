@@ -104,8 +104,9 @@ fn write_case(xml: &mut Writer<&mut dyn Write>, class: &str, name: &str, problem
 fn write_suite(xml: &mut Writer<&mut dyn Write>, section: &Section<'_>, names: &mut UniqueNames) -> io::Result<()> {
     let class = inert(&section.name()).into_owned();
     let cases = cases(section);
-    let count =
-        |element| cases.iter().flat_map(|case| &case.problem).filter(|it| it.element == element).count().to_string();
+    let count = |element| {
+        cases.iter().flat_map(|case| &case.problem).filter(|problem| problem.element == element).count().to_string()
+    };
     let attributes = [
         ("name", &class),
         ("tests", &cases.len().to_string()),
@@ -132,6 +133,11 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
     let mut names = UniqueNames::default();
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     let suites = xml.create_element("testsuites").with_attribute(("name", "dwcheck"));
-    suites.write_inner_content(|xml| sections.iter().try_for_each(|section| write_suite(xml, section, &mut names)))?;
+    suites.write_inner_content(|xml| {
+        for section in sections {
+            write_suite(xml, section, &mut names)?;
+        }
+        Ok(())
+    })?;
     xml.into_inner().write_all(b"\n")
 }

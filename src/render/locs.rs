@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{inert, json};
 use crate::addr::{AddrRange, FileAddr};
 use crate::eval::readable::readable;
-use crate::jobs::locs::{Listing, Local, Standing};
+use crate::jobs::locs::{Availability, Listing, Local};
 use crate::program::function::Function;
 use crate::program::location::LocationEntry;
 use crate::program::variable::Variable;
@@ -16,11 +16,11 @@ const CHART_WIDTH: usize = 40;
 /// One column beside the code for each of the first variables.
 const COLUMNS: &[u8] = b"abcdefghijklmnopqrstuvwxyz";
 
-fn symbol(standing: Standing<'_>, located: char) -> char {
-    match standing {
-        Standing::OutOfScope => ' ',
-        Standing::Gap => '.',
-        Standing::At(_) => located,
+fn symbol(availability: Availability<'_>, located: char) -> char {
+    match availability {
+        Availability::OutOfScope => ' ',
+        Availability::Gap => '.',
+        Availability::At(_) => located,
     }
 }
 
@@ -37,21 +37,27 @@ fn write_entries(out: &mut dyn Write, variable: &Variable<'_>) -> io::Result<()>
     if location.entries.is_empty() {
         return writeln!(out, "      no location");
     }
-    location.entries.iter().try_for_each(|entry| {
+    for entry in &location.entries {
         let line = format!(
             "      {:<24} {:<24} {}",
             range_text(entry, location.is_list),
             readable(&entry.expression),
             entry.expression
         );
-        writeln!(out, "{}", inert(&line))
-    })
+        writeln!(out, "{}", inert(&line))?;
+    }
+    Ok(())
 }
 
 fn write_variable<'a>(out: &mut dyn Write, column: char, local: Local<'a>, addresses: &[FileAddr]) -> io::Result<()> {
     let cell = |part: &[FileAddr]| {
-        let has = |wanted: char| part.iter().any(|address| symbol(local.standing(*address), '#') == wanted);
-        [[' ', '.'], ['#', '+']][usize::from(has('#'))][usize::from(has('.'))]
+        let has = |wanted: char| part.iter().any(|address| symbol(local.availability(*address), '#') == wanted);
+        match (has('#'), has('.')) {
+            (true, true) => '+',
+            (true, false) => '#',
+            (false, true) => '.',
+            (false, false) => ' ',
+        }
     };
     let chart: String = addresses.chunks(addresses.len().div_ceil(CHART_WIDTH).max(1)).map(cell).collect();
     let (covered, all) = local.coverage();
@@ -78,22 +84,30 @@ fn write_function<'a>(out: &mut dyn Write, function: &'a Function<'a>, locals: &
     }
     let charted = &locals[..locals.len().min(COLUMNS.len())];
     writeln!(out, "\n  {}", COLUMNS[..charted.len()].escape_ascii())?;
-    let (mut last_line, mut last_locations) = (None, vec![(std::ptr::null(), String::new()); locals.len()]);
+    let mut last_line = None;
+    let mut last_locations = vec![(std::ptr::null(), String::new()); locals.len()];
     for &address in &addresses {
         let mut changes = Vec::new();
         for (local, (last, text)) in locals.iter().zip(&mut last_locations) {
-            let now = if let Standing::At(expression) = local.standing(address) { Some(expression) } else { None };
-            if std::mem::replace(last, now.map_or(std::ptr::null(), std::ptr::from_ref)) != *last {
+            let now =
+                if let Availability::At(expression) = local.availability(address) { Some(expression) } else { None };
+            let identity = now.map_or(std::ptr::null(), std::ptr::from_ref);
+            if identity != *last {
+                *last = identity;
                 let before = std::mem::replace(text, now.map(readable).unwrap_or_default());
-                changes.extend((before != *text && now.is_some()).then(|| format!("{} = {text}", local.variable.name)));
+                if before != *text && now.is_some() {
+                    changes.push(format!("{} = {text}", local.variable.name));
+                }
             }
         }
-        let gutter: String = charted.iter().map(|local| symbol(local.standing(address), '|')).collect();
-        let line = function.line_at(address);
-        let shown = line
-            .filter(|_| std::mem::replace(&mut last_line, line) != line)
-            .map(|line| line.to_string())
-            .unwrap_or_default();
+        let gutter: String = charted.iter().map(|local| symbol(local.availability(address), '|')).collect();
+        let mut shown = String::new();
+        if let Some(line) = function.line_at(address)
+            && last_line != Some(line)
+        {
+            last_line = Some(line);
+            shown = line.to_string();
+        }
         let row = format!(
             "  {gutter}  {address:<8}  {shown:<20}  {:<40}  {}",
             function.unit().program.disassemble(address),
@@ -105,11 +119,14 @@ fn write_function<'a>(out: &mut dyn Write, function: &'a Function<'a>, locals: &
 }
 
 pub fn write_text(out: &mut dyn Write, listing: &Listing<'_>) -> io::Result<()> {
-    listing.functions.iter().try_for_each(|(function, locals)| write_function(out, function, locals))?;
-    listing.globals.iter().try_for_each(|global| {
+    for (function, locals) in &listing.functions {
+        write_function(out, function, locals)?;
+    }
+    for global in &listing.globals {
         writeln!(out, "{}", inert(&format!("global {}: {}", global.qualified_name(), global.ty())))?;
-        write_entries(out, global)
-    })
+        write_entries(out, global)?;
+    }
+    Ok(())
 }
 
 pub fn write_json(out: &mut dyn Write, listing: &Listing<'_>) -> io::Result<()> {

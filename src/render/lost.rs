@@ -22,7 +22,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     )?;
     for Finding { place, count, .. } in new.iter().take(MAX_ROWS) {
         let [variable, function, file] =
-            [&place.variable, &place.function, &place.file].map(|it| it.as_deref().unwrap_or_default());
+            [&place.variable, &place.function, &place.file].map(|name| name.as_deref().unwrap_or_default());
         let row = format!(
             "{count:>10}  {variable} in {function}  ({}:{})",
             short_path(file).display(),

@@ -30,7 +30,7 @@ pub fn report(dossier: &Dossier) -> String {
     let Dossier { finding, source, commands, compiler_version, culprit, opinions } = dossier;
     let (place, evidence) = (&finding.place, &finding.evidence);
     let [variable, function, file] =
-        [&place.variable, &place.function, &place.file].map(|it| it.as_deref().unwrap_or("?"));
+        [&place.variable, &place.function, &place.file].map(|name| name.as_deref().unwrap_or("?"));
     let after = culprit.as_ref().map(|culprit| format!(" after {}", code(&culprit.pass))).unwrap_or_default();
     let mut out = format!("{TITLE}{} in {}{after}\n\n", code(variable), code(function));
     out += &block("text", &format!("{}: {}", finding.rule.name, finding.message));
@@ -39,7 +39,7 @@ pub fn report(dossier: &Dossier) -> String {
     let operands = evidence
         .operands
         .iter()
-        .map(|it| ("Operand", Some(format!("{} = {} (from {})", it.name, it.value, it.location))));
+        .map(|operand| ("Operand", Some(format!("{} = {} (from {})", operand.name, operand.value, operand.location))));
     let facts = [
         ("Compiler", Some(compiler_version.clone())),
         ("Stop", stop.or(Some(line))),
@@ -63,8 +63,12 @@ pub fn report(dossier: &Dossier) -> String {
             "\n## The location\n\nEach operation, with the stack that it leaves:\n\n{}",
             block("text", &lines.join("\n"))
         );
-        evidence.cause.iter().for_each(|cause| _ = writeln!(out, "\nLikely cause: {cause}."));
-        evidence.notes.iter().for_each(|note| _ = writeln!(out, "\nNote: {}", code(note)));
+        if let Some(cause) = &evidence.cause {
+            let _ = writeln!(out, "\nLikely cause: {cause}.");
+        }
+        for note in &evidence.notes {
+            let _ = writeln!(out, "\nNote: {}", code(note));
+        }
     }
     let _ = match culprit {
         Ok(culprit) => {

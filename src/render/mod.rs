@@ -73,6 +73,7 @@ impl<'r> Section<'r> {
             conclusion.reasons
         }
     }
+
     fn name(&self) -> String {
         format!(
             "{}{}",
@@ -85,7 +86,12 @@ impl<'r> Section<'r> {
 impl Format {
     pub fn write(self, out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
         match self {
-            Self::Text => sections.iter().try_for_each(|section| text::write(out, section)),
+            Self::Text => {
+                for section in sections {
+                    text::write(out, section)?;
+                }
+                Ok(())
+            }
             Self::Json => json::write(out, sections),
             Self::Junit => junit::write(out, sections),
             Self::Sarif => sarif::write(out, sections),
@@ -122,7 +128,7 @@ fn short_path(path: &str) -> PathBuf {
     tidy.strip_prefix(here).map_or(tidy.clone(), Into::into)
 }
 
-/// `1 step`, `2 steps`.
+/// Puts a count before a noun, as in `1 step` and `2 steps`.
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

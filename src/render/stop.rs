@@ -23,7 +23,7 @@ pub struct Local {
     pub location: Option<String>,
 }
 
-pub struct Stop<'s, 'a> {
+pub struct StopDisplay<'s, 'a> {
     pub point: Point<'a>,
     pub depth: usize,
     pub step: u64,
@@ -35,29 +35,45 @@ pub fn brief(text: &str) -> String {
     text.char_indices().nth(MAX_WIDTH).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
 }
 
-/// Those within `reach` of the one that holds `current`, which is marked.
+/// Lists the instructions within `reach` of the one that holds `current`, which is marked.
 pub fn instructions<'a>(function: &'a Function<'a>, current: Option<FileAddr>, reach: usize) -> Vec<String> {
     let all = function.instructions();
-    let here = current.and_then(|address| all.iter().position(|it| (it.ip()..it.next_ip()).contains(&address.0)));
+    let here = current.and_then(|address| {
+        all.iter().position(|instruction| (instruction.ip()..instruction.next_ip()).contains(&address.0))
+    });
     let near = all.iter().enumerate().filter(|(index, _)| index.abs_diff(here.unwrap_or(0)) <= reach);
     let line = |(index, instruction): (usize, &iced_x86::Instruction)| {
-        let (address, marker) = (FileAddr(instruction.ip()), if here == Some(index) { "=>" } else { "  " });
+        let address = FileAddr(instruction.ip());
+        let marker = if here == Some(index) { "=>" } else { "  " };
         format!("  {marker} {address}  {}", function.unit().program.disassemble(address))
     };
     near.map(line).collect()
 }
 
-impl Stop<'_, '_> {
+impl StopDisplay<'_, '_> {
     pub fn write(&self, out: &mut dyn Write, locals: &[Local], has_changed: impl Fn(&Local) -> bool) -> io::Result<()> {
-        let (point, bold, dim) = (self.point, Style::new().bold(), Style::new().dimmed());
+        let point = self.point;
+        let (bold, dim) = (Style::new().bold(), Style::new().dimmed());
         let mut heading = format!("step {}: ", self.step);
-        heading.extend((self.depth > 0).then(|| format!("frame {}, ", self.depth)));
+        if self.depth > 0 {
+            heading += &format!("frame {}, ", self.depth);
+        }
         heading += &point.scope.routine().name;
-        heading.extend(point.line.map(|line| format!(" at {line}")));
-        heading.extend(self.call.number.filter(|_| self.depth == 0).map(|number| format!(", call {number}")));
-        heading.extend((self.call.thread > 1).then(|| format!(", thread {}", self.call.thread)));
+        if let Some(line) = point.line {
+            heading += &format!(" at {line}");
+        }
+        if self.depth == 0
+            && let Some(number) = self.call.number
+        {
+            heading += &format!(", call {number}");
+        }
+        if self.call.thread > 1 {
+            heading += &format!(", thread {}", self.call.thread);
+        }
         let is_early = (point.function().entry..point.function().prologue_end()).contains(&point.address);
-        heading.extend(is_early.then_some(", in the prologue, where locals may not be in place"));
+        if is_early {
+            heading += ", in the prologue, where locals may not be in place";
+        }
         writeln!(out, "{bold}{}{bold:#}", inert(&heading))?;
         if let Some((at, text)) = point.line.zip(self.sources.line_at(point)) {
             writeln!(out, "  {} | {}", at.line, inert(&text))?;

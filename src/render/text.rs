@@ -89,7 +89,10 @@ pub fn write_findings(out: &mut dyn Write, report: &Report, folds: bool) -> io::
 }
 
 pub fn write_rules(out: &mut dyn Write, rules: &[Rule]) -> io::Result<()> {
-    rules.iter().try_for_each(|rule| writeln!(out, "{:26}{:9}{}", rule.name, rule.level.name(), rule.summary))
+    for rule in rules {
+        writeln!(out, "{:26}{:9}{}", rule.name, rule.level.name(), rule.summary)?;
+    }
+    Ok(())
 }
 
 pub fn write_explanation(out: &mut dyn Write, rule: Rule) -> io::Result<()> {

@@ -140,9 +140,14 @@ impl<W: Write> TextTimeline<W> {
             writeln!(self.out, "{:>STEP_WIDTH$}  {} left out; --full shows them", "...", counted(hidden, "row"))?;
             self.last_call = Some((u64::MAX, 0));
         }
-        let held = if self.folds && self.rows > HEAD_ROWS { std::mem::take(&mut self.tail) } else { VecDeque::new() };
-        held.iter().try_for_each(|row| self.write_row(row))?;
-        self.out.write_all(if self.rows > 0 { b"\n" } else { b"" })?;
+        if self.folds && self.rows > HEAD_ROWS {
+            for row in std::mem::take(&mut self.tail) {
+                self.write_row(&row)?;
+            }
+        }
+        if self.rows > 0 {
+            self.out.write_all(b"\n")?;
+        }
         self.out.flush()
     }
 }
@@ -161,7 +166,8 @@ impl<W: Write> Sink for TextTimeline<W> {
         let is_held = self.folds && self.rows > HEAD_ROWS;
         // Rows are used again, so that none allocates.
         let is_spare = self.tail.len() == TAIL_ROWS || !is_held || self.rows == HEAD_ROWS + 1;
-        let mut text = self.tail.pop_front_if(|_| is_spare).map_or(String::new(), |row| row.value);
+        let spare = if is_spare { self.tail.pop_front() } else { None };
+        let mut text = spare.map_or(String::new(), |row| row.value);
         text.clear();
         text.push_str(value);
         let row = Row { label: label.id, step, call, value: text, is_recovered: marks.contains(Marks::RECOVERED) };

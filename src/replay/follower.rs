@@ -34,20 +34,20 @@ impl<'a> Follower<'a> {
         self.by_spot = Table::default();
     }
 
-    /// `None` where it is out of scope.
+    /// Reads the value into `text`. Gives `None` where the expression is out of scope.
     pub fn read(&mut self, moment: Moment<'_, 'a>) -> Option<State> {
         let (number, spot) = (moment.history.spot_id(), moment.history.spot());
         if self.by_spot.get(number).is_none() {
             let found = bind_outwards(&self.expr, spot.point.frames(), &spot.modules).ok();
-            let is_it = |(_, bound): &(_, Bound<'a>)| meaning_of(bound) == self.meaning;
+            let is_wanted = |(_, bound): &(_, Bound<'a>)| meaning_of(bound) == self.meaning;
             let is_unplaced = self.is_local && spot.is_in_prologue;
-            self.by_spot.insert(number, if is_unplaced { None } else { found.filter(is_it) });
+            self.by_spot.insert(number, if is_unplaced { None } else { found.filter(is_wanted) });
         }
         let (point, bound) = self.by_spot.get(number)?.as_ref()?;
         self.text.clear();
         let level = moment.innermost(*point);
-        Some(
-            moment.read(&level, |frame| write_value(&mut self.text, frame, &bound.object(frame), Style::Human)).state(),
-        )
+        let coverage =
+            moment.read(&level, |frame| write_value(&mut self.text, frame, &bound.object(frame), Style::Human));
+        Some(coverage.state())
     }
 }

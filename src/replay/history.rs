@@ -35,7 +35,7 @@ mod slot {
     pub const COUNT: usize = 23;
 }
 
-/// In a step's mask: its last word is the number of its changes to memory.
+/// This bit of a step's mask says that its last word is the number of its changes to memory.
 const HAS_CHANGES: u32 = 1 << 31;
 const CHUNKS: usize = 64;
 /// The registers that entry values can name, and the bytes kept of each: its low 16, and whether they are known.
@@ -142,17 +142,29 @@ fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
 impl<'a> History<'a> {
     /// `budget` is in bytes.
     pub fn new(budget: usize) -> Self {
-        let (spots, by_site, first_spots, modules, cursor, slots) = Default::default();
-        let (chunks, memory) = ([Chunk::default()].into(), Shadow::new(budget / 2));
-        Self { spots, by_site, first_spots, modules, chunks, cursor, slots, memory, budget, first: 1, now: 0, last: 0 }
+        Self {
+            spots: PrimaryMap::new(),
+            by_site: BySite::default(),
+            first_spots: FxHashMap::default(),
+            modules: None,
+            chunks: [Chunk::default()].into(),
+            cursor: Cursor::default(),
+            slots: [0; slot::COUNT],
+            memory: Shadow::new(budget / 2),
+            budget,
+            first: 1,
+            now: 0,
+            last: 0,
+        }
     }
 
     pub fn forget_sites(&mut self) {
-        (self.by_site, self.modules) = Default::default();
+        self.by_site = BySite::default();
+        self.modules = None;
     }
 
     /// The time that a person takes at the prompt pays for following all memory again.
-    pub fn rest(&mut self) {
+    pub fn renew_credit(&mut self) {
         self.memory.renew_credit();
     }
 
@@ -186,7 +198,8 @@ impl<'a> History<'a> {
             Rc::new(modules)
         });
         let &crate::run::Site { code, point, ref stops, is_in_prologue, id, .. } = step.site;
-        let (stops, modules, (general_changes, wide_changes)) = (stops.clone(), modules.clone(), changes(&code));
+        let (stops, modules) = (stops.clone(), modules.clone());
+        let (general_changes, wide_changes) = changes(&code);
         let first = *self.first_spots.entry(point.instruction_id()).or_insert(self.spots.next_key());
         let spot = self.spots.push(Spot {
             code,
@@ -208,8 +221,11 @@ impl<'a> History<'a> {
         // Growing by doubling would leave gaps in the heap, beyond the budget.
         let next = self.chunks.back_mut().map(Chunk::successor).unwrap_or_default();
         let mut size = self.memory.size() + self.chunks.iter().map(Chunk::size).sum::<usize>();
-        while let Some(oldest) = self.chunks.pop_front_if(|_| size + self.budget / CHUNKS > self.budget) {
-            (size, self.first) = (size - oldest.size(), self.first + oldest.masks.len() as u64);
+        while size + self.budget / CHUNKS > self.budget
+            && let Some(oldest) = self.chunks.pop_front()
+        {
+            size -= oldest.size();
+            self.first += oldest.masks.len() as u64;
         }
         self.chunks.push_back(next);
     }
@@ -221,7 +237,8 @@ impl<'a> History<'a> {
         if self.chunks.back().is_some_and(|chunk| chunk.size() > self.budget / CHUNKS) {
             self.add_chunk();
         }
-        let (number, core, call) = (self.chunks.len() - 1, step.core(), step.call);
+        let number = self.chunks.len() - 1;
+        let (core, call) = (step.core(), step.call);
         let (chunk, memory) = (&mut self.chunks[number], &mut self.memory);
         let changes_before = chunk.changes.len();
         memory.follow(step, &mut chunk.changes);
@@ -229,11 +246,18 @@ impl<'a> History<'a> {
             memory.set_private(address_of(reg), &step.machine().register(reg).unwrap_or([0; _]), &mut chunk.changes)
         };
         // If just one instruction has run since the last step, only what it writes need be compared.
-        let last =
-            self.spots.get(SpotId::new(self.slots[slot::SPOT] as usize)).filter(|_| *step.written != Written::Anything);
-        match last {
-            Some(spot) => spot.wide_changes.iter().for_each(|reg| keep(*reg)),
-            None => wide_registers().for_each(keep),
+        let last = match step.written {
+            Written::Anything => None,
+            _ => self.spots.get(SpotId::new(self.slots[slot::SPOT] as usize)),
+        };
+        if let Some(spot) = last {
+            for &reg in &spot.wide_changes {
+                keep(reg);
+            }
+        } else {
+            for reg in wide_registers() {
+                keep(reg);
+            }
         }
         let is_new_call = call.serial != self.slots[slot::SERIAL];
         if is_new_call {
@@ -248,13 +272,17 @@ impl<'a> History<'a> {
                 mask |= 1 << at;
             }
         };
-        bits(last.map_or(u16::MAX, |spot| spot.general_changes).into()).for_each(|at| put(at, core.general[at]));
+        for at in bits(last.map_or(u16::MAX, |spot| spot.general_changes).into()) {
+            put(at, core.general[at]);
+        }
         put(slot::SPOT, spot.index() as u64);
         put(slot::FLAGS, core.flags());
         if last.is_none() || is_new_call {
-            (slot::FS_BASE..)
-                .zip([core.fs_base, call.serial, call.frame, call.thread.into(), call.number.unwrap_or(0)])
-                .for_each(|(at, value)| put(at, value));
+            put(slot::FS_BASE, core.fs_base);
+            put(slot::SERIAL, call.serial);
+            put(slot::FRAME, call.frame);
+            put(slot::THREAD, call.thread.into());
+            put(slot::CALL, call.number.unwrap_or(0));
         }
         if chunk.changes.len() > changes_before {
             chunk.words.push((chunk.changes.len() - changes_before) as u64);
@@ -263,13 +291,16 @@ impl<'a> History<'a> {
         chunk.masks.push(mask);
         let first = self.spots[spot].first;
         self.spots[first].hits += 1;
-        (self.cursor, self.now, self.last) = (chunk.end(number), step.number, step.number);
+        self.cursor = chunk.end(number);
+        self.now = step.number;
+        self.last = step.number;
     }
 
-    /// Moves by one step. False at the end of the record.
+    /// Moves by one step, and tells whether the record had one to move to.
     #[inline]
     pub fn shift(&mut self, is_forward: bool) -> bool {
-        if if is_forward { self.now >= self.last } else { self.now <= self.first } {
+        let is_at_end = if is_forward { self.now >= self.last } else { self.now <= self.first };
+        if is_at_end {
             return false;
         }
         let Cursor { chunk: number, mask, .. } = self.cursor;
@@ -305,7 +336,10 @@ impl<'a> History<'a> {
     }
 
     fn fill(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        buffer.iter_mut().zip(address..).try_for_each(|(byte, at)| self.memory.byte(at).map(|known| *byte = known))
+        for (byte, at) in buffer.iter_mut().zip(address..) {
+            *byte = self.memory.byte(at)?;
+        }
+        Some(())
     }
 }
 
@@ -339,10 +373,13 @@ impl Machine for History<'_> {
     }
 
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        (address < PRIVATE).then_some(())?;
+        if address >= PRIVATE {
+            return None;
+        }
         self.fill(address, buffer).or_else(|| {
             let mut modules = self.spot().modules.loaded().iter();
-            let bytes = modules.find_map(|(_, it)| it.program.elf.constant_bytes_at(it.bias.file(address)))?;
+            let bytes =
+                modules.find_map(|(_, module)| module.program.elf.constant_bytes_at(module.bias.file(address)))?;
             bytes.get(..buffer.len()).map(|bytes| buffer.copy_from_slice(bytes))
         })
     }

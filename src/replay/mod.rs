@@ -58,7 +58,7 @@ pub struct Breakpoint<'a> {
 pub struct Watch<'a> {
     pub number: usize,
     pub follower: Follower<'a>,
-    /// For a local, the frame that it is in.
+    /// A watch on a local holds only in this frame.
     pub frame: Option<u64>,
     pub value: Option<String>,
 }
@@ -126,9 +126,16 @@ impl<'a> Motion<'a> {
 impl<'a> Replay<'a> {
     /// `budget` is in bytes.
     pub fn new(budget: usize) -> Self {
-        let (point, breakpoints, watches, findings, traps) = Default::default();
         let motion = Motion { goal: Goal::Continue, is_forward: true, from: None, call: Call::default() };
-        Self { history: History::new(budget), point, breakpoints, watches, findings, motion, traps }
+        Self {
+            history: History::new(budget),
+            point: None,
+            breakpoints: Vec::new(),
+            watches: Vec::new(),
+            findings: Vec::new(),
+            motion,
+            traps: PrimaryMap::new(),
+        }
     }
 
     /// Starts a motion. Gives `None` if the motion goes on past the record, where [`Self::look`] takes over.
@@ -160,7 +167,8 @@ impl<'a> Replay<'a> {
 
     /// A line can have several statements, and going forwards stops at its first.
     fn go_to_start_of_line(&mut self) {
-        let (Some(point), call) = (self.point, self.history.call()) else { return };
+        let Some(point) = self.point else { return };
+        let call = self.history.call();
         let mut start = (self.history.now, point);
         while self.history.shift(false) {
             let (own, Spot { stops, is_in_prologue, .. }) = (self.history.call(), self.history.spot());
@@ -192,7 +200,8 @@ impl<'a> Replay<'a> {
 
     #[inline(never)]
     fn look_closely(&mut self, live: Live<'_>, interrupt: &AtomicBool) -> Option<Reason> {
-        let (moment, is_forward) = (Moment { history: &self.history, live }, self.motion.is_forward);
+        let moment = Moment { history: &self.history, live };
+        let is_forward = self.motion.is_forward;
         let changed = |watch: &mut Watch<'a>| {
             let (before, now) = (watch.change(moment)?, watch.follower.text.clone());
             Some(if is_forward {
@@ -220,8 +229,9 @@ impl<'a> Replay<'a> {
         if traps.is_empty() && arrival.is_none() {
             return None;
         }
-        let sprung = traps.iter().filter(|(point, trap)| is_ahead(point.view) && self.springs(*point, *trap, live));
-        let stops = sprung.map(|&(point, trap)| (point, Some(trap))).chain(arrival.map(|point| (point, None)));
+        let triggered =
+            traps.iter().filter(|(point, trap)| is_ahead(point.view) && self.is_triggered(*point, *trap, live));
+        let stops = triggered.map(|&(point, trap)| (point, Some(trap))).chain(arrival.map(|point| (point, None)));
         let distance = |view: View| if self.motion.is_forward { view.0 } else { !view.0 };
         let (point, trap) = stops.min_by_key(|(point, _)| distance(point.view))?;
         self.point = Some(point);
@@ -237,7 +247,7 @@ impl<'a> Replay<'a> {
     }
 
     /// As in gdb, a condition that cannot be evaluated stops the program.
-    fn springs(&self, point: Point<'a>, trap: Trap, live: Live<'_>) -> bool {
+    fn is_triggered(&self, point: Point<'a>, trap: Trap, live: Live<'_>) -> bool {
         let (moment, spot) = (Moment { history: &self.history, live }, self.history.spot());
         let is_false = |condition: &Expr| {
             let Ok((point, bound)) = bind_outwards(condition, point.frames(), &spot.modules) else { return false };

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::history::{History, OnEntry};
 use crate::eval::format::Style;
 use crate::eval::frame::{Frame, Ledger, Position};
-use crate::eval::stack::{Level, MAX_DEPTH};
+use crate::eval::stack::{MAX_DEPTH, StackFrame};
 use crate::expr::bind::Bound;
 use crate::machine::{Machine, RegisterBytes};
 use crate::program::lines::View;
@@ -38,23 +38,26 @@ impl Machine for Recorded<'_, '_> {
 }
 
 impl<'a> Moment<'_, 'a> {
-    pub fn innermost(self, point: Point<'a>) -> Level<'a> {
-        Level::innermost(point, self.history.spot().code)
+    pub fn innermost(self, point: Point<'a>) -> StackFrame<'a> {
+        StackFrame::innermost(point, self.history.spot().code)
     }
 
-    pub fn levels(self, point: Point<'a>) -> impl Iterator<Item = Level<'a>> {
-        let caller = move |level: &Level<'a>| self.at_top(|top| level.caller(top)).0;
+    pub fn levels(self, point: Point<'a>) -> impl Iterator<Item = StackFrame<'a>> {
+        let caller = move |level: &StackFrame<'a>| self.at_top(|top| level.caller(top)).0;
         std::iter::successors(Some(self.innermost(point)), caller).take(MAX_DEPTH)
     }
 
-    pub fn read<T>(self, level: &Level<'a>, read: impl FnOnce(&Frame<'_, 'a>) -> T) -> T {
+    pub fn read<T>(self, level: &StackFrame<'a>, read: impl FnOnce(&Frame<'_, 'a>) -> T) -> T {
         self.at_top(|top| level.read(top, read)).0
     }
 
     fn at_top<T>(self, read: impl FnOnce(&Frame<'_, 'a>) -> T) -> (T, bool) {
         let (history, recorded) = (self.history, Recorded(self.history, Cell::new(false)));
         let result = read(&Frame {
-            machine: self.live.filter(|_| history.now == history.last).unwrap_or(&recorded),
+            machine: match self.live {
+                Some(live) if history.now == history.last => live,
+                _ => &recorded,
+            },
             modules: &history.spot().modules,
             position: Position::In(&history.spot().code),
             view: View::LAST,
@@ -64,7 +67,7 @@ impl<'a> Moment<'_, 'a> {
         (result, recorded.1.get())
     }
 
-    pub fn text(self, level: &Level<'a>, bound: &Bound<'a>, style: Style) -> String {
+    pub fn text(self, level: &StackFrame<'a>, bound: &Bound<'a>, style: Style) -> String {
         match self.at_top(|top| level.read(top, |frame| value_text(frame, bound, style))) {
             (text, true) => text.replace("cannot be read", "is not in the record"),
             (text, false) => text,

@@ -48,8 +48,8 @@ pub struct Shadow {
 impl Shadow {
     /// `budget` is in bytes.
     pub fn new(budget: usize) -> Self {
-        let (pages, shared, max_pages) = (FxHashMap::default(), Vec::new(), budget / size_of::<Page>());
-        Self { pages, max_pages, shared, credit: credit::FULL, paid_until: 0 }
+        let max_pages = budget / size_of::<Page>();
+        Self { pages: FxHashMap::default(), max_pages, shared: Vec::new(), credit: credit::FULL, paid_until: 0 }
     }
 
     pub fn size(&self) -> usize {
@@ -121,13 +121,15 @@ impl Shadow {
         let (shared, own): (Vec<_>, Vec<_>) = step.mappings().into_iter().partition(|mapping| mapping.is_shared);
         self.shared = shared.into_iter().map(|mapping| mapping.range).collect();
         let mut pages = Vec::new();
-        for mapping in own.iter().filter(|it| it.is_readable && it.range.end - it.range.start <= MAX_SURVEYED) {
+        for mapping in
+            own.iter().filter(|mapping| mapping.is_readable && mapping.range.end - mapping.range.start <= MAX_SURVEYED)
+        {
             // What the loader has relocated is read-only, and still not as the file has it.
-            let is_users = step.frame.modules.programs().any(|program| program.real_path == mapping.path);
-            if mapping.is_writable || (is_users && !mapping.is_executable) {
+            let has_debug_info = step.frame.modules.programs().any(|program| program.real_path == mapping.path);
+            if mapping.is_writable || (has_debug_info && !mapping.is_executable) {
                 let numbers = mapping.range.start / PAGE_SIZE..mapping.range.end / PAGE_SIZE;
                 let is_new = |number: &u64| self.byte(number * PAGE_SIZE).is_none();
-                pages.extend(numbers.filter(is_new).map(|number| (u64::from(is_users), number)));
+                pages.extend(numbers.filter(is_new).map(|number| (u64::from(has_debug_info), number)));
             }
         }
         pages
@@ -135,7 +137,8 @@ impl Shadow {
 
     #[inline(never)]
     fn read_page(&mut self, step: &Step<'_, '_>, number: u64, rank: u64, log: &mut Vec<Change>) {
-        let (address, mut bytes) = (number * PAGE_SIZE, [0; PAGE_SIZE as usize]);
+        let address = number * PAGE_SIZE;
+        let mut bytes = [0; PAGE_SIZE as usize];
         let is_read = (self.pages.len() < self.max_pages || self.pages.contains_key(&number))
             && !self.shared.iter().any(|range| range.contains(&address))
             && step.machine().read(address, &mut bytes).is_some();
@@ -150,7 +153,10 @@ impl Shadow {
     }
 
     fn set_known(&mut self, number: u64, is_known: bool, log: &mut Vec<Change>) {
-        if self.pages.get_mut(&number).is_some_and(|page| std::mem::replace(&mut page.is_known, is_known) != is_known) {
+        if let Some(page) = self.pages.get_mut(&number)
+            && page.is_known != is_known
+        {
+            page.is_known = is_known;
             log.push(Change { address: number * PAGE_SIZE + 1, difference: 0 });
         }
     }
@@ -163,7 +169,8 @@ impl Page {
         for ((word, new), address) in own.zip(bytes.as_chunks().0).zip((address..).step_by(8)) {
             let difference = *word ^ u64::from_le_bytes(*new);
             if difference != 0 {
-                (*word, self.changed_at) = (*word ^ difference, step);
+                *word ^= difference;
+                self.changed_at = step;
                 log.push(Change { address, difference });
             }
         }

@@ -6,7 +6,7 @@ use crate::eval::Failure;
 use crate::eval::format::{Style, write_value};
 use crate::eval::frame::Frame;
 use crate::eval::object::Object;
-use crate::eval::stack::Level;
+use crate::eval::stack::StackFrame;
 use crate::expr::Expr;
 use crate::expr::bind::{Binder, Bound};
 use crate::number::{Kind, Number};
@@ -15,10 +15,10 @@ use crate::program::types::{Flavor, Shape};
 use crate::query::reading::{Doubt, Reading};
 use crate::run::Step;
 
-pub struct Stop<'s, 'a> {
+pub struct LldbStop<'s, 'a> {
     pub step: &'s Step<'s, 'a>,
     /// The innermost frame comes first.
-    pub levels: Vec<Level<'a>>,
+    pub levels: Vec<StackFrame<'a>>,
 }
 
 /// What Dexter gets from lldb for an expression.
@@ -56,7 +56,7 @@ fn text_of<'a>(frame: &Frame<'_, 'a>, object: Object<'a>) -> Result<String, Fail
     })
 }
 
-impl<'a> Stop<'_, 'a> {
+impl<'a> LldbStop<'_, 'a> {
     pub fn line(&self, depth: usize) -> u32 {
         self.levels[depth].point.line.map_or(0, |at| at.line)
     }

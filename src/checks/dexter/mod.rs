@@ -13,14 +13,14 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite};
-use crate::eval::stack::Level as StackLevel;
+use crate::eval::stack::StackFrame;
 use crate::expect::dexter::{Demand, Route, Test};
 use crate::program::Program;
 use crate::program::function::{InstructionId, Scope};
 use crate::program::stops::Point;
 use crate::report::{Collector, DexterResult, Evidence, Finding, Level, Place, Rule, TestResult, Verdict};
 use crate::run::{Ending, Step};
-use lldb::Stop;
+use lldb::LldbStop;
 use route::{Guide, Mark};
 use sightings::{Addresses, Sightings};
 use stepping::{Motion, Stepper};
@@ -104,8 +104,8 @@ impl<'t, 'a> DexterTest<'t, 'a> {
 
     #[cold]
     fn stop(&mut self, step: &Step<'_, 'a>, point: Point<'a>, marks: &[Mark], context: &mut Context<'_, 'a>) -> Flow {
-        let levels = StackLevel::innermost(point, step.site.code).outwards(&step.frame).take(MAX_FRAMES).collect();
-        let stop = Stop { step, levels };
+        let levels = StackFrame::innermost(point, step.site.code).outwards(&step.frame).take(MAX_FRAMES).collect();
+        let stop = LldbStop { step, levels };
         let Some((checks, motion)) = self.guide.at(&stop, marks) else { return GO_ON };
         for (check, depth) in checks {
             self.sightings[check].add_stop(&self.test.checks[check], &stop, depth, &mut self.addresses, context);
@@ -138,13 +138,13 @@ impl<'a> Check<'a> for DexterTest<'_, 'a> {
             self.mark_lines(program, own_file, 1.., Mark::Line);
             return Ok(());
         };
-        for (number, node) in nodes.iter().enumerate().filter(|(_, node)| node.is_where) {
+        for (id, node) in nodes.iter().filter(|(_, node)| node.is_where) {
             let routines = node.function.iter().flat_map(|name| program.routines_named(name));
             for point in routines.filter_map(Scope::first_statement) {
-                self.mark(point, Mark::Node(number));
+                self.mark(point, Mark::Node(id));
             }
             if let Some(lines) = node.lines.clone() {
-                self.mark_lines(program, node.file.as_deref().unwrap_or(own_file), lines, |_| Mark::Node(number));
+                self.mark_lines(program, node.file.as_deref().unwrap_or(own_file), lines, |_| Mark::Node(id));
             }
         }
         Ok(())

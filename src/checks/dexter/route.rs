@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::lldb::Stop;
+use cranelift_entity::{EntityRef, PrimaryMap};
+
+use super::lldb::LldbStop;
 use super::stepping::Motion;
-use crate::expect::dexter::{Limit, Node, Route, Test, Then};
+use crate::expect::dexter::{Check, Demand, Limit, Node, NodeId, Route, Test, Then};
 use crate::program::names::is_named;
 
 /// A breakpoint that could be set at an instruction.
@@ -13,7 +15,7 @@ use crate::program::names::is_named;
 pub enum Mark {
     /// A line of the test's own file.
     Line(u32),
-    Node(usize),
+    Node(NodeId),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,8 +45,8 @@ impl<'t> Guide<'t> {
         Self { test, file, activities: vec![Activity::default(); count], armed: BTreeSet::new() }
     }
 
-    fn is_used_up(&self, number: usize, node: &Node) -> bool {
-        node.for_hits.is_some_and(|count| self.activities[number].hits >= node.after_hits.saturating_add(count))
+    fn is_used_up(&self, id: NodeId, node: &Node) -> bool {
+        node.for_hits.is_some_and(|count| self.activities[id.index()].hits >= node.after_hits.saturating_add(count))
     }
 
     pub fn is_set(&self, mark: &Mark) -> bool {
@@ -54,16 +56,16 @@ impl<'t> Guide<'t> {
                     || self.armed.contains(line)
                     || limits.iter().any(|limit| limit.lines.start() == line)
             }
-            (Route::Script(nodes), &Mark::Node(number)) => {
-                !self.is_used_up(number, &nodes[number])
-                    && nodes[number].parent.is_none_or(|parent| self.activities[parent].frame == Some(0))
+            (Route::Script(nodes), &Mark::Node(id)) => {
+                !self.is_used_up(id, &nodes[id])
+                    && nodes[id].parent.is_none_or(|parent| self.activities[parent.index()].frame == Some(0))
             }
             _ => false,
         }
     }
 
-    /// Gives the checks that apply, each with its frame, and the next motion. `None` if this is no stop after all.
-    pub fn at(&mut self, stop: &Stop<'_, '_>, marks: &[Mark]) -> Option<(Vec<(usize, usize)>, Motion)> {
+    /// Gives the checks that apply, each with its frame, and the next motion, or `None` if this is no stop after all.
+    pub fn at(&mut self, stop: &LldbStop<'_, '_>, marks: &[Mark]) -> Option<(Vec<(usize, usize)>, Motion)> {
         match &self.test.route {
             Route::Commands(limits) => self.by_limits(limits, stop, marks),
             Route::Script(nodes) => Some(self.by_nodes(nodes, stop)),
@@ -73,35 +75,41 @@ impl<'t> Guide<'t> {
     fn by_limits(
         &mut self,
         limits: &[Limit],
-        stop: &Stop<'_, '_>,
+        stop: &LldbStop<'_, '_>,
         marks: &[Mark],
     ) -> Option<(Vec<(usize, usize)>, Motion)> {
-        let (is_free, is_home) = (limits.iter().all(|limit| limit.finishes), stop.is_in(0, self.file));
-        let mut is_stop = self.armed.extract_if(.., |line| marks.contains(&Mark::Line(*line))).count() > 0 || is_free;
+        let is_free = limits.iter().all(|limit| limit.finishes);
+        let is_home = stop.is_in(0, self.file);
+        let disarmed = self.armed.extract_if(.., |line| marks.contains(&Mark::Line(*line))).count();
+        let mut is_stop = disarmed > 0 || is_free;
         let mut motion = if is_free && is_home { Motion::In } else { Motion::Continue };
         for (limit, activity) in limits.iter().zip(&mut self.activities) {
             let start = *limit.lines.start();
             let is_here = if is_free { is_home && stop.line(0) == start } else { marks.contains(&Mark::Line(start)) };
             if is_here
                 && limit.hits != Some(activity.hits)
-                && limit.condition.as_ref().is_none_or(|it| stop.holds(0, it))
+                && limit.condition.as_ref().is_none_or(|condition| stop.holds(0, condition))
             {
-                (activity.hits, is_stop) = (activity.hits + 1, true);
+                activity.hits += 1;
+                is_stop = true;
                 self.armed.extend(limit.lines.clone().skip(1).take(super::MAX_LINES));
-                motion = if limit.finishes && limit.hits == Some(activity.hits) { Motion::End } else { motion };
+                if limit.finishes && limit.hits == Some(activity.hits) {
+                    motion = Motion::End;
+                }
             }
         }
-        let applies = |check: &crate::expect::dexter::Check| {
-            matches!(check.demand, crate::expect::dexter::Demand::Stack(..))
-                || (is_home && check.lines.contains(&stop.line(0)))
+        let applies = |check: &Check| {
+            matches!(check.demand, Demand::Stack(..)) || (is_home && check.lines.contains(&stop.line(0)))
         };
         let checks = self.test.checks.iter().enumerate().filter(|(_, check)| applies(check));
         is_stop.then(|| (checks.map(|(number, _)| (number, 0)).collect(), motion))
     }
 
-    fn by_nodes(&mut self, nodes: &[Node], stop: &Stop<'_, '_>) -> (Vec<(usize, usize)>, Motion) {
-        let (mut checks, mut then, mut innermost) = (Vec::new(), None, None::<usize>);
-        for (number, node) in nodes.iter().enumerate() {
+    fn by_nodes(&mut self, nodes: &PrimaryMap<NodeId, Node>, stop: &LldbStop<'_, '_>) -> (Vec<(usize, usize)>, Motion) {
+        let mut checks = Vec::new();
+        let mut then = None;
+        let mut innermost = None::<usize>;
+        for (id, node) in nodes.iter() {
             let fits = |depth: &usize| {
                 let is_in_own_file = node.parent.is_none() && node.function.is_none();
                 let file = node.file.as_deref().or(if is_in_own_file { Some(self.file) } else { None });
@@ -113,15 +121,16 @@ impl<'t> Guide<'t> {
                     && file.is_none_or(|file| stop.is_in(*depth, file))
                     && node.lines.as_ref().is_none_or(|lines| lines.contains(&stop.line(*depth)))
             };
-            let depth = match node.parent.map(|parent| self.activities[parent].frame) {
+            let depth = match node.parent.map(|parent| self.activities[parent.index()].frame) {
                 None => (0..stop.levels.len()).rfind(fits),
                 Some(outer) if node.is_where => outer.and_then(|depth| depth.checked_sub(1)).filter(fits),
                 Some(outer) => outer.map(|depth| node.frame.unwrap_or(depth)).filter(fits),
             };
-            let activity = &mut self.activities[number];
+            let activity = &mut self.activities[id.index()];
             let is_kept = |depth: usize| depth > 0 && activity.was_matching && node.frame.is_none();
-            let depth = depth
-                .filter(|depth| is_kept(*depth) || node.condition.as_ref().is_none_or(|it| stop.holds(*depth, it)));
+            let depth = depth.filter(|depth| {
+                is_kept(*depth) || node.condition.as_ref().is_none_or(|condition| stop.holds(*depth, condition))
+            });
             if depth.is_some() && !activity.was_matching {
                 activity.hits += 1;
             }
@@ -137,12 +146,12 @@ impl<'t> Guide<'t> {
                 then = then.or(node.then);
             }
         }
-        let mut roots = nodes.iter().enumerate().filter(|(_, node)| node.parent.is_none());
+        let mut roots = nodes.iter().filter(|(_, node)| node.parent.is_none());
         let motion = match (then, innermost) {
             (Some(Then::Finish), _) => Motion::End,
             (None, Some(0)) => Motion::Over,
             (Some(Then::StepOut), _) | (_, Some(_)) => Motion::Out,
-            _ if roots.all(|(number, node)| self.is_used_up(number, node)) => Motion::End,
+            _ if roots.all(|(id, node)| self.is_used_up(id, node)) => Motion::End,
             _ => Motion::Continue,
         };
         (checks, motion)

@@ -142,51 +142,49 @@ pub fn metrics(checks: &[Check], all_sightings: &[Sightings]) -> Vec<(&'static s
         Some(sum) => *sum = (name, sum.1 + value, sum.2.zip(whole).map(|(sum, whole)| sum + whole)),
         None => sums.push((name, value, whole)),
     };
-    for (check, it) in checks.iter().zip(all_sightings) {
+    for (check, sightings) in checks.iter().zip(all_sightings) {
         let counts = match &check.demand {
             Demand::Watch { wanted, is_type, .. } => {
-                let absent = missing(wanted, it).len() as u64;
-                let [unexpected, seen, unseen] = match is_type {
-                    true => ["unexpected_type_steps", "seen_types", "missing_types"],
-                    false => ["unexpected_value_steps", "seen_values", "missing_values"],
+                let absent = missing(wanted, sightings).len() as u64;
+                let [unexpected, seen, unseen] = if *is_type {
+                    ["unexpected_type_steps", "seen_types", "missing_types"]
+                } else {
+                    ["unexpected_value_steps", "seen_values", "missing_values"]
                 };
                 vec![
-                    ("total_watched_steps", it.stops, None),
-                    ("correct_steps", it.right, None),
-                    ("incorrect_steps", it.stops - it.right, None),
+                    ("total_watched_steps", sightings.stops, None),
+                    ("correct_steps", sightings.right, None),
+                    ("incorrect_steps", sightings.stops - sightings.right, None),
                     (PARTIAL, 0, None),
-                    ("optimized_out_steps", it.optimized_out, None),
-                    ("irretrievable_steps", it.irretrievable, None),
-                    ("missing_var_steps", it.not_evaluable, None),
-                    (unexpected, it.wrong, None),
-                    ("correct_step_coverage", it.right, Some(it.stops)),
+                    ("optimized_out_steps", sightings.optimized_out, None),
+                    ("irretrievable_steps", sightings.irretrievable, None),
+                    ("missing_var_steps", sightings.not_evaluable, None),
+                    (unexpected, sightings.wrong, None),
+                    ("correct_step_coverage", sightings.right, Some(sightings.stops)),
                     (seen, wanted.leaves().len() as u64 - absent, None),
                     (unseen, absent, None),
                 ]
             }
             Demand::Visits(kind, wanted) => {
-                let (count, common) = (wanted.len() as u64, in_common(wanted, &it.lines).0);
-                let (in_any_order, forbidden) = (
-                    in_common(&sorted(wanted), &sorted(&it.lines)).0,
-                    it.lines.iter().filter(|line| wanted.contains(line)),
-                );
+                let (count, common) = (wanted.len() as u64, in_common(wanted, &sightings.lines).0);
+                let in_any_order = in_common(&sorted(wanted), &sorted(&sightings.lines)).0;
                 let (right, whole, misordered, absent, wrong, unexpected) = match kind {
                     Visiting::Exactly => (
                         common,
                         count,
                         in_any_order - common,
                         count - in_any_order,
-                        it.stops - common,
-                        it.stops - in_any_order,
+                        sightings.stops - common,
+                        sightings.stops - in_any_order,
                     ),
                     Visiting::AtLeast => (common, count, in_any_order - common, count - in_any_order, 0, 0),
                     Visiting::Never => {
-                        let wrong = forbidden.count() as u64;
-                        (it.stops - wrong, it.stops, 0, 0, wrong, wrong)
+                        let wrong = sightings.lines.iter().filter(|line| wanted.contains(line)).count() as u64;
+                        (sightings.stops - wrong, sightings.stops, 0, 0, wrong, wrong)
                     }
                 };
                 vec![
-                    ("total_line_steps", it.stops, None),
+                    ("total_line_steps", sightings.stops, None),
                     ("correct_line_steps", right, None),
                     ("correct_line_score", right, Some(whole)),
                     ("misordered_line_steps", misordered, None),
@@ -198,7 +196,7 @@ pub fn metrics(checks: &[Check], all_sightings: &[Sightings]) -> Vec<(&'static s
             _ => Vec::new(),
         };
         for (name, count, whole) in counts {
-            add(name, if name == PARTIAL { it.partly } else { count as f64 }, whole);
+            add(name, if name == PARTIAL { sightings.partly } else { count as f64 }, whole);
         }
     }
     let text = |(name, value, whole): (&'static str, f64, Option<u64>)| match whole {

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lldb::{Printed, Stop};
+use super::lldb::{LldbStop, Printed};
 use crate::checks::Context;
 use crate::checks::evidence::evidence;
 use crate::expect::dexter::{Check, Demand, FrameState, Wanted};
@@ -59,7 +59,7 @@ impl Wanted {
             Self::Several(items) => items.iter().map(Self::label).collect::<Vec<_>>().join(" or "),
             Self::Children(children) => children
                 .iter()
-                .map(|(expr, it)| format!("{} = {}", expr.text, it.label()))
+                .map(|(expr, child)| format!("{} = {}", expr.text, child.label()))
                 .collect::<Vec<_>>()
                 .join(", "),
         }
@@ -71,7 +71,7 @@ fn address_in(text: &str) -> Option<u64> {
 }
 
 struct Comparison<'c, 's, 'a> {
-    stop: &'c Stop<'s, 'a>,
+    stop: &'c LldbStop<'s, 'a>,
     depth: usize,
     is_type: bool,
     addresses: &'c mut Addresses,
@@ -93,7 +93,7 @@ impl Comparison<'_, '_, '_> {
             Wanted::Children(children) => {
                 let all: Vec<_> = children
                     .iter()
-                    .map(|(expr, it)| self.of(it, &self.stop.read(self.depth, expr, self.is_type)))
+                    .map(|(expr, child)| self.of(child, &self.stop.read(self.depth, expr, self.is_type)))
                     .collect();
                 let mean = all.iter().map(|(share, _)| share).sum::<f64>() / all.len().max(1) as f64;
                 return (mean, all.into_iter().flat_map(|(_, leaves)| leaves).collect());
@@ -103,7 +103,7 @@ impl Comparison<'_, '_, '_> {
             }
             Wanted::Text(own) => text == Some(own),
             Wanted::Float(own, tolerance) => {
-                text.and_then(|text| text.parse().ok()).is_some_and(|it: f64| (it - own).abs() <= *tolerance)
+                text.and_then(|text| text.parse().ok()).is_some_and(|shown: f64| (shown - own).abs() <= *tolerance)
             }
             Wanted::Address(name, offset) => text.and_then(|text| address_in(text)).is_some_and(|address| {
                 let base = address.wrapping_sub(*offset as u64);
@@ -117,7 +117,7 @@ impl Comparison<'_, '_, '_> {
     }
 }
 
-fn is_in_state(stop: &Stop<'_, '_>, depth: usize, state: &FrameState) -> bool {
+fn is_in_state(stop: &LldbStop<'_, '_>, depth: usize, state: &FrameState) -> bool {
     let truth = |holds: bool| if holds { "True" } else { "False" };
     let has = |(expr, property, wanted): &(Expr, String, String)| match (
         property.as_str(),
@@ -143,7 +143,7 @@ impl Sightings {
     pub fn add_stop<'a>(
         &mut self,
         check: &Check,
-        stop: &Stop<'_, 'a>,
+        stop: &LldbStop<'_, 'a>,
         depth: usize,
         addresses: &mut Addresses,
         context: &mut Context<'_, 'a>,
@@ -151,10 +151,14 @@ impl Sightings {
         self.stops += 1;
         let (expr, is_type, wanted) = match &check.demand {
             Demand::Watch { expr, is_type, wanted, .. } => (expr, *is_type, wanted),
-            Demand::Visits(..) | Demand::Unreachable => return self.lines.push(stop.line(depth)),
+            Demand::Visits(..) | Demand::Unreachable => {
+                self.lines.push(stop.line(depth));
+                return;
+            }
             Demand::Stack(states, _) => {
-                self.right +=
-                    u64::from(states.iter().enumerate().all(|(depth, state)| is_in_state(stop, depth, state)));
+                if states.iter().enumerate().all(|(depth, state)| is_in_state(stop, depth, state)) {
+                    self.right += 1;
+                }
                 return;
             }
             Demand::Declares { name, expr, skips } => {
@@ -202,7 +206,7 @@ impl Sightings {
             Finding::new(rule, format!("`{}` {what}", expr.text), context.place(stop.step, level.point, &expr.text));
         finding.evidence = stop
             .bind(depth, expr)
-            .map(|it| level.read(&stop.step.frame, |frame| evidence(frame, &it, &[])))
+            .map(|bound| level.read(&stop.step.frame, |frame| evidence(frame, &bound, &[])))
             .unwrap_or_default();
         finding.evidence.expectation = Some(check.text.clone());
         if let Printed::Text(text) = printed {

@@ -32,7 +32,8 @@ fn routine(point: Point<'_>) -> Scope<'_> {
 
 impl<'a> Stepper<'a> {
     pub fn start(&mut self, motion: Motion, point: Point<'a>, call: Call) {
-        (self.motion, self.from) = (motion, Some((point, call)));
+        self.motion = motion;
+        self.from = Some((point, call));
     }
 
     /// Whether stepping in goes on into an inlined call at the same address, and if so its frame.

@@ -9,7 +9,7 @@ use crate::eval::frame::Frame;
 use crate::eval::object::Object;
 use crate::eval::storage::{self, Storage};
 use crate::eval::{Absence, Failure};
-use crate::expect::llvm::{Arguments, DebugValue, Operand};
+use crate::expect::llvm::{Arguments, DebugValue, LlvmOperand};
 use crate::expect::pattern::Pattern;
 use crate::expect::{Form, Property, Value};
 use crate::expr::bind::{BindError, Bound, Node};
@@ -159,7 +159,7 @@ impl<'w, 'a> Weighing<'w, 'a> {
             (Form::List(values), _) if values.get(self.progress.position).is_some_and(is_absent) => {
                 self.weigh_property(Property::OptimizedOut)
             }
-            (Form::Llvm(value), _) if value.operands.iter().any(|operand| matches!(operand, Operand::Dead)) => {
+            (Form::Llvm(value), _) if value.operands.iter().any(|operand| matches!(operand, LlvmOperand::Dead)) => {
                 self.weigh_property(Property::OptimizedOut)
             }
             (_, Against::Unbound(error)) => self.actual().map(|_| Judgement::CannotTell(error.clone().into())),
@@ -293,8 +293,8 @@ impl<'w, 'a> Weighing<'w, 'a> {
         }))?;
         let evaluate = || {
             let mut sources = operands.iter();
-            let number = |operand: &Operand| match operand {
-                Operand::Source(..) => sources.next().ok_or(Absence::OutOfScope)?.number(frame),
+            let number = |operand: &LlvmOperand| match operand {
+                LlvmOperand::Source(..) => sources.next().ok_or(Absence::OutOfScope)?.number(frame),
                 other => other.fixed_value(frame.machine),
             };
             let arguments = value.operands.iter().map(number).collect::<Result<Vec<_>, _>>()?;

@@ -23,7 +23,11 @@ struct Reader {
 }
 
 pub fn read(file: &Path, lines: &[String]) -> Result<Option<Test>, Mistake> {
-    let (text, mut reader, mut done, mut line) = (lines.join("\n"), Reader::default(), 0, 1);
+    let text = lines.join("\n");
+    let mut reader = Reader::default();
+    let mut done = 0;
+    // `line` is the number of the line that holds the offset `counted`.
+    let mut line = 1;
     let mut counted = 0;
     for (start, _) in text.match_indices("Dex") {
         let name = text[start + 3..].split(|c| !is_word_char(c)).next().unwrap_or_default();
@@ -36,7 +40,8 @@ pub fn read(file: &Path, lines: &[String]) -> Result<Option<Test>, Mistake> {
         {
             continue;
         }
-        line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count() as u32;
+        line += text[counted..start].matches('\n').count() as u32;
+        counted = start;
         let mut scanner = Scanner::new(rest);
         let arguments = Parser { labels: &reader.labels }.arguments(&mut scanner);
         let arguments = arguments.map_err(|error| (line, format!("in Dex{name}, {}", error.message)))?;
@@ -75,7 +80,8 @@ fn finish(arguments: &Arguments) -> Result<(), String> {
 }
 
 fn frame_state(literal: Literal) -> Result<FrameState, String> {
-    let (mut parts, nothing) = (entries(literal)?, || Literal::Map(Vec::new()));
+    let mut parts = entries(literal)?;
+    let nothing = || Literal::Map(Vec::new());
     // Dexter accepts these two, and does not compare them.
     parts.named.retain(|(name, _)| name != "function" && name != "is_inlined");
     let mut place = entries(parts.take("location").unwrap_or_else(nothing))?;
@@ -128,7 +134,9 @@ impl Reader {
                 add(Demand::Declares { name: operand(0)?.text(), expr: parse_expr(&operand(1)?.text())?, skips })
             }
             "ExpectStepOrder" => {
-                plain.iter().try_for_each(|rank| rank.number().map(|rank| self.order.push((rank, *lines.start()))))?
+                for rank in &plain {
+                    self.order.push((rank.number()?, *lines.start()));
+                }
             }
             "Label" => match operand(0)?.text() {
                 label if self.labels.iter().any(|(own, _)| *own == label) => {
@@ -140,7 +148,8 @@ impl Reader {
                 let tests: Vec<_> =
                     plain.iter().skip(1).map(|value| format!("({}) == ({})", plain[0].text(), value.text())).collect();
                 let condition = (!tests.is_empty()).then(|| parse_expr(&tests.join(" || "))).transpose()?;
-                let (hits, finishes) = (arguments.number::<u64>("hit_count")?, name == "FinishTest");
+                let hits = arguments.number::<u64>("hit_count")?;
+                let finishes = name == "FinishTest";
                 let hits = if finishes { Some(hits.unwrap_or(0).saturating_add(1)) } else { hits };
                 self.limits.push(Limit { lines, condition, hits, finishes });
             }

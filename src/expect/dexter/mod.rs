@@ -9,9 +9,17 @@ mod yaml;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use cranelift_entity::PrimaryMap;
+
 use super::Error;
 use crate::expr::Expr;
 use crate::source::Source;
+use crate::table::index_type;
+
+index_type!(
+    /// The index of a node in its script.
+    pub NodeId
+);
 
 pub type Lines = RangeInclusive<u32>;
 
@@ -19,11 +27,11 @@ pub type Lines = RangeInclusive<u32>;
 #[derive(Clone, Debug)]
 pub enum Wanted {
     Text(String),
-    /// With its tolerance.
+    /// A number, and its tolerance.
     Float(f64, f64),
     /// A name for an address, and an offset from that.
     Address(String, i64),
-    /// Each at least once.
+    /// Each of these must be seen at least once.
     Several(Vec<Wanted>),
     Children(Vec<(Expr, Wanted)>),
 }
@@ -53,7 +61,7 @@ pub enum Demand {
         wanted: Wanted,
         is_ordered: bool,
     },
-    /// Innermost first; with how often, unless once or more will do.
+    /// The frames, innermost first, and how often they must be seen, unless once or more will do.
     Stack(Vec<FrameState>, Option<u64>),
     Visits(Visiting, Vec<u32>),
     Unreachable,
@@ -70,7 +78,7 @@ pub struct Check {
     /// Where and how it is written.
     pub line: u32,
     pub text: String,
-    /// For a command. A script's nodes say where theirs apply.
+    /// The lines that a command applies to. In a script, the nodes say where a check applies.
     pub lines: Lines,
     pub demand: Demand,
 }
@@ -94,7 +102,7 @@ pub enum Then {
 /// A script's `!where` or `!and`.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
-    pub parent: Option<usize>,
+    pub parent: Option<NodeId>,
     pub is_where: bool,
     pub function: Option<String>,
     pub file: Option<PathBuf>,
@@ -109,10 +117,10 @@ pub struct Node {
 
 #[derive(Clone, Debug)]
 pub enum Route {
-    /// Through every line, unless there are limits that do not only finish.
+    /// The route goes through every line, unless there are limits that do not only finish.
     Commands(Vec<Limit>),
     /// Each node comes after its parent.
-    Script(Vec<Node>),
+    Script(PrimaryMap<NodeId, Node>),
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +139,7 @@ fn parse_expr(text: &str) -> Result<Expr, String> {
 }
 
 impl Test {
-    /// `None` for a file that is no Dexter test.
+    /// Gives `None` for a file that is no Dexter test.
     pub fn read(source: &Source) -> Result<Option<Self>, Error> {
         let is_script = source.contains("!where");
         if !is_script && !source.contains("DexExpect") && !source.contains("DexUnreachable(") {

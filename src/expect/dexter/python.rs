@@ -25,7 +25,7 @@ pub struct Parser<'p> {
 }
 
 impl Literal {
-    /// As Python's `str` gives it.
+    /// The text that Python's `str` gives.
     pub fn text(&self) -> String {
         match self {
             Self::Integer(value) => value.to_string(),
@@ -48,7 +48,7 @@ impl Arguments {
             .extract_if(.., |(own, _)| own == name)
             .last()
             .map(|(_, value)| value)
-            .filter(|it| *it != Literal::Word("None"))
+            .filter(|value| *value != Literal::Word("None"))
     }
 
     pub fn number<T: TryFrom<i128>>(&mut self, name: &str) -> Result<Option<T>, String> {
@@ -57,9 +57,11 @@ impl Arguments {
 }
 
 fn unescaped(text: &str) -> String {
-    let (mut plain, mut chars) = (String::new(), text.chars());
+    let mut plain = String::new();
+    let mut chars = text.chars();
     while let Some(c) = chars.next() {
-        match (c == '\\').then(|| chars.next()).flatten() {
+        let escaped = if c == '\\' { chars.next() } else { None };
+        match escaped {
             None => plain.push(c),
             Some(c @ ('\\' | '\'' | '"')) => plain.push(c),
             Some('n') => plain.push('\n'),
@@ -91,12 +93,13 @@ impl Parser<'_> {
         scanner.require("(")?;
         items(scanner, ")", |scanner| {
             let mut ahead = scanner.clone();
-            match ahead.word().filter(|_| ahead.eat("=")) {
-                Some(name) => {
-                    *scanner = ahead;
-                    all.named.push((name.into(), self.sum(scanner)?));
-                }
-                None => all.plain.push(self.sum(scanner)?),
+            if let Some(name) = ahead.word()
+                && ahead.eat("=")
+            {
+                *scanner = ahead;
+                all.named.push((name.into(), self.sum(scanner)?));
+            } else {
+                all.plain.push(self.sum(scanner)?);
             }
             Ok(())
         })?;
@@ -105,7 +108,9 @@ impl Parser<'_> {
 
     fn sum(&self, scanner: &mut Scanner<'_>) -> Result<Literal, SyntaxError> {
         let mut value = self.term(scanner)?;
-        while let (Literal::Integer(sum), true) = (&mut value, scanner.rest().starts_with(['+', '-'])) {
+        while let Literal::Integer(sum) = &mut value
+            && scanner.rest().starts_with(['+', '-'])
+        {
             let missing = scanner.expected("a whole number");
             *sum = sum.saturating_add(self.term(scanner)?.number().map_err(|_| missing)?);
         }
@@ -118,10 +123,10 @@ impl Parser<'_> {
             return Ok(Literal::Text(unescaped(text)));
         } else if let Some(word) = ["True", "False", "None"].into_iter().find(|word| scanner.eat(word)) {
             return Ok(Literal::Word(word));
-        } else if let Some(sign) = ["-", "+"].into_iter().position(|sign| scanner.eat(sign)) {
+        } else if let Some(sign) = ["-", "+"].into_iter().find(|sign| scanner.eat(sign)) {
             return match scanner.nested(|scanner| self.term(scanner))? {
-                Literal::Integer(value) if sign == 0 => Ok(Literal::Integer(value.saturating_neg())),
-                Literal::Float(value) if sign == 0 => Ok(Literal::Float(-value)),
+                Literal::Integer(value) if sign == "-" => Ok(Literal::Integer(value.saturating_neg())),
+                Literal::Float(value) if sign == "-" => Ok(Literal::Float(-value)),
                 value => Ok(value),
             };
         } else if scanner.eat("[") {
@@ -138,7 +143,8 @@ impl Parser<'_> {
         } else if let Some(function) = ["ref", "address"].into_iter().find(|name| scanner.eat(name)) {
             let mut arguments = scanner.nested(|scanner| self.arguments(scanner))?;
             let name = arguments.plain.first().map(Literal::text).unwrap_or_default();
-            let offset = arguments.plain.get(1).cloned().or(arguments.take("offset")).map_or(Ok(0), |it| it.number());
+            let offset = arguments.plain.get(1).cloned().or(arguments.take("offset"));
+            let offset = offset.map_or(Ok(0), |offset| offset.number());
             let line =
                 self.labels.iter().find(|(own, _)| *own == name).map(|(_, line)| Literal::Integer((*line).into()));
             let found = if function == "ref" {

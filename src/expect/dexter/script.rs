@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use cranelift_entity::PrimaryMap;
+
 use super::yaml::{Body, Yaml};
-use super::{Check, Demand, Mistake, Node, Route, Test, Then, Visiting, Wanted, parse_expr};
+use super::{Check, Demand, Mistake, Node, NodeId, Route, Test, Then, Visiting, Wanted, parse_expr};
 use crate::syntax::is_word_char;
 
 struct Reader<'r> {
     labels: Vec<(&'r str, u32)>,
-    nodes: Vec<Node>,
+    nodes: PrimaryMap<NodeId, Node>,
     checks: Vec<Check>,
 }
 
@@ -19,7 +21,9 @@ pub fn read(file: &Path, lines: &[String]) -> Result<Option<Test>, Mistake> {
         .collect();
     let mut starts: Vec<usize> =
         (1..).zip(lines).filter(|(_, text)| text.trim_end() == "---").map(|(line, _)| line).collect();
-    starts.extend((starts.is_empty() && crate::source::language_of(file).is_none()).then_some(0));
+    if starts.is_empty() && crate::source::language_of(file).is_none() {
+        starts.push(0);
+    }
     let block = |start: usize| {
         let text: Vec<&str> = lines[start..]
             .iter()
@@ -27,7 +31,7 @@ pub fn read(file: &Path, lines: &[String]) -> Result<Option<Test>, Mistake> {
             .take_while(|text| !text.starts_with("...") && text.trim_end() != "---")
             .collect();
         text.iter().any(|line| line.trim_start_matches([' ', '?']).starts_with("!where")).then(|| {
-            let mut reader = Reader { labels: labels.clone(), nodes: Vec::new(), checks: Vec::new() };
+            let mut reader = Reader { labels: labels.clone(), nodes: PrimaryMap::new(), checks: Vec::new() };
             reader.body(&Yaml::parse(&text.join("\n"), start as u32)?, None)?;
             Ok(Test { file: file.into(), checks: reader.checks, route: Route::Script(reader.nodes), arguments: None })
         })
@@ -53,12 +57,14 @@ fn with_offset(node: &Yaml) -> Result<(&str, i64), Mistake> {
 fn printed(text: &str) -> String {
     let digits = text.replace('_', "");
     let hexadecimal = digits.strip_prefix("0x").and_then(|digits| u128::from_str_radix(digits, 16).ok());
-    let float = digits.parse::<f64>().ok().filter(|_| text.contains('.') && !text.contains(['e', 'E']));
+    let is_float = text.contains('.') && !text.contains(['e', 'E']);
+    let float = if is_float { digits.parse::<f64>().ok() } else { None };
     hexadecimal.map(|value| value.to_string()).or(float.map(|value| format!("{value:?}"))).unwrap_or(text.into())
 }
 
 fn floats(node: &Yaml) -> Result<Wanted, Mistake> {
-    let (mut values, mut tolerance) = (node, 0.0);
+    let mut values = node;
+    let mut tolerance = 0.0;
     for (key, value) in node.pairs().unwrap_or_default() {
         match key.text()? {
             "values" => values = value,
@@ -114,7 +120,7 @@ impl Reader<'_> {
         line.map_or_else(|| node.refuse(format!("no line is labelled `{name}`")), Ok)
     }
 
-    fn state(&self, key: &Yaml, parent: Option<usize>) -> Result<Node, Mistake> {
+    fn state(&self, key: &Yaml, parent: Option<NodeId>) -> Result<Node, Mistake> {
         let mut node = Node { parent, is_where: key.tag == "where", ..Node::default() };
         for (name, value) in key.pairs()? {
             match (name.text()?, value.items()) {
@@ -136,7 +142,7 @@ impl Reader<'_> {
         Ok(node)
     }
 
-    fn body(&mut self, body: &Yaml, parent: Option<usize>) -> Result<(), Mistake> {
+    fn body(&mut self, body: &Yaml, parent: Option<NodeId>) -> Result<(), Mistake> {
         if let (Some(parent), "then") = (parent, body.tag.as_str()) {
             self.nodes[parent].then = Some(match body.text()? {
                 "finish" => Then::Finish,
@@ -148,22 +154,15 @@ impl Reader<'_> {
         for (key, value) in body.pairs()? {
             let (demand, parent) = match (key.tag.as_str(), parent) {
                 ("where", _) | ("and", Some(_)) => {
-                    self.nodes.push(self.state(key, parent)?);
-                    self.body(value, Some(self.nodes.len() - 1))?;
+                    let node = self.nodes.push(self.state(key, parent)?);
+                    self.body(value, Some(node))?;
                     continue;
                 }
                 (_, None) => return key.refuse("a script's outermost nodes must be !where"),
                 (tag @ ("value" | "type"), Some(parent)) => {
                     let expr = parse_expr(key.text()?).or_else(|message| key.refuse(message))?;
-                    (
-                        Demand::Watch {
-                            wanted: wanted(&expr.text, value)?,
-                            expr,
-                            is_type: tag == "type",
-                            is_ordered: false,
-                        },
-                        parent,
-                    )
+                    let wanted = wanted(&expr.text, value)?;
+                    (Demand::Watch { wanted, expr, is_type: tag == "type", is_ordered: false }, parent)
                 }
                 ("step", Some(parent)) => {
                     let kind = match key.text()? {
@@ -172,13 +171,8 @@ impl Reader<'_> {
                         "never" => Visiting::Never,
                         other => return key.refuse(format!("`!step {other}` is not supported")),
                     };
-                    (
-                        Demand::Visits(
-                            kind,
-                            value.items().iter().map(|item| self.line(item)).collect::<Result<_, _>>()?,
-                        ),
-                        parent,
-                    )
+                    let lines = value.items().iter().map(|item| self.line(item)).collect::<Result<_, _>>()?;
+                    (Demand::Visits(kind, lines), parent)
                 }
                 (tag, _) => return key.refuse(format!("the node !{tag} is not supported")),
             };

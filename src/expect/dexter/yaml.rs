@@ -8,13 +8,13 @@ const MAX_DEPTH: usize = 64;
 
 pub struct Yaml {
     pub line: u32,
-    /// Without its `!`; empty if there is none.
+    /// The tag has no `!`, and is empty if the node has none.
     pub tag: String,
     pub body: Body,
 }
 
 pub enum Body {
-    /// With whether it is written without quotes.
+    /// The text, and whether it is written without quotes.
     Scalar(String, bool),
     List(Vec<Yaml>),
     Map(Vec<(Yaml, Yaml)>),

@@ -19,9 +19,10 @@ fn section_data(section: &Section<'_>) -> serde_json::Value {
     let mut sorted: Vec<&Finding> = report.findings.iter().collect();
     sorted.sort_by_key(|finding| (finding.level, finding.rule.name));
     let groups = || sorted.chunk_by(|left, right| (left.level, left.rule) == (right.level, right.rule));
-    let finding = |it: &&Finding| {
-        let text = diagnostic(it, &annotate_snippets::Renderer::plain());
-        json!({"rule": it.rule, "level": it.level, "message": it.message, "place": it.place, "text": text})
+    let finding = |finding: &&Finding| {
+        let text = diagnostic(finding, &annotate_snippets::Renderer::plain());
+        let Finding { rule, level, message, place, .. } = finding;
+        json!({"rule": rule, "level": level, "message": message, "place": place, "text": text})
     };
     json!({
         "name": section.name(),
@@ -34,15 +35,15 @@ fn section_data(section: &Section<'_>) -> serde_json::Value {
 }
 
 fn coverage_data(coverage: &Coverage) -> serde_json::Value {
-    let row = |Row { subject: name, figures: it }: &Row| {
+    let row = |Row { subject, figures }: &Row| {
         json!([
-            name.unit,
-            name.function,
-            name.variable,
-            it.scope_bytes,
-            it.covered_bytes,
-            it.scope_lines,
-            it.covered_lines
+            subject.unit,
+            subject.function,
+            subject.variable,
+            figures.scope_bytes,
+            figures.covered_bytes,
+            figures.scope_lines,
+            figures.covered_lines
         ])
     };
     let of_depth = |depth| coverage.rows.iter().filter(move |row| row.subject.depth() == depth);
