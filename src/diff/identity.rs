@@ -5,11 +5,12 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use crate::number::{Kind, Number};
 use crate::program::function::Routine;
+use crate::program::names::last_component;
 use crate::program::types::{Member, Record, Shape, Type};
 use crate::program::variable::Variable;
 
-/// The parts of a variable past this many are not judged.
-pub const MAX_LEAVES: usize = 256;
+/// A variable with more parts than this stays in memory in any build, and is not judged.
+pub const MAX_LEAVES: usize = 64;
 const MAX_DEPTH: usize = 16;
 
 pub type Key = u64;
@@ -28,12 +29,21 @@ pub fn mix(left: u64, right: u64) -> Key {
     fold(fold(left ^ 0x243f_6a88_85a3_08d3, 0x9e37_79b9_7f4a_7c15) ^ right, 0xd6e8_feb8_6659_fd93)
 }
 
+/// Compilers spell scopes, template arguments and the types in operators' names in their own ways, so those are left out.
 pub fn routine_key(routine: &Routine<'_>) -> Key {
-    key_of((&routine.name, routine.declared_at.map(|at| (at.file.path.file_name(), at.line))))
+    let name = last_component(routine.name.split("operator").next().unwrap_or_default());
+    let name = name.split('<').next();
+    key_of((name, routine.declared_at.map(|at| (at.file.path.file_name(), at.line))))
+}
+
+pub fn is_pointer(ty: &Type<'_>) -> bool {
+    matches!(ty.shape(), Shape::Pointer { .. })
 }
 
 pub fn variable_key(routine: Key, variable: &Variable<'_>) -> Key {
-    key_of((routine, &variable.name, variable.declared_at.map(|at| at.line)))
+    // clang gives `this` no line, and GCC does not always give a parameter its own.
+    let line = if variable.is_parameter { None } else { variable.declared_at.map(|at| at.line) };
+    key_of((routine, &variable.name, line))
 }
 
 /// A Rust enum's field has a meaning only while the tag selects its variant.
@@ -42,33 +52,40 @@ pub struct Guard {
     pub bit_offset: u64,
     pub width: u32,
     pub tags: Vec<u128>,
-    /// False for the variant that takes all tags but those.
+    /// This is false for the variant that takes all tags but those.
     pub is_among: bool,
+}
+
+impl Guard {
+    pub fn admits(&self, tag: u128) -> bool {
+        self.tags.contains(&tag) == self.is_among
+    }
 }
 
 /// One number or pointer inside a variable.
 #[derive(Clone)]
 pub struct Leaf<'a> {
     pub key: Key,
-    /// From the variable's name on.
+    /// The path starts with the variable's name.
     pub path: String,
     pub ty: &'a Type<'a>,
     pub kind: Kind,
     pub bit_offset: u64,
     pub width: u32,
     pub is_pointer: bool,
+    pub is_in_union: bool,
     pub guards: Vec<Guard>,
 }
 
 impl<'a> Leaf<'a> {
-    /// Unions and padding have none.
+    /// Gives none for a variable that has too many.
     pub fn all_of(variable: &Variable<'a>, key: Key) -> Vec<Self> {
-        let mut flattener = Flattener { variable: key, leaves: Vec::new(), guards: Vec::new(), effort: 0 };
+        let mut flattener = Flattener { variable: key, leaves: Vec::new(), guards: Vec::new(), unions: 0, effort: 0 };
         flattener.visit(variable.ty(), variable.name.to_string(), 0, None, 0);
-        flattener.leaves
+        if flattener.is_full() { Vec::new() } else { flattener.leaves }
     }
 
-    /// What the sets of values hold for some bits. All NaNs are one value, and so are both zeros.
+    /// What a history holds for some bits. All NaNs are one value, and so are both zeros.
     #[inline]
     pub fn fingerprint(&self, bits: u128) -> u64 {
         match self.kind.is_float().then(|| Number::new(self.kind, bits)) {
@@ -98,44 +115,53 @@ struct Flattener<'a> {
     variable: Key,
     leaves: Vec<Leaf<'a>>,
     guards: Vec<Guard>,
-    /// The types visited, since an array can be huge and have no leaves.
+    /// How many unions lie around the part that is being visited.
+    unions: usize,
+    /// This counts the types that have been visited, since an array can be huge and have no leaves.
     effort: usize,
 }
 
 impl<'a> Flattener<'a> {
     fn is_full(&self) -> bool {
-        self.leaves.len() == MAX_LEAVES || self.effort > 8 * MAX_LEAVES
+        self.leaves.len() > MAX_LEAVES || self.effort > 8 * MAX_LEAVES
     }
 
     fn visit(&mut self, ty: &'a Type<'a>, path: String, bit_offset: u64, bit_size: Option<u32>, depth: usize) {
         self.effort += 1;
         match (ty.shape(), ty.scalar) {
             _ if self.is_full() || depth > MAX_DEPTH => {}
-            (shape, Some(kind)) => {
+            // Any address will do for something that has no size.
+            (Shape::Pointer { target, .. }, _) if target.get().size == Some(0) && matches!(target.get().shape(), Shape::Record(_)) => {}
+            (_, Some(kind)) => {
                 let width = bit_size.unwrap_or(kind.bits());
                 self.leaves.push(Leaf {
-                    key: key_of((self.variable, &path, bit_offset, width, kind.is_float())),
+                    key: key_of((self.variable, &path, bit_offset, width, kind.is_float(), is_pointer(ty))),
                     path,
                     ty,
                     kind,
                     bit_offset,
                     width,
-                    is_pointer: matches!(shape, Shape::Pointer { .. }),
+                    is_pointer: is_pointer(ty),
+                    is_in_union: self.unions > 0,
                     guards: self.guards.clone(),
                 });
             }
             (Shape::Array { element, extent }, _) => {
                 let (length, size) = extent.constant().zip(element.size).unwrap_or_default();
-                for index in 0..length.min(MAX_LEAVES as u64) {
+                for index in 0..length.min(MAX_LEAVES as u64 + 1) {
                     let offset = bit_offset.wrapping_add(index.wrapping_mul(size).wrapping_mul(8));
                     if !self.is_full() {
                         self.visit(element, format!("{path}[{index}]"), offset, None, depth + 1);
                     }
                 }
             }
-            (Shape::Record(record), _) if !record.is_union => {
-                record.members.iter().for_each(|member| self.member(member, &path, bit_offset, depth));
+            (Shape::Record(record), _) => {
+                self.unions += usize::from(record.is_union);
+                for member in &record.members {
+                    self.member(member, &path, bit_offset, depth);
+                }
                 self.variants(record, &path, bit_offset, depth);
+                self.unions -= usize::from(record.is_union);
             }
             _ => {}
         }
@@ -163,9 +189,12 @@ impl<'a> Flattener<'a> {
         };
         // Where the tag is a niche in a field, its other values are that field's.
         let has_niche = all.len() < record.variants.len();
-        self.guards.extend(has_niche.then(|| guard(all.clone(), true)));
+        let outer_guards = self.guards.len();
+        if has_niche {
+            self.guards.push(guard(all.clone(), true));
+        }
         self.member(tag, path, bit_offset, depth);
-        self.guards.pop_if(|_| has_niche);
+        self.guards.truncate(outer_guards);
         for crate::program::types::Variant { tag: value, member: variant } in &record.variants {
             self.guards.push(listed(value).map_or_else(|| guard(all.clone(), false), |own| guard(vec![own], true)));
             self.member(variant, path, bit_offset, depth);

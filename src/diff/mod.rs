@@ -1,14 +1,19 @@
 //! `diff`: judging an optimized build by what an unoptimized run shows to be possible. `docs/diff.md` gives the rules.
+//!
+//! `reference` records the history of each variable, and `target` follows the other build through those histories.
 
-mod effects;
+mod addresses;
+mod callees;
+mod history;
 mod identity;
-mod objects;
-mod optimized;
 mod record;
 mod reference;
+mod runs;
 mod sameness;
 pub mod streams;
+mod target;
 mod visits;
+mod volatiles;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -20,14 +25,14 @@ use crate::checks::{self, Driver, Inputs, Subjects};
 use crate::program::Program;
 use crate::program::names::is_named;
 use crate::query::Region;
-use crate::report::{Finding, Purpose, Report, Shortfall, Unjudged, rules};
+use crate::report::{Finding, Gaps, Place, Purpose, Report, Shortfall, Unchecked, Unjudged, rules};
 use crate::run::{self, Options};
-use crate::tracee::{Exit, Input, Launch};
-use optimized::{Judge, Observed};
+use crate::tracee::{Exit, Input};
 use record::Record;
-use reference::{Handover, Recorder};
+use runs::Recording;
 use sameness::Outline;
 use streams::Captured;
+use target::{Judge, Observed};
 pub use visits::Visits;
 
 #[derive(Debug, thiserror::Error)]
@@ -55,9 +60,17 @@ enum Obstacle {
     #[error("nothing was judged, because in the reference {0}")]
     InReference(Shortfall),
     #[error("nothing was judged, because the two builds behave differently: {0}")]
-    BuildsDiverge(String),
-    #[error("nothing was ruled out, because following the program's memory takes over {0} MB; raise --memory")]
-    OutOfMemory(usize),
+    BuildsDiverge(#[from] Divergence),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Divergence {
+    #[error("the target {target}, and the reference {reference}")]
+    Exit { target: Exit, reference: Exit },
+    #[error(transparent)]
+    Output(streams::Difference),
+    #[error("they store different values to the volatile `{0}`")]
+    Volatile(String),
 }
 
 /// What all the runs of a comparison share.
@@ -68,81 +81,35 @@ pub struct Setup<'s> {
     pub input: &'s Input,
     /// What the program is told that it is called.
     pub name: &'s Path,
-    /// In bytes.
+    /// The most bytes that are kept of the reference's run.
     pub budget: usize,
     pub checks_initializers: bool,
 }
 
-impl Setup<'_> {
-    fn launch(&self, program: &Program<'_>, captured: &Captured) -> Result<Launch, Error> {
-        Ok(Launch {
-            program: program.path.clone(),
-            name: Some(PathBuf::from(self.name)),
-            arguments: self.arguments.into(),
-            input: self.input.clone(),
-            output: captured.output(),
-            ..Launch::default()
-        })
-    }
-}
-
-struct Recording {
-    record: Record,
-    /// `None` once the second run has been made.
-    handover: Option<Handover>,
-    rounds_loosely: bool,
-    exit: Option<Exit>,
-    captured: Captured,
-    shortfalls: Vec<Shortfall>,
-    build_without_variables: Option<PathBuf>,
-}
-
-/// An unoptimized build. It is run when the first build is judged, and once more when the first alarm is raised.
+/// An unoptimized build. It is run when the first target is judged, and its record serves all later ones.
 pub struct Reference<'s, 'a> {
     program: &'a Program<'a>,
     outline: Outline,
     setup: Setup<'s>,
-    recording: Option<Recording>,
-    keeps_visits: bool,
+    recording: Option<Recording<'a>>,
+    keeps_every_visit: bool,
 }
 
 pub struct Comparison {
     pub report: Report,
-    /// The optimized build's, if it was run.
+    /// What the target wrote, if it was run.
     pub output: Option<Captured>,
 }
 
 impl<'s, 'a> Reference<'s, 'a> {
     pub fn new(program: &'a Program<'a>, setup: Setup<'s>) -> Result<Self, Error> {
         sameness::require_unoptimized(program)?;
-        Ok(Self { program, outline: Outline::of(program), setup, recording: None, keeps_visits: false })
-    }
-
-    fn record(&self, rounds_loosely: bool, handover: Option<Handover>) -> Result<Recording, Error> {
-        let captured = Captured::new()?;
-        let launch = Launch { is_perturbed: handover.is_some(), ..self.setup.launch(self.program, &captured)? };
-        let mut recorder = Recorder::new(self.setup.budget, rounds_loosely, handover);
-        recorder.keeps_visits = self.keeps_visits;
-        let outcome = run::run(self.program, launch, self.setup.options, &mut recorder)?;
-        let report = Report::of_run(outcome);
-        let exit = report.program_exit();
-        let (record, handover) = recorder.finish();
-        let shortfalls = report.shortfalls.into_iter().map(|it| Shortfall::other(Obstacle::InReference(it))).collect();
-        let build_without_variables = report.build_without_variables;
-        Ok(Recording {
-            record,
-            handover: Some(handover),
-            rounds_loosely,
-            exit,
-            captured,
-            shortfalls,
-            build_without_variables,
-        })
+        Ok(Self { program, outline: Outline::of(program), setup, recording: None, keeps_every_visit: false })
     }
 
     /// Compares the two builds, and if they behave alike, gives the reference's values line by line.
     pub fn visits<'t>(&mut self, target: &'t Program<'t>, inputs: Inputs<'_>) -> Result<Visits<'_>, Error> {
-        self.keeps_visits = true;
+        self.keeps_every_visit = true;
         if let Some(shortfall) = self.judge(target, inputs)?.report.shortfalls.into_iter().next() {
             return Err(Error::Incomparable(shortfall));
         }
@@ -151,124 +118,102 @@ impl<'s, 'a> Reference<'s, 'a> {
 
     pub fn judge<'t>(&mut self, target: &'t Program<'t>, inputs: Inputs<'_>) -> Result<Comparison, Error> {
         if let Some(reason) = self.outline.difference(&Outline::of(target)) {
-            return Err(Error::NotTheSame {
-                target: target.path.clone(),
-                reference: self.program.path.clone(),
-                reason,
-            });
+            return Err(Error::NotTheSame { target: target.path.clone(), reference: self.program.path.clone(), reason });
         }
-        let mut recording = match self.recording.take() {
+        let recording = match self.recording.take() {
             Some(recording) => recording,
-            None => self.record(sameness::rounds_loosely(target, inputs.build_command), None)?,
+            None => {
+                let rounds_loosely = sameness::rounds_loosely(target, inputs.build_command);
+                Recording::make(self.program, &self.setup, rounds_loosely, self.keeps_every_visit)?
+            }
         };
-        let comparison = self.compare(&mut recording, target, inputs);
-        self.recording = Some(recording);
-        comparison
-    }
-
-    fn compare<'t>(
-        &self,
-        recording: &mut Recording,
-        target: &'t Program<'t>,
-        inputs: Inputs<'_>,
-    ) -> Result<Comparison, Error> {
-        if recording.exit.is_none() {
-            return Ok(Comparison {
-                report: Report { shortfalls: recording.shortfalls.clone(), ..Report::default() },
-                output: None,
-            });
-        }
-        let captured = Captured::new()?;
-        let mut judge = Judge::new(&recording.record, inputs, self.setup.budget);
-        let mut driver = Driver::new(inputs, Subjects::Locals);
-        driver.add(Locations);
-        driver.add(CallSites::Used);
-        if self.setup.checks_initializers {
-            driver.add(Initializers::of_subjects(inputs.sources));
-        }
-        driver.add(&mut judge);
-        let mut report = driver.run(target, self.setup.launch(target, &captured)?, self.setup.options)?;
-        let observed = judge.conclude(&mut report);
-        let has_readings = report.counts.unchecked > 0;
-        report.purpose =
-            Purpose::Judge(if has_readings { Unjudged::ReferenceIsSilent } else { Unjudged::NoLocalsReached });
-        if report.build_without_variables.is_none() {
-            report.build_without_variables.clone_from(&recording.build_without_variables);
-        }
-        let mut difference = match (report.program_exit(), recording.exit) {
-            (Some(own), Some(other)) if own != other => Some(format!("the target {own}, and the reference {other}")),
-            (Some(_), _) => captured.difference(&recording.captured)?,
-            (None, _) => None,
-        };
-        let is_in_doubt = !observed.alarms.all.is_empty() || stray_store(&recording.record, &observed).is_some();
-        // Coming last, the second run also sees any clock that has moved on since the first.
-        if let Some(handover) =
-            recording.handover.take_if(|_| is_in_doubt && report.program_exit().is_some() && difference.is_none())
-        {
-            let second = self.record(recording.rounds_loosely, Some(handover))?;
-            recording.record.weaken_by(&second.record);
-            recording.shortfalls.extend(second.shortfalls);
-        }
-        difference = difference
-            .or_else(|| stray_store(&recording.record, &observed).filter(|_| report.program_exit().is_some()));
-        report.shortfalls.extend(difference.map(|how| Shortfall::other(Obstacle::BuildsDiverge(how))));
-        report.shortfalls.extend(recording.shortfalls.iter().cloned());
-        if report.shortfalls.iter().any(|reason| !matches!(reason, Shortfall::Damage(_))) {
-            report.findings.clear();
-            report.counts.unchecked += std::mem::take(&mut report.counts.checked);
-        } else {
-            conclude(&mut report, &recording.record, observed, inputs.region, self.setup.budget);
-        }
-        Ok(Comparison { report, output: Some(captured) })
+        compare(self.recording.insert(recording), &self.setup, target, inputs)
     }
 }
 
-/// Stores to volatile variables are behaviour too, and many test programs have no other.
-fn stray_store(record: &Record, observed: &Observed) -> Option<String> {
-    let differs = |(name, own): &(&String, &record::Stores)| {
-        !own.is_open && observed.volatiles.get(*name).is_some_and(|other| other.digest != own.digest)
-    };
-    let names = record.volatiles.iter().filter(differs).map(|(name, _)| name);
-    let name = names.min().filter(|_| !record.has_diverged && !record.is_cut_short)?;
-    Some(format!("they store different values to the volatile `{name}`"))
-}
-
-fn conclude(report: &mut Report, record: &Record, observed: Observed, region: &Region, budget: usize) {
-    let (findings, withdrawn) = observed.alarms.into_findings(record);
-    let withdrawn = withdrawn.min(report.counts.checked);
-    report.counts.checked -= withdrawn;
-    report.counts.unchecked += withdrawn;
-    // Where the initializer is contradicted too, that finding names a cause.
-    let subject = |finding: &Finding| (finding.place.function.clone(), finding.place.variable.clone());
-    let known: Vec<_> = report.findings.iter().filter(|it| it.rule == rules::WRONG_VALUE).map(subject).collect();
+fn compare<'t>(recording: &Recording<'_>, setup: &Setup<'_>, target: &'t Program<'t>, inputs: Inputs<'_>) -> Result<Comparison, Error> {
+    let in_reference = recording.shortfalls.iter().map(|shortfall| Shortfall::other(Obstacle::InReference(shortfall.clone())));
+    if recording.behaviour.exit.is_none() {
+        return Ok(Comparison { report: Report { shortfalls: in_reference.collect(), ..Report::default() }, output: None });
+    }
+    let output = Captured::new()?;
+    let mut judge = Judge::new(&recording.record, inputs, recording.rounds_loosely);
+    let mut driver = Driver::new(inputs, Subjects::Locals);
+    driver.add(Locations);
+    driver.add(CallSites::Used);
+    if setup.checks_initializers {
+        driver.add(Initializers::of_subjects(inputs.sources));
+    }
+    driver.add(&mut judge);
+    let mut report = driver.run(target, setup.launch(target, &output, recording.world()), setup.options)?;
     report.findings.retain(|finding| finding.rule != rules::UNCHECKED);
-    report.findings.extend(findings.into_iter().filter(|finding| !known.contains(&subject(finding))));
-
-    let dropped = record.leaves.iter().filter(|leaf| leaf.is_dropped).count();
-    let megabytes = budget >> 20;
-    if record.is_cut_short {
-        report.shortfalls.push(Shortfall::other(Obstacle::OutOfMemory(megabytes)));
-    } else if dropped > 0 {
-        let message = format!(
-            "the values of {dropped} of the variables did not fit into {megabytes} MB, so those were not judged; raise --memory"
-        );
-        report.findings.push(Finding::new(rules::UNCHECKED, message, Default::default()));
+    let observed = judge.conclude(&mut report);
+    let has_readings = report.counts.unchecked > 0;
+    report.purpose = Purpose::Judge(if has_readings { Unjudged::ReferenceIsSilent } else { Unjudged::NoLocalsReached });
+    if report.build_without_variables.is_none() {
+        report.build_without_variables.clone_from(&recording.build_without_variables);
     }
+    if let Some(exit) = report.program_exit()
+        && let Some(divergence) = first_divergence(recording, exit, &output, &observed)?
+    {
+        report.shortfalls.push(Shortfall::other(Obstacle::from(divergence)));
+    }
+    report.shortfalls.extend(in_reference);
+    if report.shortfalls.iter().all(|shortfall| matches!(shortfall, Shortfall::Damage(_))) {
+        add_notes(&mut report, recording, setup.budget);
+        report.findings.extend(lost_variables(&recording.record, &observed, inputs.region));
+    } else {
+        report.findings.clear();
+        report.counts.unchecked += std::mem::take(&mut report.counts.checked);
+        report.gaps = Gaps::default();
+    }
+    Ok(Comparison { report, output: Some(output) })
+}
 
-    let is_wanted = |function: &Option<String>| {
-        region.function.as_ref().is_none_or(|name| function.as_ref().is_some_and(|own| is_named(own, name)))
-    };
-    let lost = record
-        .variables
-        .iter()
-        .filter(|(key, variable)| !observed.shown.contains(key) && is_wanted(&variable.place.function));
-    let mut lost: Vec<_> = lost.map(|(_, variable)| variable).filter(|_| region.line.is_none()).collect();
-    lost.sort_by_key(|it| (std::cmp::Reverse(it.stops), &it.place.file, it.place.line, &it.place.variable));
-    report.findings.extend(lost.into_iter().map(|variable| {
-        let message = format!(
-            "`{}` has a value in the reference, and is never shown",
-            variable.place.variable.as_deref().unwrap_or_default()
-        );
-        Finding { count: variable.stops, ..Finding::new(rules::LOST_VARIABLE, message, variable.place.clone()) }
-    }));
+/// What two runs of the reference do not share is no sign that the builds differ.
+fn first_divergence(recording: &Recording<'_>, exit: Exit, output: &Captured, observed: &Observed) -> Result<Option<Divergence>, Error> {
+    if let Some(reference) = recording.behaviour.exit.filter(|reference| *reference != exit)
+        && recording.repeats_exit
+    {
+        return Ok(Some(Divergence::Exit { target: exit, reference }));
+    }
+    if recording.repeats_output
+        && let Some(difference) = output.difference(&recording.behaviour.output)?
+    {
+        return Ok(Some(Divergence::Output(difference)));
+    }
+    let differing = recording.record.volatiles.iter().filter(|(name, own)| {
+        !own.may_vary && observed.volatiles.get(*name).is_some_and(|other| other.digest != own.digest)
+    });
+    Ok(differing.map(|(name, _)| name).min().map(|name| Divergence::Volatile(name.clone())))
+}
+
+fn add_notes(report: &mut Report, recording: &Recording<'_>, budget: usize) {
+    let mut notes = Vec::new();
+    if let Some(reason) = recording.unreplayable() {
+        notes.push(format!("the program {reason}, so it could not be replayed: it really ran three times, with all its effects"));
+    }
+    if !recording.repeats_output {
+        notes.push("the builds' output was not compared, since it differs between two runs of the reference".into());
+    }
+    if report.gaps.by_reason.iter().any(|(reason, _)| *reason == Unchecked::OverBudget) {
+        notes.push(format!("the values of the busiest functions did not fit into {} MB, so those were judged only at first; raise --memory", budget >> 20));
+    }
+    report.findings.extend(notes.into_iter().map(|note| Finding::new(rules::UNCHECKED, note, Place::default())));
+}
+
+/// The variables that have a value in the reference and are never shown, those with the most stops first.
+fn lost_variables(record: &Record<'_>, observed: &Observed, region: &Region) -> Vec<Finding> {
+    let mut lost = Vec::new();
+    for (key, variable) in &record.variables {
+        let function = variable.place.function.as_deref().unwrap_or_default();
+        let is_in_region = region.line.is_none() && region.function.as_ref().is_none_or(|name| is_named(function, name));
+        if is_in_region && !observed.shown.contains(key) {
+            let name = variable.place.variable.as_deref().unwrap_or_default();
+            let message = format!("`{name}` has a value in the reference, and is never shown");
+            lost.push(Finding { count: variable.stops, ..Finding::new(rules::LOST_VARIABLE, message, variable.place.clone()) });
+        }
+    }
+    lost.sort_by_cached_key(|Finding { count, place, .. }| (std::cmp::Reverse(*count), place.file.clone(), place.line, place.variable.clone()));
+    lost
 }

@@ -42,7 +42,9 @@ impl Outline {
                     let Some(at) = declared.filter(|at| at.file.is_of_project(unit)) else { continue };
                     let owner = format!("{} in {}", routine.name, name_of(&at.file.path).display());
                     let lines = outline.declarations.entry((owner, name)).or_default();
-                    lines.extend((!lines.contains(&at.line)).then_some(at.line));
+                    if !lines.contains(&at.line) {
+                        lines.push(at.line);
+                    }
                 }
             }
         }
@@ -67,7 +69,10 @@ impl Outline {
         } else if shared().next().is_none() && is_apart(&self.main_files, &target.main_files) {
             Some("they have no source file in common".into())
         } else {
-            let (owner, name) = moved.iter().min().filter(|_| 10 * moved.len() > shared().count())?;
+            if 10 * moved.len() <= shared().count() {
+                return None;
+            }
+            let (owner, name) = moved.iter().min()?;
             Some(format!(
                 "they declare {}{owner} on different lines",
                 if name.is_empty() { String::new() } else { format!("`{name}` of ") }

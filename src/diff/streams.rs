@@ -9,6 +9,13 @@ use crate::tracee::Output;
 /// A run's standard output and standard error.
 pub struct Captured(Arc<[File; 2]>);
 
+#[derive(Debug, thiserror::Error)]
+#[error("their {stream} differs at line {line}")]
+pub struct Difference {
+    stream: &'static str,
+    line: usize,
+}
+
 impl Captured {
     pub fn new() -> io::Result<Self> {
         Ok(Self(Arc::new([tempfile::tempfile()?, tempfile::tempfile()?])))
@@ -22,8 +29,8 @@ impl Captured {
         (&self.0[stream]).rewind().map(|()| BufReader::new(&self.0[stream]))
     }
 
-    /// Where the two first differ, in words.
-    pub fn difference(&self, other: &Self) -> io::Result<Option<String>> {
+    /// Where the two first differ.
+    pub fn difference(&self, other: &Self) -> io::Result<Option<Difference>> {
         for (stream, name) in ["standard output", "standard error"].into_iter().enumerate() {
             let (mut left, mut right, mut line) = (self.reader(stream)?, other.reader(stream)?, 1);
             loop {
@@ -32,7 +39,7 @@ impl Captured {
                 line += own[..same].iter().filter(|byte| **byte == b'\n').count();
                 match same {
                     0 if own.is_empty() && others.is_empty() => break,
-                    0 => return Ok(Some(format!("their {name} differs at line {line}"))),
+                    0 => return Ok(Some(Difference { stream: name, line })),
                     _ => (left.consume(same), right.consume(same)),
                 };
             }

@@ -36,10 +36,6 @@ impl Address {
         })
     }
 
-    pub fn from_register(base: Reg, offset: i64) -> Self {
-        Self { base, index: Reg(ZERO as u16), shift: 0, is_thread_local: false, displacement: offset as u64 }
-    }
-
     pub(super) fn without_segment(self) -> Self {
         Self { is_thread_local: false, ..self }
     }

@@ -15,12 +15,12 @@ use crate::machine::{Machine, RegisterBytes, load_by_reading, register_bytes};
 use crate::tracee::memory::PAGE_SIZE;
 use crate::tracee::registers::{Core, Extended, TRAP_FLAG};
 use crate::tracee::{Error, Launch, Pid, Stepped, Tracee};
-use crate::x86::{Bank, Reg};
+use crate::x86::{Bank, MAX_INSTRUCTION_SIZE, Reg};
 use cpu_time::CpuDebt;
 use fast::{Emulator, Features};
 use pages::Pages;
 
-const MAX_INSTRUCTION_SIZE: usize = 15;
+
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EngineKind {
@@ -209,7 +209,25 @@ impl Engine {
         if matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq) && stepped == Stepped::Done && !traps {
             self.hide_pushed_trap_flag();
         }
-        Ok(stepped)
+        Ok(match (stepped, crate::x86::input_registers(&instruction)) {
+            (Stepped::Done, Some(registers)) => Stepped::AfterInput(registers),
+            _ => stepped,
+        })
+    }
+
+    pub fn set_register(&mut self, reg: Reg, value: u64) {
+        self.cpu.core[reg] = value;
+        self.cpu.core_is_ahead = true;
+    }
+
+    /// Sets some of the program's memory to one byte, as far as it is mapped.
+    #[inline]
+    pub fn fill(&mut self, range: Range<u64>, byte: u8) {
+        let memory = &self.tracee.memory;
+        match &mut self.pages {
+            Some(pages) => pages.get_mut().fill(memory, range, byte),
+            None => memory.write(&[(range.start, &vec![byte; (range.end - range.start) as usize])]),
+        }
     }
 
     /// Zeroes what the dynamic loader has left below the stack pointer. It holds clock readings, which would show in

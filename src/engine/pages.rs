@@ -102,7 +102,9 @@ impl Pages {
     pub fn peek(&self, address: u64, size: usize) -> Option<u128> {
         let (number, offset) = split(address);
         let recent = self.recent(number);
-        (recent.readable == number && offset + size <= SIZE).then_some(())?;
+        if recent.readable != number || offset + size > SIZE {
+            return None;
+        }
         let bytes = &self.pages[recent.index].bytes[offset..];
         // Reading no more than was stored lets the processor forward the store.
         Some(match size {
@@ -193,6 +195,19 @@ impl Pages {
         }
     }
 
+    #[inline]
+    pub fn fill(&mut self, memory: &Memory, range: std::ops::Range<u64>, byte: u8) {
+        for (at, part) in by_page(range.start, (range.end - range.start) as usize) {
+            let (number, offset) = split(at);
+            if self.prepare_write(memory, at, part.len()).is_some() {
+                let index = self.recent(number).index;
+                self.pages[index].bytes[offset..offset + part.len()].fill(byte);
+            } else {
+                memory.write(&[(at, &vec![byte; part.len()])]);
+            }
+        }
+    }
+
     /// Whether the cache should be emptied before the next step.
     #[inline]
     pub fn is_full(&self) -> bool {
@@ -252,8 +267,12 @@ impl Pages {
         if !spans.is_empty() {
             memory.write(&spans);
         }
-        self.pages.iter_mut().for_each(|page| page.twin = None);
-        self.recent.iter_mut().for_each(|recent| recent.writable = NO_PAGE);
+        for page in &mut self.pages {
+            page.twin = None;
+        }
+        for recent in self.recent.iter_mut() {
+            recent.writable = NO_PAGE;
+        }
     }
 
     /// Drops what a real instruction may have changed; or with `everything`, what a system call may have.
@@ -267,7 +286,9 @@ impl Pages {
         self.by_number.extend(self.pages.iter().enumerate().map(|(index, page)| (page.number, index)));
         self.recent.fill(NOT_RECENT);
         self.stack_may_have_grown = !mappings_may_differ;
-        self.mappings.take_if(|_| mappings_may_differ);
+        if mappings_may_differ {
+            self.mappings = None;
+        }
     }
 }
 

@@ -245,6 +245,14 @@ impl<'a> Elf<'a> {
             .filter_map(|symbol| Some((AddrRange::sized(symbol.address(), symbol.size()), symbol.name().ok()?)))
     }
 
+    /// The loaded sections that are neither code nor writable, each with its address.
+    pub fn constant_data(&self) -> impl Iterator<Item = (FileAddr, &'a [u8])> {
+        let is_constant = |section: &ElfSection64<'a, '_, LE>| {
+            matches!(section.kind(), object::SectionKind::ReadOnlyData | object::SectionKind::ReadOnlyString)
+        };
+        self.file.sections().filter(is_constant).filter_map(|section| Some((FileAddr(section.address()), section.data().ok()?)))
+    }
+
     /// From the start of the first loaded segment to the end of the last.
     pub fn extent(&self) -> AddrRange {
         let loaded = || self.file.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_LOAD);

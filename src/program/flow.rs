@@ -1,17 +1,17 @@
 //! The graph of control flow between a function's instructions.
 
-use std::cell::OnceCell;
+
 
 use fixedbitset::FixedBitSet;
 use iced_x86::{FlowControl, Instruction};
 use petgraph::Direction::Incoming;
 use petgraph::algo::dominators::{Dominators, simple_fast};
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::Reversed;
+
 
 use super::function::Function;
 use crate::addr::FileAddr;
-use crate::x86::{self, branch_target};
+use crate::x86::branch_target;
 
 /// One instruction. Nodes are numbered in order of address.
 pub type Node = NodeIndex;
@@ -20,7 +20,7 @@ pub struct Flow {
     graph: DiGraph<Instruction, ()>,
     /// The entry comes first, and then the landing pads.
     roots: Vec<Node>,
-    post_dominators: OnceCell<Dominators<Node>>,
+    
 }
 
 impl Flow {
@@ -31,7 +31,7 @@ impl Flow {
     }
 
     fn new(instructions: Vec<Instruction>, roots: impl Iterator<Item = FileAddr>) -> Self {
-        let mut flow = Self { graph: DiGraph::new(), roots: Vec::new(), post_dominators: OnceCell::new() };
+        let mut flow = Self { graph: DiGraph::new(), roots: Vec::new() };
         for instruction in instructions {
             flow.graph.add_node(instruction);
         }
@@ -92,19 +92,6 @@ impl Flow {
         Some(simple_fast(&self.graph, *self.roots.first()?))
     }
 
-    /// The first instruction after a branch that every way from it to a return goes through.
-    pub fn join_after(&self, branch: Node) -> Option<Node> {
-        let post_dominators = self.post_dominators.get_or_init(|| {
-            let mut graph = self.graph.map(|_, _| (), |_, _| ());
-            let exit = graph.add_node(());
-            graph.extend_with_edges(
-                self.nodes().filter(|&node| x86::is_return(&self.graph[node])).map(|node| (node, exit)),
-            );
-            simple_fast(Reversed(&graph), exit)
-        });
-        post_dominators.immediate_dominator(branch).filter(|join| *join != post_dominators.root())
-    }
-
     /// The nodes that can be reached from `starts` without running one that `blocks`.
     pub fn reach(&self, starts: Vec<Node>, blocks: impl Fn(Node) -> bool) -> FixedBitSet {
         self.flood(starts, blocks, petgraph::Outgoing)
@@ -140,18 +127,12 @@ mod tests {
     }
 
     #[test]
-    fn the_arms_of_a_branch_join_where_all_ways_meet() {
+    fn a_branch_dominates_the_place_where_its_arms_meet() {
         // 0: je 5; 2: nop; 3: jmp 6; 5: nop; 6: nop; 7: ret
         let flow = flow_of(&[0x74, 3, 0x90, 0xeb, 1, 0x90, 0x90, 0xc3]);
-        let join = flow.join_after(Node::new(0)).unwrap();
-        assert_eq!(flow.address(join), FileAddr(6));
+        let join = flow.node_at(FileAddr(6)).unwrap();
+        assert_eq!(flow.dominators().unwrap().immediate_dominator(join), Some(Node::new(0)));
         assert_eq!(flow.reach(vec![Node::new(1)], |node| node == join).ones().collect::<Vec<_>>(), [1, 2, 4]);
-    }
-
-    #[test]
-    fn arms_that_return_apart_never_join() {
-        // 0: je 3; 2: ret; 3: ret
-        assert_eq!(flow_of(&[0x74, 1, 0xc3, 0xc3]).join_after(Node::new(0)), None);
     }
 
     #[test]

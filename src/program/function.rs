@@ -10,6 +10,7 @@ use super::die::{Die, DieId, Entry, Lineage};
 use super::lines::{SourceLine, View};
 use super::location::Location;
 use super::ops::{Expression, Op, OpKind};
+use super::types::{Shape, Type, TypeRef};
 use super::unit::{Language, Unit};
 use super::variable::Variable;
 use crate::addr::{AddrRange, FileAddr, any_contains};
@@ -136,6 +137,23 @@ impl<'a> Function<'a> {
         parameters.peek().is_some() && parameters.all(is_stored)
     }
 
+    /// Gives `None` for a function that returns nothing.
+    pub fn return_type(&'a self) -> Option<&'a Type<'a>> {
+        let ty = TypeRef::of(self.die.read()?.lineage().with(dw::DW_AT_type)?).get();
+        if ty.size == Some(0) || matches!(ty.shape(), Shape::Void) { None } else { Some(ty) }
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.die.read().is_some_and(|entry| entry.lineage().flag(dw::DW_AT_external))
+    }
+
+    /// Whether it takes its arguments and gives its result as its type says. LLVM marks a function whose signature it has
+    /// changed, and GCC gives such a clone a name with a dot.
+    pub fn keeps_its_signature(&'a self) -> bool {
+        let is_marked = self.die.read().is_some_and(|entry| entry.lineage().with(dw::DW_AT_calling_convention).is_some());
+        !is_marked && !self.unit().program.elf.symbol_at(self.entry).is_some_and(|name| name.contains('.'))
+    }
+
     /// For a nested function that can reach its parent's frame, how it finds that frame's base.
     pub fn static_link(&'a self) -> Option<Expression<'a>> {
         self.die.read()?.expression(dw::DW_AT_static_link)
@@ -169,6 +187,11 @@ impl<'a> Function<'a> {
 impl<'a> Scope<'a> {
     fn data(self) -> &'a ScopeData<'a> {
         &self.function.body().scopes[self.number]
+    }
+
+    /// Tells it from every other scope, whichever module it is in.
+    pub fn id(self) -> (DieId, usize) {
+        (self.function.id(), self.number)
     }
 
     pub fn ranges(self) -> &'a [AddrRange] {

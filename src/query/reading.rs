@@ -34,13 +34,21 @@ pub enum Doubt {
 impl<T> Reading<T> {
     #[inline]
     pub fn of(frame: &Frame<'_, '_>, read: impl FnOnce() -> Result<T, Failure>) -> Self {
-        match frame.marking(read) {
-            (Ok(_), marks) if marks.contains(Marks::UNINITIALIZED) => Self::CannotTell(Doubt::Uninitialized),
-            (Ok(value), marks) if marks.contains(Marks::RECOVERED) => Self::Recovered(value),
-            (Ok(value), _) => Self::Shown(value),
-            (Err(Failure::Unavailable(absence)), _) => Self::Unavailable(absence),
-            (Err(failure), _) => Self::CannotTell(Doubt::Failed(failure)),
-        }
+        Self::with_marks(frame, read).0
+    }
+
+    /// Also gives what the value rests on.
+    #[inline]
+    pub fn with_marks(frame: &Frame<'_, '_>, read: impl FnOnce() -> Result<T, Failure>) -> (Self, Marks) {
+        let (result, marks) = frame.marking(read);
+        let reading = match result {
+            Ok(_) if marks.contains(Marks::UNINITIALIZED) => Self::CannotTell(Doubt::Uninitialized),
+            Ok(value) if marks.contains(Marks::RECOVERED) => Self::Recovered(value),
+            Ok(value) => Self::Shown(value),
+            Err(Failure::Unavailable(absence)) => Self::Unavailable(absence),
+            Err(failure) => Self::CannotTell(Doubt::Failed(failure)),
+        };
+        (reading, marks)
     }
 
     /// The reading without what only dwcheck can recover.

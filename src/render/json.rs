@@ -53,6 +53,12 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
         {
             write_in(out, case, "finding", finding)?;
         }
+        for (reason, count) in &section.report.gaps.by_reason {
+            write_in(out, case, "unchecked", json!({ "reason": reason, "explanation": reason.explanation(), "count": count }))?;
+        }
+        for variable in &section.report.gaps.by_variable {
+            write_in(out, case, "least-checked", variable)?;
+        }
         for culprit in &section.report.culprits {
             write_in(out, case, "culprit", culprit)?;
         }

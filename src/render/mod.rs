@@ -9,6 +9,7 @@ pub mod hunt;
 pub mod json;
 pub mod junit;
 pub mod locs;
+mod gaps;
 mod lost;
 pub mod markdown;
 pub mod salvage;

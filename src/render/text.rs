@@ -17,6 +17,7 @@ const PAGE_WIDTH: usize = 100;
 
 pub fn write(out: &mut dyn Write, section: &Section<'_>) -> io::Result<()> {
     super::lost::write(out, section.report)?;
+    super::gaps::write(out, &section.report.gaps)?;
     write_findings(out, section.report, section.folds)?;
     for culprit in &section.report.culprits {
         let unit = culprit.unit.as_ref().map(|unit| format!(" on {unit}")).unwrap_or_default();

@@ -7,6 +7,7 @@ mod finding;
 mod outcome;
 mod rule;
 pub mod rules;
+mod unchecked;
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,7 @@ pub use collector::{Collector, FindingId, Key, Stop};
 pub use finding::{Evidence, Finding, Operand, Place};
 pub use outcome::{Conclusion, Outcome, Purpose, Shortfall, Unjudged};
 pub use rule::{Level, Rule};
+pub use unchecked::{Gaps, Unchecked, UncheckedVariable};
 
 use crate::run::{self, Ending};
 use crate::tracee::Exit;
@@ -93,6 +95,8 @@ pub struct Report {
     /// These are drawn only for a page.
     pub charts: Vec<chart::Chart>,
     pub counts: Counts,
+    /// Only a comparison says why its readings were not checked.
+    pub gaps: Gaps,
     /// How the program's run ended, or `None` if it was not run.
     pub ending: Option<Ending>,
     /// A build whose debug info has line tables only. Whatever was counted in it, no variable was judged.

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use process::Process;
 pub use sites::{BySite, Interest, Site};
-pub use stack::{Call, PerCall};
+pub use stack::{Call, PerCall, Transition};
 pub use step::Step;
 use watchdog::Watchdog;
 
@@ -59,10 +59,21 @@ pub trait Observer<'a> {
     /// Sees one watched instruction before it runs. A `Break` ends the run, and kills the program.
     fn observe(&mut self, step: &Step<'_, 'a>) -> Result<ControlFlow<()>, Self::Error>;
 
+    /// A change to make to the program before the instruction that has just been observed.
+    #[inline(always)]
+    fn edit(&mut self) -> Option<Edit> {
+        None
+    }
+
     /// The program is about to run by itself, and may write where the observer does.
     fn pause(&mut self) -> Result<(), Self::Error> {
         Ok(())
     }
+}
+
+pub enum Edit {
+    Fill { range: std::ops::Range<u64>, byte: u8 },
+    Register(crate::x86::Reg, u64),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -119,11 +130,17 @@ pub fn require_runnable(program: &Program<'_>) -> Result<(), Error> {
 
 pub fn run<'a, O: Observer<'a>>(
     program: &'a Program<'a>,
-    launch: Launch,
+    mut launch: Launch,
     options: &Options<'_>,
     observer: &mut O,
 ) -> Result<Summary, O::Error> {
     require_runnable(program)?;
+    // LeakSanitizer traces the program at its end, and fails it if that is already being done.
+    if program.elf.mentions_symbol("__asan_init") || program.elf.mentions_symbol("__lsan_init") {
+        let mut options = std::env::var_os("LSAN_OPTIONS").unwrap_or_default();
+        options.push(":detect_leaks=0");
+        launch.environment.push(("LSAN_OPTIONS", options));
+    }
     let engine = Engine::start(launch, options.engine).map_err(Error::from)?;
     let watchdog = Watchdog::new(options, engine.tracee.pid());
     let mut process = Process::new(engine, program, options);

@@ -6,7 +6,7 @@ use super::interruptions::{Interruptions, Position};
 use super::libraries::Libraries;
 use super::sites::{Hook, MarkId, Sites};
 use super::stack::CallStacks;
-use super::{Cutoff, Ending, Error, Observer, Options, Step};
+use super::{Cutoff, Edit, Ending, Error, Observer, Options, Step};
 use crate::engine::{Engine, Written};
 use crate::eval::frame::{self, Frame, Ledger};
 use crate::eval::thread_locals::tls_generation;
@@ -129,6 +129,18 @@ impl<'o, 'a> Process<'o, 'a> {
             last_pc = pc;
             match stepped {
                 Stepped::Done if !self.engine.turn_is_over() => {}
+                Stepped::AfterInput(registers) => {
+                    if let (true, Some(thread)) = (is_watched, thread) {
+                        for reg in registers.into_iter().flatten() {
+                            let value = self.engine.core()[reg];
+                            let value = self.engine.tracee.exchange(thread, value);
+                            self.engine.set_register(reg, value);
+                        }
+                    }
+                    if self.engine.turn_is_over() {
+                        return Ok(ControlFlow::Continue(last_pc));
+                    }
+                }
                 Stepped::InHandler => {
                     if let Some(restorer) =
                         self.interruptions.enter_handler(&self.engine, is_watched.then_some(position))
@@ -227,6 +239,11 @@ impl<'o, 'a> Process<'o, 'a> {
             engine: &self.engine,
             on_entry: &slot.on_entry,
         })?;
+        match observer.edit() {
+            None => {}
+            Some(Edit::Fill { range, byte }) => self.engine.fill(range, byte),
+            Some(Edit::Register(reg, value)) => self.engine.set_register(reg, value),
+        }
         self.writes.clear();
         self.are_writes_known = true;
         Ok(if flow.is_break() { Visit::EndedByObserver } else { Visit::Observed })

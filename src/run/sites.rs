@@ -324,9 +324,9 @@ impl<'a> Sites<'a> {
         for instruction in instructions {
             let (address, after) = (FileAddr(instruction.ip()), FileAddr(instruction.next_ip()));
             let goes_on = !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return);
-            tracked
-                .joins
-                .extend((goes_on && (has_table || targets.contains(&after))).then(|| (after, bias.live(address))));
+            if goes_on && (has_table || targets.contains(&after)) {
+                tracked.joins.insert(after, bias.live(address));
+            }
             let is_tail_call = || {
                 function
                     .tail_calls()
@@ -335,7 +335,9 @@ impl<'a> Sites<'a> {
             if branch_target(&instruction) == Some(function.entry) && !instruction.is_call_near() && !is_tail_call() {
                 back_edges.push(bias.live(address));
             }
-            breakpoints.extend(any_contains(&tracked.watched, address).then(|| bias.live(address)));
+            if any_contains(&tracked.watched, address) {
+                breakpoints.push(bias.live(address));
+            }
         }
         memory.insert_breakpoints(breakpoints.into_iter().chain(back_edges.iter().copied()).collect());
 

@@ -60,6 +60,10 @@ impl Step<'_, '_> {
         procfs::mappings(self.engine.tracee.memory.tid())
     }
 
+    pub fn heap_start(&self) -> Option<u64> {
+        procfs::heap_start(self.engine.tracee.memory.tid())
+    }
+
     pub fn has_other_threads(&self) -> bool {
         self.engine.tracee.has_other_threads()
     }

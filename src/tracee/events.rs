@@ -19,7 +19,7 @@ const RESTART_UNLESS_HANDLED: i64 = -514;
 const INTERRUPTED: i64 = -libc::EINTR as i64;
 
 impl Tracee {
-    /// Takes in one event. False if there was none and `blocks` is false.
+    /// Takes in one event. Gives false if there was none and `blocks` is false.
     pub(super) fn collect(&mut self, blocks: bool) -> Result<bool, Error> {
         let Some((tid, status)) = sys::wait(None, blocks)? else { return Ok(false) };
         if !libc::WIFSTOPPED(status) {
@@ -49,17 +49,21 @@ impl Tracee {
         let regs = unless_killed(ptrace::getregs(tid))?;
         let (Some(mut regs), Some(thread)) = (regs, self.thread(tid)) else { return Ok(()) };
         thread.is_in_kernel = !thread.is_in_kernel;
-        thread.futexes =
-            [regs.rdi, regs.r8].map(|address| Some(address).filter(|_| thread.is_in_kernel && updates_futex(&regs)));
+        let is_contested = thread.is_in_kernel && updates_futex(&regs);
+        thread.futexes = if is_contested { [Some(regs.rdi), Some(regs.r8)] } else { [None; 2] };
         if thread.is_in_kernel {
             thread.quiet_syscalls = thread.quiet_syscalls.saturating_add(1);
             if thread.is_stopping {
                 // Our pending SIGSTOP would make the call fail with EINTR, so it is put off until that is taken.
                 (regs.rax, regs.orig_rax, regs.rip) = (regs.orig_rax, u64::MAX, regs.rip - SYSCALL_SIZE);
                 unless_killed(ptrace::setregs(tid, regs))?;
+            } else {
+                self.pass_gate(tid, &mut regs)?;
             }
             return self.resume(tid, Resume::ToSyscall);
         }
+        self.pass_gate(tid, &mut regs)?;
+        let Some(thread) = self.thread(tid) else { return Ok(()) };
         let mut goes_on = false;
         if regs.orig_rax != u64::MAX
             && let Some(transfer) = thread.transfer.take()
@@ -86,7 +90,25 @@ impl Tracee {
         Ok(())
     }
 
-    /// Sets a thread up to move the rest of a transfer. False if it has not just returned from one with bytes left.
+    /// Lets the gate act on a system call that a thread is entering or leaving.
+    fn pass_gate(&mut self, tid: Pid, regs: &mut libc::user_regs_struct) -> Result<(), Error> {
+        let thread = self.threads.iter_mut().find(|thread| thread.tid == tid);
+        let (Some(gate), Some(thread)) = (&mut self.gate, thread) else { return Ok(()) };
+        let before = *regs;
+        let stepped = std::mem::replace(&mut self.memory.tid, tid);
+        if thread.is_in_kernel {
+            thread.pending = gate.enter(regs, thread.number.unwrap_or(0), &self.memory).map(Box::new);
+        } else if let Some(pending) = thread.pending.take() {
+            gate.leave(*pending, regs, &self.memory);
+        }
+        self.memory.tid = stepped;
+        if *regs != before {
+            unless_killed(ptrace::setregs(tid, *regs))?;
+        }
+        Ok(())
+    }
+
+    /// Sets a thread up to move the rest of a transfer. Gives false if it has not just returned from one with bytes left.
     fn resume_transfer(&mut self, tid: Pid, returned: &libc::user_regs_struct) -> Result<bool, Error> {
         let Some((transfer, next)) = Transfer::resume(returned, &self.memory) else { return Ok(false) };
         if let Some(thread) = self.thread(tid) {
@@ -130,7 +152,8 @@ impl Tracee {
         let is_spared = self.is_spared_ctrl_c && signal == libc::SIGINT && code == Some(libc::SI_KERNEL);
         let Some(thread) = self.thread(tid) else { return Ok(()) };
         if is_breakpoint || is_step {
-            (thread.state, thread.is_stepped) = (State::Ready, true);
+            thread.state = State::Ready;
+            thread.is_stepped = true;
         } else if signal == libc::SIGSTOP {
             if !std::mem::take(&mut thread.is_stopping) && !is_from_us {
                 self.stay_stopped(tid);
@@ -198,7 +221,9 @@ impl Tracee {
             self.memory.clean_copy(child).map_err(Error::Memory)?;
             unless_killed(sys::resume(child, Resume::Detached, 0))?;
         }
-        self.thread(parent).into_iter().for_each(|thread| thread.is_in_kernel = true);
+        if let Some(thread) = self.thread(parent) {
+            thread.is_in_kernel = true;
+        }
         self.resume(parent, Resume::ToSyscall)
     }
 }

@@ -1,4 +1,4 @@
-//! Starting a program under ptrace: the same way every time, unless it is to be perturbed.
+//! Starting a program under ptrace: the same way every time, unless its addresses are to be randomised.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use nix::unistd::Pid;
 
 use super::memory::Memory;
+use super::world::World;
 use super::{Error, Input, procfs, sys};
 
 /// Where the program's standard output goes. Its standard error stays ours unless it is told otherwise.
@@ -29,12 +30,15 @@ pub struct Launch {
     pub program: PathBuf,
     /// What the program is told that it is called, if not its path.
     pub name: Option<PathBuf>,
+    /// These are added to our own environment.
+    pub environment: Vec<(&'static str, OsString)>,
 
     pub arguments: Vec<OsString>,
     pub input: Input,
     pub output: Output,
-    /// Whether addresses are randomised and fresh heap memory is filled, to show what depends on either.
-    pub is_perturbed: bool,
+    pub world: World,
+    /// Whether addresses are randomised, to show what depends on them.
+    pub is_randomised: bool,
     /// Whether the terminal's Ctrl-C is ours alone.
     pub is_spared_ctrl_c: bool,
 }
@@ -44,20 +48,18 @@ impl Launch {
         // A bare name would be looked for on the PATH.
         let mut command = Command::new(PathBuf::from(".").join(&self.program));
         command.arg0(self.name.as_ref().unwrap_or(&self.program)).args(&self.arguments).stdin(self.input.open()?);
-        if self.is_perturbed {
-            command.env("MALLOC_PERTURB_", "165");
-        }
+        command.envs(self.environment.iter().cloned());
         match &self.output {
             Output::Inherited => &mut command,
             Output::ToStderr => command.stdout(std::io::stderr()),
             Output::Discarded => command.stdout(Stdio::null()).stderr(Stdio::null()),
             Output::Captured(files) => command.stdout(files[0].try_clone()?).stderr(files[1].try_clone()?),
         };
-        sys::trace_child(&mut command, self.is_perturbed);
+        sys::trace_child(&mut command, self.is_randomised);
         Ok(command)
     }
 
-    pub(super) fn spawn(self) -> Result<Pid, Error> {
+    pub(super) fn spawn(&self) -> Result<Pid, Error> {
         match self.command().and_then(|mut command| command.spawn()) {
             Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
             Err(error) if error.raw_os_error() == Some(sys::TRACING_REFUSED as i32) => Err(Error::Forbidden),
@@ -67,9 +69,28 @@ impl Launch {
                     std::io::ErrorKind::NotFound => "; the dynamic loader that it names is not installed",
                     _ => "",
                 };
-                Err(Error::Start { path: self.program, source, hint })
+                Err(Error::Start { path: self.program.clone(), source, hint })
             }
         }
+    }
+}
+
+/// Takes the vDSO out of a new image's auxiliary vector, so that the C library asks the kernel for the time.
+pub(super) fn hide_vdso(memory: &Memory) {
+    let Ok(regs) = nix::sys::ptrace::getregs(memory.tid()) else { return };
+    // The count of arguments comes first, and then two lists that each end in a null pointer.
+    let mut at = regs.rsp + 8;
+    for _ in 0..2 {
+        while memory.word(at).is_some_and(|pointer| pointer != 0) {
+            at += 8;
+        }
+        at += 8;
+    }
+    while let Some(key) = memory.word(at).filter(|key| *key != libc::AT_NULL) {
+        if key == libc::AT_SYSINFO_EHDR {
+            memory.write(&[(at, &libc::AT_IGNORE.to_le_bytes())]);
+        }
+        at += 16;
     }
 }
 

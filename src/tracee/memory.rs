@@ -47,7 +47,9 @@ impl Memory {
         let remote = RemoteIoVec { base: address as usize, len: buffer.len() };
         let result = process_vm_readv(self.tid, &mut [IoSliceMut::new(buffer)], &[remote]);
         self.is_gone.set(self.is_gone.get() || result == Err(Errno::ESRCH));
-        (result == Ok(remote.len)).then_some(())?;
+        if result != Ok(remote.len) {
+            return None;
+        }
         for (at, original) in self.originals.range(address..address + remote.len as u64) {
             buffer[(at - address) as usize] = *original;
         }
@@ -66,7 +68,9 @@ impl Memory {
             let remote: Vec<_> =
                 batch.iter().map(|(at, bytes)| RemoteIoVec { base: *at as usize, len: bytes.len() }).collect();
             if process_vm_writev(self.tid, &local, &remote) != Ok(remote.iter().map(|span| span.len).sum()) {
-                batch.iter().for_each(|(at, bytes)| drop(self.file.write_all_at(bytes, *at)));
+                for (at, bytes) in batch {
+                    let _ = self.file.write_all_at(bytes, *at);
+                }
             }
         }
     }
@@ -96,7 +100,7 @@ impl Memory {
         self.forget_breakpoints(address..address + 1);
     }
 
-    /// For code that has been unmapped.
+    /// Forgets the breakpoints in code that has been unmapped.
     pub fn forget_breakpoints(&mut self, range: Range<u64>) {
         let mut after = self.originals.split_off(&range.start).split_off(&range.end);
         self.originals.append(&mut after);
@@ -131,7 +135,9 @@ fn patch(file: &File, addresses: &[u64], mut change: impl FnMut(u64, &mut u8)) {
     for page in addresses.chunk_by(|left, right| left / PAGE_SIZE == right / PAGE_SIZE) {
         let mut bytes = vec![0; (page[page.len() - 1] - page[0]) as usize + 1];
         if file.read_exact_at(&mut bytes, page[0]).is_ok() {
-            page.iter().for_each(|&address| change(address, &mut bytes[(address - page[0]) as usize]));
+            for &address in page {
+                change(address, &mut bytes[(address - page[0]) as usize]);
+            }
             let _ = file.write_all_at(&bytes, page[0]);
         }
     }

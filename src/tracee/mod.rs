@@ -14,6 +14,7 @@ pub mod registers;
 mod scheduler;
 mod sys;
 mod transfers;
+pub mod world;
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
@@ -30,6 +31,7 @@ use memory::Memory;
 pub use scheduler::Stepped;
 use sys::Resume;
 use transfers::Transfer;
+use world::{Gate, Pending};
 
 /// The size of the `syscall` instruction.
 const SYSCALL_SIZE: u64 = 2;
@@ -82,7 +84,7 @@ enum State {
 
 struct Thread {
     tid: Pid,
-    /// Counts from 1. A child that only shares the memory, as after `vfork`, has none and is not observed.
+    /// Threads are counted from 1. A child that only shares the memory, as after `vfork`, has none and is not observed.
     number: Option<u32>,
     state: State,
     /// Whether it is being stepped, and so becomes ready when its system call ends.
@@ -90,13 +92,14 @@ struct Thread {
     is_in_kernel: bool,
     /// Whether a `SIGSTOP` of ours is on its way.
     is_stopping: bool,
-    /// Made natively since any thread was last stepped.
+    /// How many system calls it has made natively since any thread was last stepped.
     quiet_syscalls: u32,
     /// The words that the kernel may update in its current call.
     futexes: [Option<u64>; 2],
-    /// To deliver when it is resumed; 0 for none.
+    /// This is delivered when it is resumed, unless it is 0.
     signal: i32,
     transfer: Option<Transfer>,
+    pending: Option<Box<Pending>>,
 }
 
 /// What has happened to the process since the last look, beyond the steps that were asked for.
@@ -123,6 +126,8 @@ pub struct Tracee {
     /// Whether we ended it because it had stopped, and stayed so.
     pub was_left_stopped: bool,
     is_spared_ctrl_c: bool,
+    /// A run that is recorded or replayed has this, and is stopped at every system call.
+    gate: Option<Gate>,
     /// ptrace requests must come from the thread that started the process, and any child of that thread may be reaped.
     _not_send: PhantomData<*const ()>,
 }
@@ -138,7 +143,8 @@ fn unless_killed<T>(result: nix::Result<T>) -> Result<Option<T>, Error> {
 impl Tracee {
     /// Starts the program, stopped before its first instruction.
     pub fn start(launch: Launch) -> Result<Self, Error> {
-        let (is_spared_ctrl_c, pid) = (launch.is_spared_ctrl_c, launch.spawn()?);
+        let pid = launch.spawn()?;
+        let gate = Gate::new(&launch.world, pid);
         let options = Options::PTRACE_O_EXITKILL
             | Options::PTRACE_O_TRACESYSGOOD
             | Options::PTRACE_O_TRACECLONE
@@ -150,6 +156,9 @@ impl Tracee {
             kill_process(pid);
             let _ = sys::wait(Some(pid), true);
         })?;
+        if gate.is_some() {
+            launch::hide_vdso(&memory);
+        }
         Ok(Self {
             pid,
             threads: vec![Thread::new(pid, Some(1))],
@@ -163,7 +172,8 @@ impl Tracee {
             news: News { mappings_may_differ: true, has_new_image: true },
             exit: None,
             was_left_stopped: false,
-            is_spared_ctrl_c,
+            is_spared_ctrl_c: launch.is_spared_ctrl_c,
+            gate,
             _not_send: PhantomData,
         })
     }
@@ -182,6 +192,11 @@ impl Tracee {
         self.threads.iter().flat_map(|thread| thread.futexes).flatten()
     }
 
+    /// Records or replays what an instruction has read from outside, such as the time-stamp counter.
+    pub fn exchange(&mut self, thread: u32, value: u64) -> u64 {
+        self.gate.as_mut().map_or(value, |gate| gate.exchange(thread, value))
+    }
+
     pub fn has_queued_signal(&self, tid: Pid) -> bool {
         sys::has_queued_signal(tid)
     }
@@ -192,15 +207,18 @@ impl Tracee {
 
     /// Kills the processes that descend from the program. Stopping them first keeps them from starting more.
     fn kill_descendants(&mut self) {
-        let (mut family, mut doomed) = (std::mem::take(&mut self.children), Vec::new());
+        let mut family = std::mem::take(&mut self.children);
+        let mut doomed = Vec::new();
         while !family.is_empty() {
             let processes = procfs::all_processes();
             let is_new = |(process, parent): &&(procfs::Identity, Pid)| {
                 (family.contains(process) || doomed.contains(parent)) && !doomed.contains(&process.pid)
             };
             family = processes.iter().filter(is_new).map(|(process, _)| *process).collect();
-            family.iter().for_each(|process| _ = kill(process.pid, Signal::SIGSTOP));
-            doomed.extend(family.iter().map(|process| process.pid));
+            for process in &family {
+                let _ = kill(process.pid, Signal::SIGSTOP);
+                doomed.push(process.pid);
+            }
         }
         doomed.into_iter().for_each(kill_process);
     }
@@ -219,11 +237,12 @@ impl Thread {
             futexes: [None; 2],
             signal: 0,
             transfer: None,
+            pending: None,
         }
     }
 }
 
-/// Safe to call from any thread.
+/// This is safe to call from any thread.
 pub fn kill_process(pid: Pid) {
     let _ = kill(pid, Signal::SIGKILL);
 }

@@ -30,7 +30,7 @@ fn read(pid: Pid, name: &str) -> Vec<u8> {
     bytes
 }
 
-/// In order of address.
+/// The mappings come in order of address.
 pub fn mappings(tid: Pid) -> Vec<Mapping> {
     let parse = |line: &[u8]| {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
@@ -123,6 +123,11 @@ pub fn identify(pid: Pid) -> Option<(Identity, Pid)> {
     let stat = String::from_utf8_lossy(&stat);
     let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
     Some((Identity { pid, started: fields.get(19)?.parse().ok()? }, Pid::from_raw(fields.get(1)?.parse().ok()?)))
+}
+
+/// Where the heap that `brk` grows begins.
+pub fn heap_start(pid: Pid) -> Option<u64> {
+    String::from_utf8_lossy(&read(pid, "stat")).rsplit_once(") ")?.1.split(' ').nth(44)?.parse().ok()
 }
 
 pub fn all_processes() -> Vec<(Identity, Pid)> {

@@ -18,6 +18,8 @@ const STOP_PATIENCE: Duration = Duration::from_millis(100);
 pub enum Stepped {
     /// The thread is at its next instruction.
     Done,
+    /// The same, after an instruction that has read something from outside into these registers, as `rdtsc` does.
+    AfterInput([Option<crate::x86::Reg>; 2]),
     /// The thread is at the first instruction of a signal handler, and the step may not have been taken.
     InHandler,
     /// The thread is in the kernel or has ended; its turn is over.
@@ -55,7 +57,9 @@ impl Tracee {
                     self.run_natively()?;
                     self.stop_native_threads()?;
                     self.round_started = Instant::now();
-                    self.threads.iter_mut().for_each(|thread| thread.quiet_syscalls = 0);
+                    for thread in &mut self.threads {
+                        thread.quiet_syscalls = 0;
+                    }
                     self.round.extend(
                         self.threads.iter().filter(|thread| thread.state == State::Ready).map(|thread| thread.tid),
                     );
@@ -67,7 +71,10 @@ impl Tracee {
 
     /// Ends a thread's turn, and lets it run until it meets a breakpoint.
     pub fn release(&mut self, tid: Pid) {
-        self.thread(tid).into_iter().for_each(|thread| (thread.state, thread.is_stepped) = (State::Held, false));
+        if let Some(thread) = self.thread(tid) {
+            thread.state = State::Held;
+            thread.is_stepped = false;
+        }
     }
 
     fn any_ready(&self) -> bool {
@@ -105,7 +112,7 @@ impl Tracee {
             return self.enter_handler(tid).map(drop);
         }
         // Knowing which threads are in the kernel spares them from being stopped there, which restarts their calls.
-        let is_followed =
+        let is_followed = self.gate.is_some() ||
             (self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS) || self.threads[index].transfer.is_some();
         self.resume(tid, if is_stepped || is_followed { Resume::ToSyscall } else { Resume::Freely })
     }
@@ -117,7 +124,8 @@ impl Tracee {
             for thread in
                 self.threads.iter_mut().filter(|thread| runs_user_code(thread) && (asks_again || !thread.is_stopping))
             {
-                (thread.is_stopping, asked) = (true, Instant::now());
+                thread.is_stopping = true;
+                asked = Instant::now();
                 sys::stop_thread(thread.tid);
             }
             if !self.collect(false)? {
@@ -185,7 +193,11 @@ impl Tracee {
                 Some(State::Held) if signal == 0 => {}
                 Some(State::Held) => match procfs::disposition(tid, signal) {
                     Disposition::Caught => return self.enter_handler(tid),
-                    Disposition::Harmless => self.thread(tid).into_iter().for_each(|thread| thread.signal = 0),
+                    Disposition::Harmless => {
+                        if let Some(thread) = self.thread(tid) {
+                            thread.signal = 0;
+                        }
+                    }
                     Disposition::Fatal => return Ok(Stepped::Away),
                 },
                 _ => return Ok(Stepped::Away),

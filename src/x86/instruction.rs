@@ -42,6 +42,15 @@ pub fn enters_kernel(instruction: &Instruction) -> bool {
     }
 }
 
+/// The registers into which it reads a clock or a random number, if it does.
+pub fn input_registers(instruction: &Instruction) -> Option<[Option<Reg>; 2]> {
+    match instruction.mnemonic() {
+        Mnemonic::Rdtsc | Mnemonic::Rdtscp => Some([Some(Reg::RAX), Some(Reg::RDX)]),
+        Mnemonic::Rdrand | Mnemonic::Rdseed => Some([general_register(instruction.op0_register()), None]),
+        _ => None,
+    }
+}
+
 pub fn uses_x87(instruction: &Instruction) -> bool {
     let is_x87 =
         |feature: &CpuidFeature| matches!(feature, CpuidFeature::FPU | CpuidFeature::FPU287 | CpuidFeature::FPU387);

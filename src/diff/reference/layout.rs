@@ -2,216 +2,337 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use cranelift_entity::PrimaryMap;
+use fixedbitset::FixedBitSet;
+use iced_x86::{Instruction, Mnemonic, OpKind as OperandKind, Register};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::diff::identity::{Key, Leaf, routine_key, variable_key};
-use crate::diff::objects::FrameObject;
-use crate::diff::record::{BitSet, LineRecord, MAX_ANCHORS, Record, VariableRecord};
+use crate::diff::record::{Caller, FrameObject, LeafId, LineId, Record, RoutineId, VariableRecord};
+use crate::eval::frame::Code;
 use crate::eval::object::Object;
 use crate::eval::shortcut::{Shortcut, register_inputs};
+use crate::eval::trial::Trial;
 use crate::program::function::Scope;
+use crate::program::lines::View;
 use crate::program::names::without_arguments;
+use crate::program::ops::{Op, OpKind};
 use crate::program::stops::Point;
+use crate::program::types::Type;
 use crate::program::unit::Language;
 use crate::program::variable::Variable;
 use crate::report::Place;
-use crate::run::Step;
-use crate::x86::Reg;
+use crate::table::index_type;
+use crate::x86::{self, Reg};
+
+/// No more of a new frame is filled with garbage. Compilers put large arrays below the scalars.
+const MAX_POISONED: u64 = 4096;
+
+index_type!(pub PositionId);
+
+/// The function's own routine, or one that is inlined into it even without optimization.
+pub struct RoutineCopy {
+    pub routine: RoutineId,
+    pub key: Key,
+    /// This is not used for the function's own routine.
+    pub caller: Caller,
+}
 
 /// A leaf in the frame.
 pub struct Slot<'a> {
     pub leaf: Leaf<'a>,
-    /// Into the record's leaves.
-    pub number: usize,
-    /// Its bytes, from the base.
+    pub id: LeafId,
+    /// The index of its routine among the layout's copies.
+    pub copy: usize,
+    /// Its bytes and the start of its variable, as offsets from the base.
     pub bytes: Range<i64>,
+    pub start: i64,
     pub variable: &'a Variable<'a>,
-    /// False if it belongs to a routine that is inlined even here, whose calls are not told apart.
-    pub is_own: bool,
+    /// The bytes of its variable, if that is an enum whose other leaves depend on this one.
+    pub enclosing_enum: Option<Range<i64>>,
+}
+
+/// A leaf whose value the debug info states.
+pub struct Constant {
+    pub id: LeafId,
+    pub copy: usize,
+    pub value: u64,
 }
 
 /// One line of one scope.
 pub struct Position<'a> {
     point: Point<'a>,
-    /// From the innermost frame on: the routine's number and key, and the line.
-    pub frames: Vec<(usize, Key, u32)>,
-    /// Among the lines of the function's own routine.
-    pub line_number: usize,
-    /// The blocks around it, whose variables are indeterminate each time that they are entered.
+    /// For each frame from the innermost on, the index of its copy and its line.
+    pub lines: Vec<(usize, LineId)>,
+    /// The indexes of the blocks around it.
     pub blocks: Vec<usize>,
-    /// By slot.
-    pub unset: BitSet,
+    /// These are sets of slots.
+    pub unset_on_arrival: FixedBitSet,
+    pub unset_on_leaving: FixedBitSet,
     pub visits: u64,
 }
 
+/// A scope whose variables have no value each time that it is entered.
+pub struct Block<'a> {
+    scope: Scope<'a>,
+    pub slots: Vec<usize>,
+}
+
 pub struct Layout<'a> {
-    pub routine: usize,
+    pub root: Scope<'a>,
+    /// The function's own routine comes first.
+    pub copies: Vec<RoutineCopy>,
+    copy_scopes: Vec<Scope<'a>>,
     /// The register that offsets are from, as it is after the prologue.
     pub base: Reg,
-    /// In order of offset.
+    /// These come in order of offset.
     pub slots: Vec<Slot<'a>>,
+    pub all_slots: FixedBitSet,
+    pub return_type: Option<&'a Type<'a>>,
+    /// The position of the function's first instruction, once that has been looked for.
+    pub opening: Option<Option<PositionId>>,
+    /// The slots that have values when the prologue is over.
+    pub set_by_prologue: Vec<usize>,
+    pub constants: Vec<Constant>,
     pub objects: Vec<FrameObject>,
-    /// The slots of the routine's anchors.
-    pub anchors: Vec<usize>,
-    pub all_slots: BitSet,
-    /// Each with its slots.
-    pub blocks: Vec<(Scope<'a>, Vec<usize>)>,
-    pub positions: Vec<Position<'a>>,
-    by_line: FxHashMap<u32, Vec<usize>>,
+    pub blocks: Vec<Block<'a>>,
+    pub positions: PrimaryMap<PositionId, Position<'a>>,
+    by_line: FxHashMap<u32, Vec<PositionId>>,
+    /// How many bytes below the return address to fill with garbage.
+    pub poisoned_size: u64,
+}
+
+/// The register and the offset of a variable that has one place in the frame.
+fn place_in_frame(code: &Code<'_>, variable: &Variable<'_>) -> Option<(Reg, i64)> {
+    if variable.location().is_list {
+        return None;
+    }
+    let expression = variable.location().at(code.address, View::LAST)?;
+    match (Shortcut::of(code, View::LAST, expression, u64::MAX), &expression.ops[..]) {
+        (Some(Shortcut::InFrame { base, offset }), _) => Some((base, offset)),
+        (_, [Op { kind: OpKind::RegisterValue { reg: Reg::RBP, offset }, .. }]) => Some((Reg::RBP, *offset)),
+        _ => None,
+    }
+}
+
+fn frame_size(instructions: &[Instruction]) -> u64 {
+    let (mut reserved, mut deepest) = (0, 0);
+    for instruction in instructions {
+        let is_constant = matches!(instruction.op1_kind(), OperandKind::Immediate8to64 | OperandKind::Immediate32to64);
+        if instruction.mnemonic() == Mnemonic::Sub && instruction.op0_register() == Register::RSP && is_constant {
+            reserved = reserved.max(instruction.immediate(1) as i64);
+        }
+        // A function that calls nothing uses the room below the stack pointer.
+        if matches!(instruction.memory_base(), Register::RBP | Register::RSP) {
+            deepest = deepest.max((instruction.memory_displacement64() as i64).saturating_neg());
+        }
+    }
+    let pushed = instructions.iter().take(8).filter(|instruction| x86::pushed_register(instruction).is_some()).count();
+    (8 * pushed as u64 + reserved.max(deepest) as u64).min(MAX_POISONED)
 }
 
 impl<'a> Layout<'a> {
-    /// `step` is the first after the prologue.
-    pub fn of(step: &Step<'_, 'a>, record: &mut Record) -> Self {
-        let (code, root) = (&step.site.code, step.site.code.function.root());
-        let routine = record.routine_number(routine_key(root.routine()));
-        record.routines[routine].code_size = code.function.ranges.iter().map(|range| range.size()).sum();
-        let (slots, objects, anchors, all_slots, blocks, positions, by_line) = Default::default();
-        let mut layout =
-            Self { routine, base: Reg::RSP, slots, objects, anchors, all_slots, blocks, positions, by_line };
-        let mut seen = rustc_hash::FxHashSet::default();
-        for (scope, variable) in root.inwards().flat_map(|scope| scope.variables().iter().map(move |it| (scope, it))) {
-            let (owner, is_own) = (routine_key(scope.routine()), scope.routine_scope() == root);
-            let (key, number) = (variable_key(owner, variable), record.routine_number(owner));
-            let location = variable.location();
-            let expression = location.at(code.address, step.frame.view).filter(|_| !location.is_list);
-            let place = expression.and_then(|found| Shortcut::of(code, step.frame.view, found, u64::MAX));
-            let offset = match place {
-                Some(Shortcut::InFrame { base, offset }) if layout.objects.is_empty() || base == layout.base => {
-                    layout.base = base;
-                    layout.objects.push(FrameObject { offset, size: variable.ty().size.unwrap_or(0), key });
-                    Some(offset)
-                }
-                _ => None,
-            };
-            // Two variables of one name on one line, as a macro makes them, cannot be told apart in the other build.
-            let is_ambiguous = !seen.insert(key) && is_own;
-            let is_constant = expression.and_then(register_inputs).is_some_and(|inputs| inputs.is_empty());
-            let constant = is_constant.then(|| Object::of_variable(&step.frame, variable, location).ok()).flatten();
-            for leaf in Leaf::all_of(variable, key) {
-                let number = record.leaf_number(leaf.key, number);
-                let known = &mut record.leaves[number];
-                known.is_open |= is_ambiguous || offset.is_none();
-                let bits =
-                    constant.as_ref().map(|object| object.storage.bits(&step.frame, leaf.bit_offset, leaf.width));
-                known.held.extend(bits.filter(|bits| bits.failure.is_none()).map(|bits| leaf.fingerprint(bits.value)));
-                let Some(start) = offset.map(|offset| offset.wrapping_add((leaf.bit_offset / 8) as i64)) else {
-                    continue;
-                };
-                let size = (leaf.bit_offset % 8 + u64::from(leaf.width)).div_ceil(8).min(16);
-                layout.slots.push(Slot {
-                    leaf,
-                    number,
-                    bytes: start..start.wrapping_add(size as i64),
-                    variable,
-                    is_own,
-                });
+    pub fn of(code: &Code<'a>, record: &mut Record<'_>) -> Self {
+        let function = code.function;
+        let body = Code::new(code.module, function, function.prologue_end());
+        let instructions = function.instructions();
+        let mut layout = Self {
+            root: function.root(),
+            copies: Vec::new(),
+            copy_scopes: Vec::new(),
+            base: Reg::RSP,
+            slots: Vec::new(),
+            all_slots: FixedBitSet::new(),
+            return_type: function.return_type(),
+            opening: None,
+            set_by_prologue: Vec::new(),
+            constants: Vec::new(),
+            objects: Vec::new(),
+            blocks: Vec::new(),
+            positions: PrimaryMap::new(),
+            by_line: FxHashMap::default(),
+            poisoned_size: frame_size(&instructions),
+        };
+        let mut keys = FxHashSet::default();
+        for scope in function.scopes() {
+            if scope.is_routine() {
+                layout.add_copy(scope, record);
+            }
+            let copy = layout.copy_of(scope);
+            for variable in scope.variables().iter().filter(|variable| !variable.is_static()) {
+                // Two variables of one name on one line, as a macro makes them, cannot be told apart in the other build.
+                let is_ambiguous = !keys.insert((copy, variable_key(layout.copies[copy].key, variable)));
+                layout.add_variable(&body, variable, copy, is_ambiguous, record);
             }
         }
         layout.slots.sort_by_key(|slot| slot.bytes.start);
-        (0..layout.slots.len()).for_each(|slot| layout.all_slots.set(slot, true));
-        layout.find_blocks(root);
-        layout.find_anchors(record, root);
+        layout.all_slots.grow(layout.slots.len());
+        layout.all_slots.insert_range(..);
+        layout.read_code(&instructions, record);
+        layout.find_blocks();
         layout
     }
 
+    fn add_copy(&mut self, scope: Scope<'a>, record: &mut Record<'_>) {
+        let key = routine_key(scope.routine());
+        let line = scope.routine().called_at.map_or(0, |at| at.line);
+        let caller = scope.parent().map_or(Caller::default(), |outer| Caller { routine: routine_key(outer.routine()), line });
+        self.copies.push(RoutineCopy { routine: record.routine_id(key), key, caller });
+        self.copy_scopes.push(scope);
+    }
+
+    fn copy_of(&self, scope: Scope<'a>) -> usize {
+        self.copy_scopes.iter().rposition(|known| *known == scope.routine_scope()).unwrap_or(0)
+    }
+
+    fn add_variable(&mut self, body: &Code<'a>, variable: &'a Variable<'a>, copy: usize, is_ambiguous: bool, record: &mut Record<'_>) {
+        let key = variable_key(self.copies[copy].key, variable);
+        let routine = &mut record.routines[self.copies[copy].routine];
+        let size = variable.ty().size.unwrap_or(0);
+        let place = place_in_frame(body, variable).filter(|(base, _)| self.objects.is_empty() || *base == self.base);
+        if let Some((base, offset)) = place {
+            self.base = base;
+            self.objects.push(FrameObject { offset, size, key });
+        }
+        let trial = Trial::default();
+        let frame = trial.frame();
+        let stated = variable.location().entries.first().filter(|entry| {
+            !variable.location().is_list && register_inputs(&entry.expression).is_some_and(|inputs| inputs.is_empty())
+        });
+        let constant = stated.and_then(|entry| Object::filling(&frame, variable.ty(), frame.locate(&entry.expression).ok()?).ok());
+        let leaves = Leaf::all_of(variable, key);
+        let is_enum = leaves.iter().any(|leaf| !leaf.guards.is_empty());
+        for leaf in leaves {
+            let id = routine.leaf_id(leaf.key);
+            let bits = constant.as_ref().map(|object| object.storage.bits(&frame, leaf.bit_offset, leaf.width));
+            routine.leaves[id].is_unreadable |= is_ambiguous;
+            if let Some((_, start)) = place {
+                let first = start.wrapping_add((leaf.bit_offset / 8) as i64);
+                let length = (leaf.bit_offset % 8 + u64::from(leaf.width)).div_ceil(8).min(16);
+                let enclosing_enum = is_enum.then(|| start..start.wrapping_add_unsigned(size));
+                self.slots.push(Slot { leaf, id, copy, bytes: first..first.wrapping_add_unsigned(length), start, variable, enclosing_enum });
+            } else if let Some(bits) = bits.filter(|bits| bits.failure.is_none() && !leaf.is_pointer) {
+                self.constants.push(Constant { id, copy, value: leaf.fingerprint(bits.value) });
+            } else {
+                routine.leaves[id].is_unreadable = true;
+            }
+        }
+    }
+
+    /// Finds the variables whose addresses are taken, and those that the prologue stores to.
+    fn read_code(&mut self, instructions: &[Instruction], record: &mut Record<'_>) {
+        let function = self.root.function;
+        let is_argument = |slot: &Slot<'a>| slot.variable.is_parameter && slot.copy == 0;
+        let mut set: Vec<usize> = (0..self.slots.len()).filter(|&slot| is_argument(&self.slots[slot])).collect();
+        for instruction in instructions {
+            // `mov rdi, rsp` is how the address of the lowest variable is taken.
+            let copies_base = instruction.mnemonic() == Mnemonic::Mov && x86::general_register(instruction.op1_register()) == Some(Reg::RSP);
+            let offset = match x86::general_register(instruction.memory_base()) {
+                Some(base) if base == self.base => instruction.memory_displacement64() as i64,
+                _ if copies_base && self.base == Reg::RSP => 0,
+                _ => continue,
+            };
+            if instruction.mnemonic() == Mnemonic::Lea || copies_base {
+                let Some(object) = self.object_at(offset) else { continue };
+                for slot in &self.slots[self.slots_near(object.offset..object.offset.wrapping_add_unsigned(object.size))] {
+                    record.routines[self.copies[slot.copy].routine].leaves[slot.id].is_exposed |= slot.start == object.offset;
+                }
+            } else if instruction.op0_kind() == OperandKind::Memory && (function.entry.0..function.prologue_end().0).contains(&instruction.ip()) {
+                set.extend(self.slots_near(offset..offset.wrapping_add(instruction.memory_size().size() as i64)));
+            }
+        }
+        set.sort_unstable();
+        set.dedup();
+        self.set_by_prologue = set;
+    }
+
     /// In Rust a variable's block starts after it is set.
-    fn find_blocks(&mut self, root: Scope<'a>) {
+    fn find_blocks(&mut self) {
         let mut by_variable: FxHashMap<_, Vec<usize>> = FxHashMap::default();
-        for (number, slot) in self.slots.iter().enumerate().filter(|(_, slot)| !slot.variable.is_parameter) {
-            by_variable.entry(slot.variable.die.id()).or_default().push(number);
+        for (index, slot) in self.slots.iter().enumerate().filter(|(_, slot)| !slot.variable.is_parameter) {
+            by_variable.entry(slot.variable.die.id()).or_default().push(index);
         }
-        for block in root.inwards().skip(1).filter(|scope| scope.routine().language != Language::Rust) {
-            let slots = block.variables().iter().filter_map(|variable| by_variable.remove(&variable.die.id()));
-            let slots: Vec<usize> = slots.flatten().collect();
-            self.blocks.extend((!slots.is_empty()).then_some((block, slots)));
-        }
-    }
-
-    fn find_anchors(&mut self, record: &mut Record, root: Scope<'a>) {
-        let is_anchor = |slot: &Slot<'a>| {
-            slot.is_own && slot.variable.is_parameter && !slot.leaf.is_pointer && slot.leaf.guards.is_empty()
-        };
-        self.anchors = (0..self.slots.len()).filter(|&slot| is_anchor(&self.slots[slot])).collect();
-        self.anchors.sort_by_key(|&slot| self.slots[slot].number);
-        self.anchors.truncate(MAX_ANCHORS);
-        let anchors: Vec<usize> = self.anchors.iter().map(|&slot| self.slots[slot].number).collect();
-        let routine = &mut record.routines[self.routine];
-        // Instances of a template can share a key and differ in their parameters.
-        if routine.lines.is_empty() {
-            routine.anchors = anchors;
-        } else if routine.anchors != anchors {
-            routine.drop_contexts();
-        }
-        for inlined in root.inwards().skip(1).filter(|scope| scope.is_routine()) {
-            let number = record.routine_number(routine_key(inlined.routine()));
-            record.routines[number].drop_contexts();
-            record.routines[number].is_inlined = true;
+        for scope in self.root.inwards().skip(1).filter(|scope| scope.routine().language != Language::Rust) {
+            let slots: Vec<usize> = scope.variables().iter().filter_map(|variable| by_variable.remove(&variable.die.id())).flatten().collect();
+            if !slots.is_empty() {
+                self.blocks.push(Block { scope, slots });
+            }
         }
     }
 
-    /// The slots that have some of these bytes.
+    pub fn object_at(&self, offset: i64) -> Option<FrameObject> {
+        self.objects.iter().copied().find(|object| (offset.wrapping_sub(object.offset) as u64) < object.size)
+    }
+
+    /// A run of slots that has all those with some of these bytes. In a union, it can have others too.
     #[inline]
-    pub fn slots_in(&self, bytes: Range<i64>) -> impl Iterator<Item = usize> {
-        let first = self.slots.partition_point(|slot| slot.bytes.start.saturating_add(16) <= bytes.start);
-        let near = (first..self.slots.len()).take_while(move |&slot| self.slots[slot].bytes.start < bytes.end);
-        near.filter(move |&slot| self.slots[slot].bytes.end > bytes.start)
+    pub fn slots_near(&self, bytes: Range<i64>) -> Range<usize> {
+        let end = self.slots.partition_point(|slot| slot.bytes.start < bytes.end);
+        let mut start = self.slots[..end].partition_point(|slot| slot.bytes.start.saturating_add(16) <= bytes.start);
+        while start < end && self.slots[start].bytes.end <= bytes.start {
+            start += 1;
+        }
+        start..end
     }
 
-    /// `None` for code that belongs to no line.
-    pub fn position(&mut self, point: Point<'a>, record: &mut Record) -> Option<usize> {
+    /// Gives `None` for code that belongs to no line.
+    pub fn position(&mut self, point: Point<'a>, record: &mut Record<'_>) -> Option<PositionId> {
         let line = point.line?.line;
-        let known = self.by_line.entry(line).or_default();
-        if let Some(&found) = known.iter().find(|&&found| self.positions[found].point.scope == point.scope) {
-            return Some(found);
+        let is_it = |id: &&PositionId| self.positions[**id].point.scope == point.scope;
+        if let Some(&known) = self.by_line.get(&line).and_then(|known| known.iter().find(is_it)) {
+            return Some(known);
         }
-        let mut frames: Vec<(usize, Key, u32)> = Vec::new();
-        let mut line_number = 0;
+        let mut lines = Vec::new();
         for frame in point.frames() {
-            let (key, line) = (routine_key(frame.scope.routine()), frame.line.map_or(0, |at| at.line));
-            let number = record.routine_number(key);
-            let lines = &mut record.routines[number].lines;
-            let next = lines.len();
-            line_number = lines.entry(line).or_insert(LineRecord { number: next, unset: BitSet::default() }).number;
-            record.edges.extend(frames.last().map(|&(_, inner, _)| ((key, inner), true)));
-            frames.push((number, key, line));
+            let copy = self.copy_of(frame.scope);
+            lines.push((copy, record.routines[self.copies[copy].routine].line_id(frame.line.map_or(0, |at| at.line))));
         }
-        let is_around = |block: &usize| point.scope.outwards().any(|outer| outer == self.blocks[*block].0);
+        let is_around = |block: &usize| point.scope.outwards().any(|outer| outer == self.blocks[*block].scope);
         let blocks = (0..self.blocks.len()).filter(is_around).collect();
-        known.push(self.positions.len());
-        self.positions.push(Position { point, frames, line_number, blocks, unset: BitSet::default(), visits: 0 });
-        Some(self.positions.len() - 1)
+        let none = FixedBitSet::with_capacity(self.slots.len());
+        let id = self.positions.push(Position { point, lines, blocks, unset_on_arrival: none.clone(), unset_on_leaving: none, visits: 0 });
+        self.by_line.entry(line).or_default().push(id);
+        Some(id)
     }
 
     /// Adds what the positions have gathered to the record.
-    pub fn finish(self, record: &mut Record) {
+    pub fn finish(&self, record: &mut Record<'_>) {
         let mut by_variable: FxHashMap<_, Vec<usize>> = FxHashMap::default();
-        (self.slots.iter().enumerate())
-            .for_each(|(at, slot)| by_variable.entry(slot.variable.die.id()).or_default().push(at));
-        for position in &self.positions {
-            for leaf in position.unset.iter().map(|slot| &record.leaves[self.slots[slot].number]) {
-                for (routine, _, line) in position.frames.iter().filter(|(routine, ..)| *routine == leaf.routine) {
-                    record.routines[*routine].lines.entry(*line).and_modify(|line| line.unset.set(leaf.number, true));
-                }
-            }
-            for (frame, (_, routine, _)) in position.point.frames().zip(&position.frames) {
+        for (index, slot) in self.slots.iter().enumerate() {
+            by_variable.entry(slot.variable.die.id()).or_default().push(index);
+        }
+        for position in self.positions.values().filter(|position| position.visits > 0) {
+            for (frame, &(copy, line)) in position.point.frames().zip(&position.lines) {
+                let unset = &mut record.routines[self.copies[copy].routine].unset[line];
+                let own = |slots: &'_ FixedBitSet| -> Vec<LeafId> {
+                    slots.ones().map(|slot| &self.slots[slot]).filter(|slot| slot.copy == copy).map(|slot| slot.id).collect()
+                };
+                unset.on_arrival.extend(own(&position.unset_on_arrival));
+                unset.on_leaving.extend(own(&position.unset_on_leaving));
                 for variable in frame.locals().filter(|variable| !variable.is_artificial) {
                     let mut slots = by_variable.get(&variable.die.id()).into_iter().flatten();
-                    let declared = variable.declared_at.filter(|at| at.file.is_of_project(variable.die.unit));
-                    if let Some(declared) = declared.filter(|_| slots.any(|&slot| !position.unset.contains(slot))) {
-                        let place = || Place {
-                            // Compilers spell template arguments in their own ways.
-                            function: Some(without_arguments(&frame.scope.routine().name)),
-                            variable: Some(variable.name.to_string()),
-                            file: Some(declared.file.name.clone()),
-                            line: Some(declared.line),
-                            ..Place::default()
-                        };
-                        let known = record.variables.entry(variable_key(*routine, variable));
-                        known.or_insert_with(|| VariableRecord { place: place(), stops: 0 }).stops += position.visits;
+                    if slots.any(|&slot| !position.unset_on_arrival.contains(slot)) {
+                        count_stops(record, frame, variable, variable_key(self.copies[copy].key, variable), position.visits);
                     }
                 }
             }
         }
     }
+}
+
+/// Counts the stops at which one of the project's own variables has a value.
+fn count_stops<'a>(record: &mut Record<'_>, frame: Point<'a>, variable: &Variable<'a>, key: Key, stops: u64) {
+    let Some(declared) = variable.declared_at.filter(|at| at.file.is_of_project(variable.die.unit)) else { return };
+    let new = || {
+        let place = Place {
+            // Compilers spell template arguments in their own ways.
+            function: Some(without_arguments(&frame.scope.routine().name)),
+            variable: Some(variable.name.to_string()),
+            file: Some(declared.file.name.clone()),
+            line: Some(declared.line),
+            ..Place::default()
+        };
+        VariableRecord { place, stops: 0 }
+    };
+    record.variables.entry(key).or_insert_with(new).stops += stops;
 }

@@ -1,173 +1,280 @@
-//! Recording the unoptimized run. Every instruction of the program's own code is followed, so that each value is known
-//! to be set or not, and to depend on addresses or not.
+//! Recording an unoptimized run. Its variables live in the frame and change only at stores, so following the stores,
+//! the calls and the lines is enough.
 
-mod activations;
-mod forks;
+mod action;
+mod calls;
+mod changes;
+mod guards;
 mod layout;
-mod library;
-mod propagation;
-mod shadow;
-mod sharing;
-mod transfer;
 
-use std::rc::Rc;
+use std::cell::{Cell, OnceCell};
+use std::ops::{ControlFlow, Range};
 
-use iced_x86::FlowControl;
+use cranelift_entity::PrimaryMap;
+use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::effects::{callee_symbol, live_instruction, output_effect, store_effect};
-use super::identity::{Key, routine_key};
-use super::objects::Globals;
-use super::record::Record;
-use crate::run::BySite;
-
 use super::Error;
+use super::addresses::AddressSpace;
+use super::callees::Callee;
+use super::history::{History, Time};
+use super::identity::routine_key;
+use super::record::{Caller, EdgeId, LayoutId, Record};
+use super::volatiles::Volatiles;
 use crate::eval::modules::Modules;
 use crate::program::Program;
 use crate::program::die::DieId;
-use crate::program::flow::Flow;
-use crate::program::function::InstructionId;
-use crate::run::{Interest, Observer, Step};
+use crate::report::Unchecked;
+use crate::run::{BySite, Edit, Interest, Observer, Step};
 use crate::x86::Reg;
-use activations::Thread;
-use forks::Fork;
-use layout::Layout;
-use library::{Behaviour, LibraryCall, Results};
-use propagation::{Propagation, Source};
-use shadow::{Shadow, Taint, UNSTABLE};
-use sharing::{RacyReads, Sharing};
-use transfer::Transfer;
+use action::Action;
+use layout::{Layout, PositionId};
 
-/// Memory is counted once in this many steps.
-const COUNTING_INTERVAL: u64 = 1 << 16;
+/// The two runs of a reference differ in whatever the language leaves open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Its values are kept.
+    First,
+    /// It only tells which of those values repeat.
+    Second,
+}
 
-/// What one run hands to the next, which looks for what does not repeat.
-#[derive(Clone, Default)]
-pub struct Handover {
-    results: Vec<u32>,
-    racy_reads: RacyReads,
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub role: Role,
+    /// The most bytes that the record may take.
+    pub budget: usize,
+    /// Whether the optimized build may fuse or reorder floating-point operations.
+    pub rounds_loosely: bool,
+    pub keeps_every_visit: bool,
 }
 
 struct Plan {
-    transfer: Transfer,
-    routine: Key,
-    /// `None` until the function's body has begun.
-    position: std::cell::OnceCell<Option<usize>>,
-    /// For a call.
-    behaviour: Option<Behaviour>,
-    effect: Option<Key>,
+    layout: LayoutId,
+    position: Option<PositionId>,
+    action: Action,
+    caller: Caller,
+    /// For a store, the offset in its own frame that it last went to, and the slots there.
+    last_slots: Cell<(i64, usize, usize)>,
+    feeds_assertion: OnceCell<bool>,
+    /// Whether the program is at a fixed address, where addresses look like ordinary numbers.
+    has_low_addresses: bool,
+}
+
+/// A call that is under way.
+struct Call {
+    layout: LayoutId,
+    /// There is an edge for each of the layout's copies of routines.
+    edges: Vec<EdgeId>,
+    /// Its place among its edge's calls, if it is kept there.
+    index: Option<usize>,
+    start: Time,
+    /// The stack pointer before the call.
+    frame: u64,
+    /// This is `None` until the prologue is over.
+    base: Option<u64>,
+    position: Option<PositionId>,
+    /// The slots that have no value.
+    unset: FixedBitSet,
+    /// The line of the last call that it made, and the stack pointer then.
+    calling: Caller,
+    stack_pointer: u64,
+    /// What that call was passed, if it went to a library that has called back and so is not over yet.
+    arguments: Option<[u64; 6]>,
+    distrust: Option<guards::Distrust>,
+}
+
+/// What the last instruction has done, which shows only at the next.
+#[derive(Default)]
+enum Aftermath {
+    #[default]
+    Nothing,
+    /// It has stored to these slots of its own frame.
+    OwnStore { slots: Range<usize>, bytes: Range<i64> },
+    Store(Range<u64>),
+    Call { callee: Callee, arguments: [u64; 6], size: u64, caller: Caller },
 }
 
 #[derive(Default)]
+struct Thread {
+    /// The outermost call comes first.
+    stack: Vec<Call>,
+    aftermath: Aftermath,
+    /// How many calls of each function are under way.
+    depths: cranelift_entity::SecondaryMap<LayoutId, u32>,
+}
+
 pub struct Recorder<'a> {
-    record: Record,
-    /// False in the second run, which needs only to tell what differs.
-    keeps_values: bool,
-    pub keeps_visits: bool,
-    /// Whether the optimized build may fuse or reorder floating-point operations.
-    rounds_loosely: bool,
-    budget: usize,
-    plans: BySite<Rc<Plan>>,
-    layouts: Vec<Layout<'a>>,
-    /// Each with the position of its function's opening line.
-    layout_numbers: FxHashMap<DieId, (usize, Option<usize>)>,
-    /// The branches that have gone by something unstable.
-    forks: FxHashMap<InstructionId, Option<Rc<Fork>>>,
-    flows: FxHashMap<DieId, Flow>,
-    threads: Vec<Thread>,
-    shadow: Shadow,
-    sharing: Sharing,
-    results: Results,
-    globals: Globals<'a>,
-    has_globals: bool,
-    /// Counts calls, assignments and effects.
-    time: u64,
-    /// Set once following the run's memory would itself pass the budget.
-    has_given_up: bool,
+    options: Options,
+    record: Record<'a>,
+    plans: BySite<Plan>,
+    layouts: PrimaryMap<LayoutId, Layout<'a>>,
+    layout_ids: FxHashMap<DieId, LayoutId>,
+    /// The edges of each function's copies, by the thread and the line that call it.
+    known_edges: FxHashMap<(u32, Caller, LayoutId), Vec<EdgeId>>,
+    /// The thread that was observed last is not among `others`.
+    thread: Thread,
+    thread_number: u32,
+    others: FxHashMap<u32, Thread>,
+    /// Calls that have ended are used again, so that none allocates.
+    spare_calls: Vec<Call>,
+    volatiles: Volatiles,
+    knows_addresses: bool,
+    time: Time,
+    next_count_at: Time,
+    edit: Option<Edit>,
 }
 
 impl<'a> Recorder<'a> {
-    /// `budget` is in bytes. With a handover, this is the second run.
-    pub fn new(budget: usize, rounds_loosely: bool, handover: Option<Handover>) -> Self {
-        let mut recorder = Self { keeps_values: handover.is_none(), rounds_loosely, budget, ..Self::default() };
-        if let Some(Handover { results, racy_reads }) = handover {
-            (recorder.results, recorder.sharing) = (Results::replaying(results), Sharing::knowing(racy_reads));
+    pub fn new(options: Options) -> Self {
+        Self {
+            options,
+            record: Record { is_full: options.role == Role::Second, ..Record::default() },
+            plans: BySite::default(),
+            layouts: PrimaryMap::new(),
+            layout_ids: FxHashMap::default(),
+            known_edges: FxHashMap::default(),
+            thread: Thread::default(),
+            thread_number: 1,
+            others: FxHashMap::default(),
+            spare_calls: Vec::new(),
+            volatiles: Volatiles::default(),
+            knows_addresses: false,
+            time: 1,
+            next_count_at: 0,
+            edit: None,
         }
-        recorder
     }
 
-    pub fn finish(mut self) -> (Record, Handover) {
-        self.layouts.into_iter().for_each(|layout| layout.finish(&mut self.record));
-        self.record.is_cut_short = self.has_given_up;
-        (self.record, Handover { results: self.results.digests, racy_reads: self.sharing.into_racy_reads() })
+    pub fn finish(mut self) -> Record<'a> {
+        for (id, layout) in &self.layouts {
+            layout.finish(&mut self.record);
+            self.record.frame_objects[id].clone_from(&layout.objects);
+        }
+        self.record.volatiles = self.volatiles.stores;
+        self.record
+    }
+
+    /// The byte that stands for garbage in this run. The two runs' differ in every bit.
+    fn poison(&self) -> u8 {
+        if self.options.role == Role::First { 0xa5 } else { 0x5a }
     }
 
     #[cold]
-    fn plan(&mut self, step: &Step<'_, 'a>) -> Rc<Plan> {
-        if !std::mem::replace(&mut self.has_globals, true) {
-            self.globals = Globals::of(step.frame.modules);
+    fn plan(&mut self, step: &Step<'_, 'a>) -> Plan {
+        if !self.knows_addresses {
+            self.knows_addresses = true;
+            self.record.addresses = AddressSpace::of(step.frame.modules, step.heap_start().unwrap_or(u64::MAX / 2));
+            self.volatiles.locate(step.frame.modules);
         }
-        let (code, instruction) = (&step.site.code, live_instruction(&step.site.code));
-        let symbol = callee_symbol(code);
-        let is_call = matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
-        let plan = Rc::new(Plan {
-            transfer: Transfer::of(&instruction, |value| self.globals.is_in_image(value)),
-            routine: routine_key(code.function.root().routine()),
-            position: Default::default(),
-            behaviour: is_call.then(|| symbol.map(Behaviour::of).unwrap_or_default()),
-            effect: symbol.and_then(output_effect),
-        });
-        self.plans.insert(step.site.id, plan.clone());
-        plan
+        let (code, point) = (&step.site.code, step.site.point);
+        let new = || self.layouts.push(Layout::of(code, &mut self.record));
+        let layout = *self.layout_ids.entry(code.function.id()).or_insert_with(new);
+        Plan {
+            layout,
+            position: if step.site.is_in_prologue { None } else { self.layouts[layout].position(point, &mut self.record) },
+            action: Action::of(code, self.options.rounds_loosely),
+            caller: Caller { routine: routine_key(point.scope.routine()), line: point.line.map_or(0, |at| at.line) },
+            last_slots: Cell::new((i64::MIN, 0, 0)),
+            feeds_assertion: OnceCell::new(),
+            has_low_addresses: code.module.bias.0 == 0,
+        }
     }
 
+    /// Past half of the budget, the busiest edges are no longer kept, which leaves room for code that runs seldom.
+    #[cold]
     fn keep_within_budget(&mut self) {
-        let own = self.shadow.size() + self.sharing.size() + 4 * self.results.digests.capacity();
-        self.has_given_up |= own > self.budget / 2;
-        // A table that grows takes half as much again for a moment.
-        self.record.shrink_to(self.budget.saturating_sub(own) / 2);
+        const BUSY_SHARE: usize = 64;
+        let (budget, record) = (self.options.budget, &mut self.record);
+        let lists: usize = record.effects.iter().map(Vec::len).chain(record.allocations.values().map(Vec::len)).sum();
+        let size = record.edges.values().map(|edge| edge.size()).sum::<usize>() + lists * size_of::<u64>();
+        record.is_full |= size > budget || self.time > Time::MAX / 2;
+        for edge in record.edges.values_mut() {
+            if record.is_full || (size > budget / 2 && edge.size() > budget / BUSY_SHARE) {
+                edge.kept_until = edge.kept_until.min(self.time);
+            }
+        }
+        // Nothing that is kept has a later time, so the clock can go back before it overflows.
+        self.time = self.time.min(Time::MAX / 2 + 1);
+        self.next_count_at = self.time + (budget / BUSY_SHARE / History::CHANGE_SIZE).clamp(1, 1 << 24) as Time;
     }
 
-    #[inline]
-    fn note_volatile_store(&mut self, step: &Step<'_, 'a>, address: u64, size: usize) {
-        if let Some(variable) = self.globals.volatile_at(address) {
-            let is_open = !self.shadow.get(address, size).is_clean() || step.has_other_threads();
-            self.record.volatiles.entry(variable.name.to_string()).or_default().add(step, address, variable, is_open);
+    #[cold]
+    fn switch_to(&mut self, number: u32) {
+        let next = self.others.remove(&number).unwrap_or_default();
+        self.others.insert(self.thread_number, std::mem::replace(&mut self.thread, next));
+        self.thread_number = number;
+    }
+
+    fn note_effect(&mut self) {
+        self.time += 1;
+        if !self.record.is_full {
+            let thread = self.thread_number as usize;
+            if self.record.effects.len() <= thread {
+                self.record.effects.resize_with(thread + 1, Vec::new);
+            }
+            self.record.effects[thread].push(self.time);
         }
     }
 
-    /// Carries taint through the instruction that is about to run.
-    #[inline]
-    fn propagate(&mut self, step: &Step<'_, 'a>, plan: &Plan, thread: usize) {
-        let Thread { registers, stack, written, .. } = &mut self.threads[thread];
-        let has_diverged = stack.last().is_some_and(|top| top.has_diverged);
-        let mut propagation = Propagation {
-            step,
-            registers,
-            shadow: &mut self.shadow,
-            sharing: &mut self.sharing,
-            globals: &self.globals,
-            control: Taint::of(if has_diverged { UNSTABLE } else { 0 }),
-            rounds_loosely: self.rounds_loosely,
-        };
-        let (layouts, globals) = (&self.layouts, &self.globals);
-        let outcome = propagation
-            .run(&plan.transfer, |left, right| activations::in_one_object(stack, layouts, globals, left, right));
-        *written = outcome.written;
-        if let Some((behaviour, top)) = plan.behaviour.zip(stack.last_mut()) {
-            let core = step.core();
-            let source = match behaviour {
-                Behaviour::Copies => Some(Source::Memory(core[Reg::RSI])),
-                Behaviour::Fills => Some(Source::Filler(propagation.registers.of(Reg::RSI))),
-                _ => None,
-            };
-            *written = source.map_or(0..0, |source| propagation.write_block(core[Reg::RDI], source, core[Reg::RDX]));
-            let before = *core.general.first_chunk().expect("there are 16 general registers");
-            top.library_call =
-                Some(LibraryCall { behaviour, registers: before, origins: registers.of_first_arguments() });
+    #[inline(always)]
+    fn follow(&mut self, step: &Step<'_, 'a>, plan: &Plan) {
+        if step.call.thread != self.thread_number {
+            self.switch_to(step.call.thread);
         }
-        if outcome.branches_unstably && !has_diverged {
-            self.diverge(step, thread);
+        match std::mem::take(&mut self.thread.aftermath) {
+            Aftermath::Nothing => {}
+            Aftermath::OwnStore { slots, bytes } => self.after_own_store(step, slots, bytes),
+            Aftermath::Store(range) => self.after_store(step, range),
+            Aftermath::Call { callee, arguments, size, caller } => self.after_call(step, callee, &arguments, size, caller),
+        }
+        if !step.transitions.is_empty() {
+            self.change_calls(step, plan.layout);
+            if let Some(arguments) = self.thread.stack.last_mut().and_then(|top| top.arguments.take()) {
+                self.note_library_writes(step, &arguments);
+            }
+        }
+        let Some(top) = self.thread.stack.last() else { return };
+        if top.base.is_none() && !step.site.is_in_prologue {
+            self.begin_body(step);
+        }
+        if let Some(position) = plan.position
+            && self.thread.stack.last().is_some_and(|top| top.position != plan.position)
+        {
+            self.move_to(position);
+        }
+        self.act(step, plan);
+    }
+
+    #[inline(always)]
+    fn act(&mut self, step: &Step<'_, 'a>, plan: &Plan) {
+        let core = step.core();
+        match plan.action {
+            Action::Nothing => {}
+            Action::Store { address, size, truncated } => {
+                if let Some(reg) = truncated
+                    && core[reg] > u32::MAX.into()
+                {
+                    self.examine(step, plan, core[reg]);
+                }
+                self.before_store(plan, address.resolve(core), size);
+            }
+            Action::StringStore { size, repeats } => {
+                self.before_store(plan, core[Reg::RDI], size.saturating_mul(if repeats { core[Reg::RCX] } else { 1 }));
+            }
+            Action::Atomic { address, size } => {
+                self.synchronize(step);
+                self.before_store(plan, address.resolve(core), size);
+            }
+            Action::Call(callee) => self.before_call(step, callee, plan.caller),
+            Action::Return => self.before_return(step),
+            Action::Examine(registers) => {
+                for reg in registers.into_iter().flatten() {
+                    self.examine(step, plan, core[reg]);
+                }
+            }
+            Action::Compare { left, right, is_equality } => self.compare(step, core[left], right, is_equality),
+            Action::Round => self.distrust(Unchecked::Rounding),
         }
     }
 }
@@ -177,64 +284,35 @@ impl<'a> Observer<'a> for Recorder<'a> {
 
     /// An optimized part of the reference is one more library.
     fn watch(&mut self, program: &'a Program<'a>, _: &Modules<'a>, interest: &mut Interest<'a>) -> Result<(), Error> {
-        let units = program.units().iter().filter(|unit| !unit.is_optimized());
-        let functions = units.flat_map(|unit| unit.own_functions()).filter(|function| !function.is_optimized());
-        functions.for_each(|function| interest.function(function));
+        for unit in program.units().iter().filter(|unit| !unit.is_optimized()) {
+            for function in unit.own_functions().iter().filter(|function| !function.is_optimized()) {
+                interest.function(function);
+            }
+        }
         Ok(())
     }
 
     fn forget_sites(&mut self) {
-        (self.plans, self.has_globals) = (BySite::default(), false);
+        self.plans = BySite::default();
+        self.knows_addresses = false;
     }
 
     #[inline]
-    fn observe(&mut self, step: &Step<'_, 'a>) -> Result<std::ops::ControlFlow<()>, Error> {
-        if step.number.is_multiple_of(COUNTING_INTERVAL) {
-            self.keep_within_budget();
+    fn observe(&mut self, step: &Step<'_, 'a>) -> Result<ControlFlow<()>, Error> {
+        if self.plans.get(step.site.id).is_none() {
+            let plan = self.plan(step);
+            self.plans.insert(step.site.id, plan);
         }
-        if self.has_given_up {
-            return Ok(std::ops::ControlFlow::Continue(()));
+        let plans = std::mem::take(&mut self.plans);
+        if let Some(plan) = plans.get(step.site.id) {
+            self.follow(step, plan);
         }
-        let plan = self.plans.get(step.site.id).cloned().unwrap_or_else(|| self.plan(step));
-        let thread = step.call.thread as usize;
-        if self.threads.len() <= thread {
-            self.threads.resize_with(thread + 1, Thread::default);
-        }
-        let (written, last_pc) = (std::mem::take(&mut self.threads[thread].written), self.threads[thread].last_pc);
-        if !written.is_empty() {
-            self.note_volatile_store(step, written.start, (written.end - written.start).min(16) as usize);
-            self.absorb(step, thread, written, last_pc);
-        }
-        if self.threads[thread].stack.last().is_none_or(|top| top.call.serial != step.call.serial) {
-            self.change_call(step, thread, plan.routine);
-        }
-        if step.previous_pc != last_pc {
-            self.arrive(step, thread);
-        }
-        let fork = self.threads[thread].stack.last().and_then(|top| top.fork.as_ref());
-        if fork.is_some_and(|fork| fork.join == Some(step.site.code.address)) {
-            self.converge(thread);
-        }
-        if !step.site.is_in_prologue {
-            if self.threads[thread].stack.last().is_some_and(|top| top.layout.is_none()) {
-                self.begin_body(step, thread);
-            }
-            if let Some(top) = self.threads[thread].stack.last()
-                && let Some(layout) = top.layout
-                && let Some(position) =
-                    *plan.position.get_or_init(|| self.layouts[layout].position(step.site.point, &mut self.record))
-                && top.position != Some(position)
-            {
-                self.move_to(thread, position);
-            }
-        }
-        self.propagate(step, &plan, thread);
-        self.threads[thread].last_pc = step.core()[Reg::RIP];
-        let written = &self.threads[thread].written;
-        let stored = || self.globals.volatile_at(written.start).map(|variable| store_effect(&variable.name));
-        if let Some(effect) = plan.effect.or_else(|| (!written.is_empty()).then(stored).flatten()) {
-            self.note_effect(thread, effect);
-        }
-        Ok(std::ops::ControlFlow::Continue(()))
+        self.plans = plans;
+        Ok(ControlFlow::Continue(()))
+    }
+
+    #[inline(always)]
+    fn edit(&mut self) -> Option<Edit> {
+        self.edit.take()
     }
 }

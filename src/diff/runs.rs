@@ -1,0 +1,94 @@
+//! Making the runs of a comparison. The reference's first run is real, and all others are given its world.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::record::Record;
+use super::reference::{self, Recorder, Role};
+use super::streams::Captured;
+use super::{Error, Setup};
+use crate::program::Program;
+use crate::report::{Report, Shortfall};
+use crate::run;
+use crate::tracee::world::{Log, Unreplayable, World};
+use crate::tracee::{Exit, Launch};
+
+/// How a run has behaved, as seen from outside.
+pub struct Behaviour {
+    pub exit: Option<Exit>,
+    pub output: Captured,
+}
+
+/// What the two runs of a reference have shown.
+pub struct Recording<'a> {
+    pub record: Record<'a>,
+    pub rounds_loosely: bool,
+    pub behaviour: Behaviour,
+    /// Whether the second run ended as the first did, and whether it wrote the same.
+    pub repeats_exit: bool,
+    pub repeats_output: bool,
+    pub shortfalls: Vec<Shortfall>,
+    pub build_without_variables: Option<PathBuf>,
+    log: Arc<Log>,
+}
+
+impl Setup<'_> {
+    pub(super) fn launch(&self, program: &Program<'_>, output: &Captured, world: World) -> Launch {
+        Launch {
+            program: program.path.clone(),
+            name: Some(self.name.into()),
+            arguments: self.arguments.into(),
+            input: self.input.clone(),
+            output: output.output(),
+            world,
+            ..Launch::default()
+        }
+    }
+}
+
+fn run_once<'a>(program: &'a Program<'a>, setup: &Setup<'_>, options: reference::Options, world: World) -> Result<(Record<'a>, Report, Captured), Error> {
+    let output = Captured::new()?;
+    let launch = Launch { is_randomised: options.role == Role::Second, ..setup.launch(program, &output, world) };
+    let mut recorder = Recorder::new(options);
+    let summary = run::run(program, launch, setup.options, &mut recorder)?;
+    Ok((recorder.finish(), Report::of_run(summary), output))
+}
+
+impl<'a> Recording<'a> {
+    pub fn make(program: &'a Program<'a>, setup: &Setup<'_>, rounds_loosely: bool, keeps_every_visit: bool) -> Result<Self, Error> {
+        let options = reference::Options { role: Role::First, budget: setup.budget, rounds_loosely, keeps_every_visit };
+        let log = Arc::new(Log::default());
+        let (record, report, output) = run_once(program, setup, options, World::Recorded(log.clone()))?;
+        log.close();
+        let mut recording = Self {
+            record,
+            rounds_loosely,
+            behaviour: Behaviour { exit: report.program_exit(), output },
+            repeats_exit: true,
+            repeats_output: true,
+            shortfalls: report.shortfalls,
+            build_without_variables: report.build_without_variables,
+            log,
+        };
+        if recording.behaviour.exit.is_some() {
+            let (second, report, output) = run_once(program, setup, reference::Options { role: Role::Second, ..options }, recording.world())?;
+            recording.record.compare_with(&second);
+            recording.repeats_exit = report.program_exit() == recording.behaviour.exit;
+            recording.repeats_output = output.difference(&recording.behaviour.output)?.is_none();
+            if report.program_exit().is_none() {
+                recording.shortfalls = report.shortfalls;
+                recording.behaviour.exit = None;
+            }
+        }
+        Ok(recording)
+    }
+
+    pub fn unreplayable(&self) -> Option<Unreplayable> {
+        self.log.unreplayable()
+    }
+
+    /// The world for a later run.
+    pub fn world(&self) -> World {
+        if self.unreplayable().is_some() { World::Real } else { World::Replayed(self.log.clone()) }
+    }
+}

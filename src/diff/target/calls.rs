@@ -1,0 +1,275 @@
+//! Lining the target's calls up with the reference's. The Nth call from a line is the Nth in both runs, provided that
+//! both make equally many; the arguments that the machine really passes confirm it, or find a better match.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::Judge;
+use super::doubts::Difference;
+use super::functions::{FunctionPlan, Passed};
+use super::plan::CopyId;
+use super::pointers::Likeness;
+use crate::diff::history::Time;
+use crate::diff::record::{Caller, EdgeId, EdgeKey, Interval, LeafId};
+use crate::number::low_bits;
+use crate::report::Unchecked;
+use crate::run::{Step, Transition};
+
+/// A call is looked for among this many of the reference's on either side of the next.
+const REACH: usize = 128;
+/// That search is given up on an edge once it has failed this often in a row.
+const MAX_FAILURES: u32 = 32;
+
+/// Which of a routine's calls in the reference a frame may be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Edge(EdgeId),
+    /// The line of the call is not known.
+    AnyEdge,
+}
+
+/// What a call of the target has been matched with.
+#[derive(Clone)]
+pub struct Match {
+    pub source: Source,
+    /// The time that the reference's call took, or a longer one.
+    pub interval: Interval,
+    /// The match is certain if this edge turns out to be exact. With none, it is a guess.
+    pub edge: Option<EdgeId>,
+    /// The reference's values of the arguments that confirmed it.
+    pub arguments: SmallVec<[(LeafId, u64); 4]>,
+}
+
+pub struct Call {
+    pub serial: u64,
+    pub frame: u64,
+    pub function: Rc<FunctionPlan>,
+    pub matched: Result<Match, Unchecked>,
+    /// Its own interval if it is matched, and else that of the nearest caller that is.
+    pub bounds: Interval,
+    /// The last call that it made.
+    pub calling: Option<(Caller, CopyId)>,
+    /// The edge and the end of the last call that was matched for it.
+    last_child: Option<(EdgeId, Time)>,
+}
+
+/// How far the target has come through an edge's calls.
+#[derive(Clone, Default)]
+pub struct Progress {
+    next: usize,
+    made: u64,
+    has_skipped: bool,
+    failures: u32,
+}
+
+impl<'a> Judge<'_, 'a> {
+    /// Whether the target has made just the calls that the reference made, in the same order.
+    pub(super) fn is_exact(&self, edge: EdgeId) -> bool {
+        !self.progress[edge].has_skipped && self.progress[edge].made == self.record.edges[edge].call_count
+    }
+
+    #[inline(never)]
+    pub(super) fn change_calls(&mut self, step: &Step<'_, 'a>, has_just_called: bool) {
+        let mut tail_caller = None;
+        for transition in step.transitions {
+            match transition {
+                Transition::Leave(left) if !left.is_inlined() => {
+                    let left = self.thread.stack.pop();
+                    if has_just_called && tail_caller.is_none() {
+                        tail_caller = left;
+                    }
+                }
+                Transition::Enter(entered) if !entered.is_inlined() => self.enter(step, tail_caller.take()),
+                _ => {}
+            }
+        }
+    }
+
+    fn enter(&mut self, step: &Step<'_, 'a>, tail_caller: Option<Call>) {
+        let code = &step.site.code;
+        let new = || Rc::new(FunctionPlan::of(code, &mut self.planner, self.record));
+        let function = self.functions.entry(code.function.id()).or_insert_with(new).clone();
+        let key = self.planner.copies[function.copy].key;
+        // A jump to a library is no tail call of what that library calls next.
+        let is_caller = |call: &Call| call.calling.is_some_and(|(caller, _)| caller.routine == key || self.edges_between.contains_key(&(caller.routine, key)));
+        let is_tail_call = tail_caller.as_ref().is_some_and(is_caller);
+        let mut outer = if is_tail_call { tail_caller } else { self.thread.stack.pop() };
+        let (caller, copy) = outer.as_ref().and_then(|outer| outer.calling).unzip();
+        let bounds = outer.as_ref().map_or(Interval::ALWAYS, |outer| outer.bounds);
+        let last_child = outer.as_ref().and_then(|outer| outer.last_child);
+        let inherited = outer.as_ref().zip(copy).map(|(outer, copy)| self.source_of(copy, outer).map(|(source, matched)| Match { source, ..matched.clone() }));
+        if !is_tail_call {
+            self.thread.stack.extend(outer.take());
+        }
+
+        let edge_key = EdgeKey { thread: step.call.thread, caller: caller.unwrap_or_default(), callee: key };
+        let is_trusted = inherited.as_ref().is_none_or(Result::is_ok);
+        let matched = match (self.record.edge_ids.get(&edge_key), inherited) {
+            _ if code.address != code.function.entry => Err(Unchecked::SwitchedStacks),
+            (Some(&edge), _) => self.match_on_edge(step, &function, edge, bounds, last_child, is_trusted),
+            // The second half of a function that GCC has split is called by the first.
+            (None, Some(inherited)) if edge_key.caller.routine == key && !self.edges_between.contains_key(&(key, key)) => inherited,
+            (None, _) => self.guess(step, &function, edge_key, bounds),
+        };
+        let own = matched.as_ref().ok();
+        if let (false, Some(outer), Some(Match { edge: Some(edge), interval, .. })) = (is_tail_call, self.thread.stack.last_mut(), own) {
+            outer.last_child = Some((*edge, interval.end));
+        }
+        let bounds = own.map_or(bounds, |own| own.interval);
+        self.thread.stack.push(Call { serial: step.call.serial, frame: step.call.frame, function, matched, bounds, calling: None, last_child: None });
+    }
+
+    fn match_on_edge(
+        &mut self,
+        step: &Step<'_, 'a>,
+        function: &FunctionPlan,
+        id: EdgeId,
+        bounds: Interval,
+        last_child: Option<(EdgeId, Time)>,
+        is_caller_trusted: bool,
+    ) -> Result<Match, Unchecked> {
+        let edge = &self.record.edges[id];
+        let progress = &mut self.progress[id];
+        progress.made += 1;
+        if let Some(reason) = edge.distrust.or(self.record.routines[edge.routine].distrust) {
+            return Err(reason);
+        }
+        // The calls before this time were inlined or left out, if they have not been made.
+        let earliest = last_child.filter(|(edge, _)| *edge == id).map_or(bounds.start, |(_, end)| end);
+        if edge.calls.get(progress.next).is_some_and(|call| call.start < earliest) {
+            progress.next = edge.first_call_from(earliest);
+            progress.has_skipped = true;
+        }
+        let (next, is_searching) = (progress.next, progress.failures < MAX_FAILURES);
+        progress.next += 1;
+        if edge.call_count == 0 {
+            return Ok(Match { source: Source::Edge(id), interval: bounds, edge: None, arguments: SmallVec::new() });
+        } else if next >= edge.calls.len() && edge.kept_until != Time::MAX {
+            return Err(Unchecked::OverBudget);
+        }
+        let mut differing = None;
+        if next < edge.calls.len() {
+            match self.confirm(step, function, id, next) {
+                Ok(matched) => return Ok(matched),
+                Err(argument) => differing = Some(argument),
+            }
+        }
+        let is_within = |index: &usize| edge.calls.get(*index).is_some_and(|call| bounds.contains(call.start));
+        let later = (next + 1..next + REACH).take_while(is_within);
+        let earlier = (0..next.min(edge.calls.len())).rev().take(REACH).take_while(is_within);
+        let mut others = later.chain(earlier).take(if is_searching { usize::MAX } else { 0 });
+        let found = others.find_map(|index| Some((index, self.confirm(step, function, id, index).ok()?)));
+        let progress = &mut self.progress[id];
+        if let Some((index, matched)) = found {
+            *progress = Progress { next: next.max(index + 1), has_skipped: true, failures: 0, ..*progress };
+            return Ok(matched);
+        }
+        progress.failures += 1;
+        if let Some(argument) = differing.filter(|_| is_caller_trusted && function.keeps_its_signature) {
+            let what = format!("{} is really passed another `{}`", function.name, function.arguments[argument].name);
+            self.note_difference(step, id, what);
+        }
+        Err(Unchecked::NoSuchCall)
+    }
+
+    /// Matches a call whose line the reference does not have, as when the calls of two lines are merged.
+    fn guess(&mut self, step: &Step<'_, 'a>, function: &FunctionPlan, key: EdgeKey, bounds: Interval) -> Result<Match, Unchecked> {
+        let edges = self.edges_between.get(&(key.caller.routine, key.callee)).into_iter().flatten().copied();
+        let mut best: Option<(usize, Match)> = None;
+        for id in edges.filter(|&id| self.record.edges[id].key.thread == key.thread) {
+            let edge = &self.record.edges[id];
+            if let Some(reason) = edge.distrust {
+                return Err(reason);
+            }
+            let next = self.progress[id].next.max(edge.first_call_from(bounds.start));
+            let candidates = (next..edge.calls.len()).take(REACH).take_while(|&index| bounds.contains(edge.calls[index].start));
+            let found = candidates.into_iter().find_map(|index| Some((index, self.confirm(step, function, id, index).ok()?)));
+            if let Some((index, matched)) = found
+                && best.as_ref().is_none_or(|(_, best)| matched.interval.start < best.interval.start)
+            {
+                best = Some((index, matched));
+            }
+        }
+        let (index, matched) = best.ok_or(Unchecked::NoSuchCall)?;
+        if let Some(id) = matched.edge {
+            let progress = &mut self.progress[id];
+            progress.has_skipped |= index != progress.next;
+            progress.next = index + 1;
+            progress.made += 1;
+        }
+        Ok(matched)
+    }
+
+    /// Fails with the index of the first argument that one of the reference's calls does not share.
+    fn confirm(&self, step: &Step<'_, 'a>, function: &FunctionPlan, id: EdgeId, index: usize) -> Result<Match, usize> {
+        let edge = &self.record.edges[id];
+        let interval = edge.calls[index];
+        let mut arguments = SmallVec::new();
+        for (number, argument) in function.arguments.iter().enumerate() {
+            let Some(history) = edge.history(argument.leaf).filter(|history| history.distrust.is_none()) else { continue };
+            let position = history.first_from(interval.start, index);
+            let Some(&expected) = history.values().get(position).filter(|_| history.time(position) <= interval.end) else { continue };
+            match self.compare_passed(step, function, &argument.passed, expected) {
+                Likeness::Same => arguments.push((argument.leaf, expected)),
+                Likeness::Different => return Err(number),
+                Likeness::CannotTell => {}
+            }
+        }
+        Ok(Match { source: Source::Edge(id), interval, edge: Some(id), arguments })
+    }
+
+    fn compare_passed(&self, step: &Step<'_, 'a>, function: &FunctionPlan, passed: &Passed, expected: u64) -> Likeness {
+        let (value, stack) = (step.core()[passed.reg] & low_bits(passed.width) as u64, &self.thread.stack);
+        if passed.is_pointer {
+            self.pointers.compare(&self.pointers.translate(value, stack, function.language), stack, expected)
+        } else if value == expected {
+            Likeness::Same
+        } else {
+            Likeness::Different
+        }
+    }
+
+    /// Compares the result that a call is about to return with the reference's.
+    pub(super) fn before_return(&mut self, step: &Step<'_, 'a>) {
+        let Some(Call { function, matched: Ok(Match { edge: Some(id), interval, .. }), .. }) = self.thread.stack.last() else { return };
+        let (Some(result), true) = (&function.result, function.keeps_its_signature) else { return };
+        let results = &self.record.edges[*id].results;
+        let position = results.first_from(interval.end, self.progress[*id].next.saturating_sub(1)).wrapping_sub(1);
+        let Some(&expected) = results.values().get(position) else { return };
+        if results.distrust.is_some() || results.time(position) + 1 != interval.end {
+            return;
+        }
+        // LLVM drops the result of a function that always gives the same, and lets its callers know it.
+        let is_constant = || self.record.edges_of(self.record.edges[*id].routine).all(|edge| edge.results.values().iter().take(REACH).all(|value| *value == expected));
+        if self.compare_passed(step, function, result, expected) == Likeness::Different && (function.is_external || !is_constant()) {
+            self.note_difference(step, *id, format!("{} really returns another value", function.name));
+        }
+    }
+
+    #[cold]
+    fn note_difference(&mut self, step: &Step<'_, 'a>, edge: EdgeId, what: String) {
+        if self.doubts.wants_difference(edge) {
+            let calls = self.thread.stack.iter().map(|call| call.serial).collect();
+            let checked = self.planner.tracks.values().map(|track| track.tally.checked).collect();
+            self.doubts.differences.push(Difference { edge, step: step.number, calls, checked, what });
+        }
+    }
+
+    /// Where the reference has the calls that a copy of a routine stands for, within one call of the target.
+    pub(super) fn source_of<'c>(&self, copy: CopyId, call: &'c Call) -> Result<(Source, &'c Match), Unchecked> {
+        let copy = &self.planner.copies[copy];
+        let Some((outer, caller)) = copy.inlined_at else {
+            let matched = call.matched.as_ref().map_err(|reason| *reason)?;
+            return Ok((matched.source, matched));
+        };
+        let (outer_source, matched) = self.source_of(outer, call)?;
+        match self.record.edge_ids.get(&EdgeKey { thread: self.thread_number, caller, callee: copy.key }) {
+            Some(&edge) => self.record.edges[edge].distrust.map_or(Ok((Source::Edge(edge), matched)), Err),
+            None if self.edges_between.contains_key(&(caller.routine, copy.key)) => Ok((Source::AnyEdge, matched)),
+            // GCC inlines the half that it has split off back into the function.
+            None if caller.routine == copy.key => Ok((outer_source, matched)),
+            None => Err(Unchecked::NoSuchCall),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! From the doubts and the counts of a whole run to its findings.
+
+use cranelift_entity::EntityRef;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Judge;
+use super::doubts::{Doubt, Premises};
+use super::tally::sum_up;
+use crate::diff::identity::Key;
+use crate::diff::volatiles::Stores;
+use crate::program::names::without_arguments;
+use crate::report::{Finding, Place, Report, Unchecked, rules};
+
+/// What the target's run leaves for the comparison as a whole.
+pub struct Observed {
+    pub volatiles: FxHashMap<String, Stores>,
+    /// The variables that had a location at some stop.
+    pub shown: FxHashSet<Key>,
+}
+
+impl Judge<'_, '_> {
+    fn hold(&self, premises: Premises) -> bool {
+        let has_all_effects = |thread: u32| {
+            let own = if thread == self.thread_number { Some(&self.thread) } else { self.others.get(&thread) };
+            let theirs = self.record.effects.get(thread as usize).map_or(0, Vec::len);
+            self.record.is_full || own.is_some_and(|own| own.effects as usize == theirs)
+        };
+        premises.edge.is_none_or(|edge| self.is_exact(edge)) && premises.effects_of.is_none_or(has_all_effects)
+    }
+
+    /// Adds one finding for each variable with a doubt that stands, and sets the counts.
+    pub fn conclude(mut self, report: &mut Report) -> Observed {
+        for id in self.planner.tracks.keys() {
+            self.settle_late(id, None);
+        }
+        let differences = std::mem::take(&mut self.doubts.differences);
+        let difference = differences.iter().find(|difference| self.is_exact(difference.edge));
+        if let Some(difference) = difference {
+            let message = format!("nothing was judged from step {} on, because the builds compute different values: {}", difference.step, difference.what);
+            report.findings.push(Finding::new(rules::UNCHECKED, message, Place::default()));
+            for (id, track) in &mut self.planner.tracks {
+                let since = track.tally.checked - difference.checked.get(id.index()).copied().unwrap_or(0);
+                track.tally.checked -= since;
+                track.tally.add(Err(Unchecked::BuildsDiffer), since);
+            }
+        }
+        let mut best: FxHashMap<Key, Doubt> = FxHashMap::default();
+        for doubt in std::mem::take(&mut self.doubts.all) {
+            let is_after = difference.is_some_and(|it| doubt.finding.place.step >= Some(it.step) || it.calls.contains(&doubt.serial));
+            let withdrawal = if is_after { Some(Unchecked::BuildsDiffer) } else if self.hold(doubt.kind.premises) { None } else { Some(Unchecked::NoSuchCall) };
+            let track = &mut self.planner.tracks[doubt.kind.track];
+            track.tally.add(withdrawal.or(doubt.kind.excuse.map(|excuse| excuse.reason())).map_or(Ok(()), Err), doubt.finding.count);
+            let rank = |doubt: &Doubt| (doubt.kind.excuse.is_some(), doubt.kind.test, doubt.finding.place.step);
+            let key = self.planner.locals[track.local].key;
+            if withdrawal.is_none() && best.get(&key).is_none_or(|known| rank(&doubt) < rank(known)) {
+                best.insert(key, doubt);
+            }
+        }
+        let mut findings: Vec<Finding> = best.into_values().map(finding_of).collect();
+        findings.sort_by(|left, right| (left.place.step, &left.message).cmp(&(right.place.step, &right.message)));
+        // Where the initializer is contradicted too, that finding names a cause.
+        let subject = |finding: &Finding| (finding.place.function.clone(), finding.place.variable.clone());
+        let known: Vec<_> = report.findings.iter().filter(|finding| finding.rule == rules::WRONG_VALUE).map(subject).collect();
+        report.findings.extend(findings.into_iter().filter(|finding| !known.contains(&subject(finding))));
+
+        let planner = &mut self.planner;
+        for skipped in &planner.skipped {
+            for &(local, reason) in &skipped.readings {
+                planner.locals[local].tally.add(Err(reason), skipped.hits.get());
+            }
+        }
+        for track in planner.tracks.values() {
+            planner.locals[track.local].tally.add_all(&track.tally);
+        }
+        let shown = planner.locals.values().filter(|local| local.tally.checked + local.tally.unchecked() > 0);
+        let tallies = shown.clone().map(|local| ((without_arguments(&local.scope.routine().name), &*local.variable.name), local.tally));
+        report.gaps = sum_up(tallies, &mut report.counts);
+        Observed { shown: shown.map(|local| local.key).collect(), volatiles: self.volatiles.stores }
+    }
+}
+
+fn finding_of(Doubt { kind, finding, .. }: Doubt) -> Finding {
+    let Some(excuse) = kind.excuse else { return finding };
+    let (rule, message) = (rules::SUSPECT_VALUE, format!("{}; but {}", finding.message, excuse.words()));
+    Finding { rule, level: rule.level, message, ..finding }
+}

@@ -1,0 +1,80 @@
+//! Putting a doubt into words.
+
+use super::Judge;
+use super::doubts::Test;
+use super::tracks::{Course, Sighting, Track};
+use crate::checks::cause::Cause;
+use crate::checks::evidence::evidence;
+use crate::eval::format::{Style, number_text};
+use crate::expr::bind::Bound;
+use crate::number::Number;
+use crate::report::{Finding, Place, rules};
+
+/// How many of the possible values a finding lists, and how many changes are looked through for them.
+const MAX_LISTED: usize = 6;
+const MAX_LOOKED_AT: usize = 64;
+
+fn text_of(track: &Track<'_, '_>, value: Number) -> String {
+    number_text(track.leaf.ty, value, Style::Machine)
+}
+
+impl<'r, 'a> Judge<'r, 'a> {
+    /// Some of the values that a leaf could rightly show, with one more than is listed if there are more.
+    fn possible_values(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Vec<Number> {
+        let track = &self.planner.tracks[sighting.track];
+        let allowed = self.between_effects(track, course);
+        let span = match test {
+            Test::Superseded { awaited } => awaited..awaited + 1,
+            Test::NeverTogether => course.span.clone(),
+            _ => allowed.start.max(course.cursor).min(allowed.end.saturating_sub(1))..allowed.end,
+        };
+        let mut values = Vec::new();
+        for &value in course.history.values()[span].iter().take(MAX_LOOKED_AT) {
+            let fits = test != Test::NeverTogether || self.holds_with_operands(sighting.probe, Some(value), false);
+            if fits && !values.contains(&value) && values.len() <= MAX_LISTED {
+                values.push(value);
+            }
+        }
+        values.into_iter().filter_map(|value| track.leaf.number_behind(value)).collect()
+    }
+
+    #[cold]
+    pub(super) fn describe(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Finding {
+        let Sighting { step, probe, bits, .. } = *sighting;
+        let track = &self.planner.tracks[sighting.track];
+        let possible = self.possible_values(sighting, course, test);
+        let mut listed: Vec<String> = possible.iter().take(MAX_LISTED).map(|&value| text_of(track, value)).collect();
+        if possible.len() > MAX_LISTED {
+            listed.push("...".into());
+        }
+        let expected = (!listed.is_empty()).then(|| listed.join(", "));
+        let operands = probe.operands.iter().map(|&id| &self.planner.tracks[id]);
+        let reason = match (test, &possible[..]) {
+            (Test::NeverTogether, _) => {
+                let shown = |operand: &Track<'r, 'a>| format!("{} = {}", operand.leaf.path, text_of(operand, operand.leaf.number(operand.settled.2)));
+                format!("which it never is in the reference while {}", operands.clone().map(shown).collect::<Vec<_>>().join(", "))
+            }
+            (_, [only]) => format!("where the reference has {}", text_of(track, *only)),
+            (Test::NeverHeld, _) if track.leaf.is_pointer => "where it never points in this call of the reference".into(),
+            (Test::NeverHeld, _) => "which it never is in this call of the reference".into(),
+            (Test::Stale { .. } | Test::Superseded { .. }, _) => "which the reference has replaced by now".into(),
+            (Test::Early, _) => "which it is in the reference only after a later effect".into(),
+            (Test::OutOfOrder, _) => "after a value that comes later in the reference, so one of the two is wrong".into(),
+        };
+        let (frame, subject) = (step.frame.at_view(probe.point.view), Bound::variable(probe.variable));
+        let operands: Vec<Bound<'a>> = operands.map(|operand| Bound::variable(self.planner.locals[operand.local].variable)).collect();
+        let mut evidence = evidence(&frame, &subject, &operands.iter().collect::<Vec<_>>());
+        // A cause that only turns one truth value into the other explains nothing.
+        if let [only] = possible[..]
+            && bits > 1
+        {
+            evidence.cause = Cause::ALL.iter().find(|cause| cause.fits(&frame, &subject, None, only)).map(|cause| cause.description());
+        }
+        let actual = text_of(track, track.leaf.number(bits));
+        let message = format!("`{}` reads {actual}, {reason}", track.leaf.path);
+        evidence.expected = expected;
+        evidence.actual = Some(actual);
+        let place = Place::in_run(step, probe.point, self.inputs.sources).of_variable(&track.leaf.path);
+        Finding::new(rules::WRONG_VALUE, message, place).with(evidence)
+    }
+}

@@ -1,0 +1,312 @@
+//! Values that the reference rules out. They become findings only at the end, when it is known whether the calls and the
+//! effects that they were judged by did line up.
+
+use rustc_hash::FxHashMap;
+
+use super::Judge;
+use super::calls::Match;
+use super::tracks::{Course, Sighting, TrackId, UNSETTLED};
+use crate::diff::record::EdgeId;
+use crate::eval::Marks;
+use crate::number::Number;
+use crate::query::reading::excuse;
+use crate::report::{Finding, Unchecked};
+
+/// No more than this many of the places that have a value are looked into.
+const MAX_LOOKS: usize = 256;
+/// Real differences are kept for this many edges.
+const MAX_DIFFERENCES: usize = 64;
+
+/// These come in the order in which they are preferred for one variable, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Test {
+    NeverHeld,
+    NeverTogether,
+    /// The value was superseded before the last effect, by the one at a position.
+    Stale { awaited: usize },
+    /// The value comes only after the next effect.
+    Early,
+    OutOfOrder,
+    /// A constant was superseded before its line first ran.
+    Superseded { awaited: usize },
+}
+
+/// Why a value that is ruled out may be nobody's fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Excuse {
+    Memory,
+    Recovered,
+    Rounding,
+    SharedCode,
+    Recursion,
+    IndirectStore,
+    MovedDown,
+    NoEffect,
+}
+
+impl Excuse {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Memory => "it is in memory, where a store may be late or left out, and a slot may be shared",
+            Self::Recovered => "it rests on an entry value that no call site describes, so a debugger shows nothing",
+            Self::Rounding => "floating-point operations may be fused, reordered or folded, which changes the real value",
+            Self::SharedCode => "no such call of the reference runs this line, so the code may be shared with another",
+            Self::Recursion => "the function is recursive, and as a loop it may show parts of two calls at once",
+            Self::IndirectStore => "a callee assigns to it through a pointer, and that store may have been left out",
+            Self::MovedDown => "the assignment has been moved, and still runs later",
+            Self::NoEffect => "no effect lies between the assignment and this line, so the line may have been moved up",
+        }
+    }
+
+    pub fn reason(self) -> Unchecked {
+        match self {
+            Self::Memory => Unchecked::InMemory,
+            Self::Rounding => Unchecked::Rounding,
+            _ => Unchecked::Excused,
+        }
+    }
+}
+
+/// What must turn out to hold for a doubt to stand.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Premises {
+    /// The target has made just the calls of this edge.
+    pub edge: Option<EdgeId>,
+    /// This thread has had as many effects as in the reference.
+    pub effects_of: Option<u32>,
+}
+
+/// What makes two doubts the same.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Kind {
+    pub track: TrackId,
+    pub test: Test,
+    pub excuse: Option<Excuse>,
+    pub premises: Premises,
+}
+
+pub struct Doubt {
+    pub kind: Kind,
+    /// The call in which it was first met.
+    pub serial: u64,
+    pub finding: Finding,
+}
+
+/// A leaf that shows an earlier value. That is excused if it catches up.
+pub struct Late {
+    pub awaited: usize,
+    doubt: Doubt,
+}
+
+/// A value that the machine really passes or returns, and that the reference does not have there.
+pub struct Difference {
+    /// It counts only if this edge turns out to be exact.
+    pub edge: EdgeId,
+    pub step: u64,
+    /// The calls that were under way.
+    pub calls: Vec<u64>,
+    /// How many readings each track had checked by then.
+    pub checked: Vec<u64>,
+    pub what: String,
+}
+
+#[derive(Default)]
+pub struct Doubts {
+    pub all: Vec<Doubt>,
+    by_kind: FxHashMap<Kind, usize>,
+    pub differences: Vec<Difference>,
+    /// How often each track's mismatches have been looked into closely.
+    looks: FxHashMap<TrackId, usize>,
+}
+
+impl Doubts {
+    pub fn wants_difference(&self, edge: EdgeId) -> bool {
+        self.differences.len() < MAX_DIFFERENCES && self.differences.iter().all(|known| known.edge != edge)
+    }
+
+    fn add(&mut self, doubt: Doubt) {
+        match self.by_kind.get(&doubt.kind) {
+            Some(&known) => self.all[known].finding.count += doubt.finding.count,
+            None => {
+                self.by_kind.insert(doubt.kind, self.all.len());
+                self.all.push(doubt);
+            }
+        }
+    }
+}
+
+impl Test {
+    /// The same test without its position, which differs from call to call.
+    fn in_general(self) -> Self {
+        match self {
+            Self::Stale { .. } => Self::Stale { awaited: 0 },
+            Self::Superseded { .. } => Self::Superseded { awaited: 0 },
+            _ => self,
+        }
+    }
+}
+
+impl<'r, 'a> Judge<'r, 'a> {
+    /// Takes in a reading that has failed a test.
+    #[cold]
+    pub(super) fn doubt(&mut self, sighting: Sighting<'_, 'a>, test: Test) {
+        let Sighting { step, probe, track: id, marks, .. } = sighting;
+        let track = &mut self.planner.tracks[id];
+        track.settled = UNSETTLED;
+        let Ok(course) = track.course.clone() else { return };
+        // A wrong call site is reported as such.
+        let is_reported = marks.contains(Marks::FROM_CALL_SITE) && self.last_wrong_argument == Some(step.number);
+        if is_reported || excuse(step, probe.point.view, [probe.variable.location()]).is_some() || self.is_misread(&sighting, &course) {
+            return self.give_up(id, Unchecked::Excused);
+        }
+        let Some(premises) = self.premises(&sighting, &course, test) else { return self.give_up(id, Unchecked::NoSuchCall) };
+        let kind = Kind { track: id, test: test.in_general(), excuse: self.excuse(&sighting, &course, test), premises };
+        if let Some(trace) = self.inputs.trace {
+            trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), Err(None));
+        }
+        let serial = step.call.serial;
+        if let (Test::Stale { awaited } | Test::Superseded { awaited }, None | Some(Excuse::NoEffect)) = (test, kind.excuse) {
+            match &mut self.planner.tracks[id].late {
+                Some(late) if late.doubt.kind == kind && late.awaited == awaited => late.doubt.finding.count += 1,
+                // One that has missed a second assignment is stuck, and not late.
+                Some(late) if late.doubt.kind == kind => {
+                    late.doubt.finding.count += 1;
+                    self.settle_late(id, None);
+                }
+                _ => {
+                    let finding = self.describe_again(kind).unwrap_or_else(|| self.describe(&sighting, &course, test));
+                    self.planner.tracks[id].late = Some(Box::new(Late { awaited, doubt: Doubt { kind, serial, finding } }));
+                }
+            }
+        } else if let Some(&known) = self.doubts.by_kind.get(&kind) {
+            self.doubts.all[known].finding.count += 1;
+        } else {
+            let finding = self.describe(&sighting, &course, test);
+            self.doubts.add(Doubt { kind, serial, finding });
+        }
+        if let Ok(course) = &mut self.planner.tracks[id].course {
+            course.matched = None;
+        }
+    }
+
+    fn give_up(&mut self, id: TrackId, reason: Unchecked) {
+        let track = &mut self.planner.tracks[id];
+        track.tally.add(Err(reason), 1);
+        if let Ok(course) = &mut track.course {
+            course.matched = None;
+        }
+    }
+
+    /// An earlier description of a late value, once one more would be of no use or cost too much.
+    fn describe_again(&self, kind: Kind) -> Option<Finding> {
+        let excused = || self.doubts.by_kind.get(&Kind { excuse: Some(Excuse::MovedDown), ..kind }).filter(|&&known| self.doubts.all[known].finding.count > 16);
+        let known = self.doubts.by_kind.get(&kind).or_else(excused)?;
+        Some(Finding { count: 1, ..self.doubts.all[*known].finding.clone() })
+    }
+
+    /// Ends the wait for a late value, which has come if there is an excuse.
+    pub(super) fn settle_late(&mut self, id: TrackId, excuse: Option<Excuse>) {
+        let track = &mut self.planner.tracks[id];
+        let Some(mut late) = track.late.take() else { return };
+        if excuse.is_some() && matches!(late.doubt.kind.test, Test::Superseded { .. }) {
+            return track.tally.add(Ok(()), late.doubt.finding.count);
+        }
+        late.doubt.kind.excuse = excuse.or(late.doubt.kind.excuse);
+        self.doubts.add(late.doubt);
+    }
+
+    /// Whether it is the reference that is misread: compilers have described a `_BitInt` by the size of its storage.
+    fn is_misread(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>) -> bool {
+        let leaf = &self.planner.tracks[sighting.track].leaf;
+        let shown = leaf.number(sighting.bits).as_signed();
+        let is_cut_short = |value: &u64| *value > 0 && i128::from(*value) - (2 << value.ilog2()) == shown;
+        leaf.ty.plain().name().contains("_BitInt") && course.history.values()[course.span.clone()].iter().take(MAX_LOOKS).any(is_cut_short)
+    }
+
+    fn excuse(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Option<Excuse> {
+        let track = &self.planner.tracks[sighting.track];
+        let copy = &self.planner.copies[track.copy];
+        let (leaf, is_in_history) = (&track.leaf, !matches!(test, Test::NeverHeld | Test::NeverTogether));
+        let is_near = |value: &u64| leaf.number_behind(*value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)));
+        let has_run = |edge: &crate::diff::record::Edge| {
+            let bounds = self.thread.stack.last().map(|call| call.bounds);
+            sighting.probe.line.zip(bounds).is_none_or(|(line, bounds)| edge.first_visit(line, bounds).is_some())
+        };
+        if let Some(excuse) = self.general_excuse(sighting.track) {
+            Some(excuse)
+        } else if sighting.marks.contains(Marks::RECOVERED) {
+            Some(Excuse::Recovered)
+        } else if leaf.kind.is_float() && course.history.values()[course.cursor..course.span.end].iter().take(MAX_LOOKS).any(is_near) {
+            Some(Excuse::Rounding)
+        } else if !course.edge.is_none_or(has_run) && (copy.inlined_at.is_some() || !sighting.probe.variable.is_parameter) {
+            Some(Excuse::SharedCode)
+        } else if is_in_history && course.is_recursive {
+            Some(Excuse::Recursion)
+        } else if matches!(test, Test::Superseded { .. }) {
+            Some(Excuse::NoEffect)
+        } else if is_in_history && copy.routine.is_some_and(|routine| self.record.routines[routine].leaves[track.id].is_stored_by_callee) {
+            Some(Excuse::IndirectStore)
+        } else {
+            None
+        }
+    }
+
+    /// Gives `None` if a doubt would rest on a match that is only a guess.
+    fn premises(&mut self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Option<Premises> {
+        let looks = self.doubts.looks.entry(sighting.track).or_default();
+        *looks += 1;
+        let is_worth_a_look = *looks <= MAX_LOOKS;
+        let matched = self.thread.stack.last()?.matched.as_ref().ok()?;
+        let holds_for_any_call = is_worth_a_look
+            && match test {
+                Test::NeverHeld => !self.another_call_may_have(sighting, course, matched),
+                Test::NeverTogether => !self.holds_with_operands(sighting.probe, None, true) && self.planner.copies[self.planner.tracks[sighting.track].copy].inlined_at.is_some(),
+                _ => false,
+            };
+        let edge = if holds_for_any_call { None } else { Some(matched.edge?) };
+        let effects_of = (test != Test::NeverHeld).then_some(self.thread_number);
+        Some(Premises { edge, effects_of })
+    }
+
+    /// Whether the reference has a value in some other call with the same arguments, which this one may really be.
+    fn another_call_may_have(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, matched: &Match) -> bool {
+        let (track, stack) = (&self.planner.tracks[sighting.track], &self.thread.stack[..]);
+        let copies = &self.planner.copies;
+        let (Some(routine), Some(function)) = (copies[track.copy].routine, stack.last().and_then(|call| copies[call.function.copy].routine)) else { return true };
+        // The call may also be one from another line, if two calls have been merged.
+        let history = if copies[track.copy].inlined_at.is_some() { course.history } else { self.record.pooled(routine, track.id) };
+        if history.distrust.is_some() || self.kept_until[routine] != crate::diff::history::Time::MAX {
+            return true;
+        }
+        let values = match track.leaf.is_pointer {
+            true => {
+                let pointer = self.pointers.translate(sighting.bits as u64, stack, sighting.probe.point.scope.routine().language);
+                match self.pointers.find(&pointer, stack, history, history.whole()) {
+                    super::pointers::Found::At(position) => history.values()[position],
+                    found => return found == super::pointers::Found::CannotTell,
+                }
+            }
+            false => track.leaf.fingerprint(sighting.bits),
+        };
+        let has_same_arguments = |position: usize| {
+            let time = history.time(position);
+            self.record.edges_of(function).any(|edge| {
+                let calls = &edge.calls[..edge.first_call_from(time + 1)];
+                // In a recursion, any of the calls that are under way may have become this one.
+                let depth = if self.record.routines[function].is_recursive { MAX_LOOKS } else { 1 };
+                calls.iter().rev().take(depth).filter(|call| call.contains(time)).any(|call| {
+                    let is_passed = |&(leaf, value): &(_, u64)| edge.history(leaf).is_none_or(|own| own.values().get(own.first_from(call.start, 0)) == Some(&value));
+                    matched.arguments.iter().all(is_passed)
+                })
+            })
+        };
+        let positions: Vec<usize> = history.positions_from(values, 0).take(MAX_LOOKS + 1).collect();
+        positions.len() > MAX_LOOKS || positions.into_iter().any(has_same_arguments)
+    }
+}
+
+/// Whether two floats differ by no more than a mathematical library and a compiler's own arithmetic may.
+fn are_close(left: Number, right: Number) -> bool {
+    const MAX_UNITS: u128 = 16;
+    left.bits().abs_diff(right.bits()) <= MAX_UNITS
+}

@@ -1,0 +1,143 @@
+//! What is worked out once for each function of the target: its real arguments and result, and its frame.
+
+use rustc_hash::FxHashSet;
+
+use super::plan::{CopyId, Planner};
+use crate::diff::identity::{Key, Leaf, is_pointer, routine_key, variable_key};
+use crate::diff::record::{FrameObject, LeafId, Record};
+use crate::eval::frame::Code;
+use crate::eval::shortcut::Shortcut;
+use crate::program::cfi::CfaRule;
+use crate::program::lines::View;
+use crate::program::types::Type;
+use crate::program::unit::Language;
+use crate::program::variable::Variable;
+use crate::x86::Reg;
+use crate::x86::abi::INTEGER_ARGUMENTS;
+
+/// The frame is taken to have been made by one of a function's first statements.
+const MAX_TRIED: usize = 32;
+
+/// An integer or a pointer that the machine really passes or returns in a register.
+pub struct Passed {
+    pub reg: Reg,
+    pub width: u32,
+    pub is_pointer: bool,
+}
+
+pub struct Argument {
+    pub name: String,
+    pub passed: Passed,
+    pub leaf: LeafId,
+}
+
+pub struct FunctionPlan {
+    pub name: String,
+    pub copy: CopyId,
+    pub language: Language,
+    pub keeps_its_signature: bool,
+    pub is_external: bool,
+    /// Those whose registers the calling convention and the debug info agree on.
+    pub arguments: Vec<Argument>,
+    pub result: Option<Passed>,
+    /// The variables in its frame, by their offsets from the frame address.
+    pub objects: Vec<FrameObject>,
+    /// The variables of which some copy has no known place in the frame.
+    unplaced: FxHashSet<Key>,
+}
+
+impl Passed {
+    fn of(ty: &Type<'_>, reg: Reg) -> Option<Self> {
+        let kind = ty.scalar.filter(|kind| !kind.is_float() && kind.bits() <= 64)?;
+        Some(Self { reg, width: kind.bits(), is_pointer: is_pointer(ty) })
+    }
+}
+
+/// The places that a variable has in the frame, as offsets from the frame address.
+fn offsets_in_frame<'a>(code: &Code<'a>, variable: &'a Variable<'a>) -> impl Iterator<Item = i64> {
+    variable.location().entries.iter().filter_map(|entry| {
+        
+        let offset_at = |address| {
+            let there = Code::new(code.module, code.function, address);
+            match (Shortcut::of(&there, View::LAST, &entry.expression, u64::MAX)?, &there.unwind?.cfa) {
+                (Shortcut::InFrame { base, offset }, &CfaRule::Register { reg, offset: size }) if base == reg => Some(offset - size),
+                _ => None,
+            }
+        };
+        if variable.location().is_list {
+            return offset_at(entry.range.start);
+        }
+        // A frame base that is the stack pointer is right only once the function has made its frame.
+        code.function.stop_addresses().take(MAX_TRIED).filter_map(offset_at).min()
+    })
+}
+
+impl FunctionPlan {
+    pub fn of<'a>(code: &Code<'a>, planner: &mut Planner<'_, 'a>, record: &Record<'_>) -> Self {
+        let (function, root) = (code.function, code.function.root());
+        let mut plan = Self {
+            name: function.name().into(),
+            copy: planner.copy_of(root),
+            language: root.routine().language,
+            keeps_its_signature: function.keeps_its_signature(),
+            is_external: function.is_external(),
+            arguments: Vec::new(),
+            result: function.return_type().and_then(|ty| Passed::of(ty, Reg::RAX)),
+            objects: Vec::new(),
+            unplaced: FxHashSet::default(),
+        };
+        plan.find_arguments(code, record);
+        for scope in function.scopes() {
+            let routine = routine_key(scope.routine());
+            for variable in scope.variables().iter().filter(|variable| !variable.is_static()) {
+                let (key, size) = (variable_key(routine, variable), variable.ty().size.unwrap_or(0));
+                let first = plan.objects.len();
+                for object in offsets_in_frame(code, variable).map(|offset| FrameObject { offset, size, key }) {
+                    if !plan.objects[first..].contains(&object) {
+                        plan.objects.push(object);
+                    }
+                }
+                if plan.objects.len() == first {
+                    plan.unplaced.insert(key);
+                }
+            }
+        }
+        plan
+    }
+
+    fn find_arguments(&mut self, code: &Code<'_>, record: &Record<'_>) {
+        let (function, key) = (code.function, routine_key(code.function.root().routine()));
+        let Some(routine) = record.routine_ids.get(&key).map(|&id| &record.routines[id]) else { return };
+        let returns_in_memory = function.return_type().is_some_and(|ty| ty.scalar.is_none() && ty.size > Some(16));
+        let mut registers = INTEGER_ARGUMENTS.into_iter().skip(returns_in_memory.into());
+        for variable in function.root().variables().iter().filter(|variable| variable.is_parameter) {
+            let ty = variable.ty();
+            if ty.scalar.is_some_and(|kind| kind.is_float()) {
+                continue;
+            }
+            let Some(reg) = registers.next() else { return };
+            let shown = variable.location().at(function.entry, View::LAST).and_then(|expression| expression.register());
+            // Only the debug info of optimized code says where an argument comes in.
+            let is_confirmed = shown == Some(reg) || (!function.is_optimized() && function.return_type().is_none_or(|ty| ty.scalar.is_some()));
+            let Some(passed) = Passed::of(ty, reg) else {
+                // How an aggregate is passed is only guessed, so what follows it must be confirmed.
+                if !function.is_optimized() {
+                    return;
+                }
+                if ty.size > Some(8) && ty.size <= Some(16) {
+                    registers.next();
+                }
+                continue;
+            };
+            let leaf = Leaf::all_of(variable, variable_key(key, variable)).pop().and_then(|leaf| routine.leaf_ids.get(&leaf.key).copied());
+            if let Some(leaf) = leaf.filter(|leaf| is_confirmed && !routine.leaves[*leaf].is_unreadable) {
+                self.arguments.push(Argument { name: variable.name.to_string(), passed, leaf });
+            }
+        }
+    }
+
+    /// Whether it is known where every copy of a variable is in the frame.
+    pub fn places(&self, key: Key) -> bool {
+        self.objects.iter().any(|object| object.key == key) && !self.unplaced.contains(&key)
+    }
+}

@@ -1,0 +1,258 @@
+//! Following the target's run, and judging what its debug info shows by the record of the reference.
+
+mod calls;
+mod conclusion;
+mod describe;
+mod doubts;
+mod functions;
+mod plan;
+mod pointers;
+mod tally;
+mod tracks;
+
+use std::rc::Rc;
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+
+pub use conclusion::Observed;
+
+use super::addresses::AddressSpace;
+use super::callees::Callee;
+use super::history::Time;
+use super::identity::Key;
+use super::record::{Caller, EdgeId, Record, RoutineId};
+use super::volatiles::Volatiles;
+use crate::checks::{Check, Context, Error, Flow, GO_ON, Inputs, NewModule, NewSite};
+use crate::eval::Marks;
+use crate::eval::object::Object;
+use crate::number::low_bits;
+use crate::program::die::DieId;
+use crate::query::reading::Reading;
+use crate::run::Step;
+use crate::x86::Reg;
+use calls::{Call, Progress};
+use doubts::{Doubts, Test};
+use functions::FunctionPlan;
+use plan::{Access, Action, Planner, Probe, SitePlan};
+use pointers::Pointers;
+use tracks::{Sighting, TrackId};
+
+/// A constant is held against the lines that have run only at a site's first hits.
+const FIRST_HITS: u64 = 4;
+
+/// What the last instruction has done, which shows only at the next.
+#[derive(Clone, Copy, Default)]
+enum Aftermath {
+    #[default]
+    Nothing,
+    VolatileStore(u64),
+    Call,
+    Allocation { caller: Caller, size: u64 },
+}
+
+#[derive(Default)]
+struct Thread {
+    /// The outermost call comes first.
+    stack: Vec<Call>,
+    /// How often it has written output, or stored to a volatile variable.
+    effects: u32,
+    aftermath: Aftermath,
+}
+
+pub struct Judge<'r, 'a> {
+    record: &'r Record<'r>,
+    inputs: Inputs<'r>,
+    rounds_loosely: bool,
+    /// The reference's edges from all the lines of a routine to another.
+    edges_between: FxHashMap<(Key, Key), Vec<EdgeId>>,
+    /// The time until which all of a routine's edges were kept.
+    kept_until: SecondaryMap<RoutineId, Time>,
+    planner: Planner<'r, 'a>,
+    functions: FxHashMap<DieId, Rc<FunctionPlan>>,
+    pointers: Pointers<'r, 'a>,
+    volatiles: Volatiles,
+    knows_volatiles: bool,
+    knows_addresses: bool,
+    /// The thread that was observed last is not among `others`.
+    thread: Thread,
+    thread_number: u32,
+    others: FxHashMap<u32, Thread>,
+    progress: SecondaryMap<EdgeId, Progress>,
+    doubts: Doubts,
+    last_wrong_argument: Option<u64>,
+}
+
+impl<'r, 'a> Judge<'r, 'a> {
+    pub fn new(record: &'r Record<'r>, inputs: Inputs<'r>, rounds_loosely: bool) -> Self {
+        let mut edges_between: FxHashMap<_, Vec<EdgeId>> = FxHashMap::default();
+        let mut kept_until = SecondaryMap::with_default(Time::MAX);
+        for (id, edge) in &record.edges {
+            edges_between.entry((edge.key.caller.routine, edge.key.callee)).or_default().push(id);
+            kept_until[edge.routine] = edge.kept_until.min(kept_until[edge.routine]);
+        }
+        Self {
+            record,
+            inputs,
+            rounds_loosely,
+            edges_between,
+            kept_until,
+            planner: Planner::new(record),
+            functions: FxHashMap::default(),
+            pointers: Pointers::new(record),
+            volatiles: Volatiles::default(),
+            knows_volatiles: false,
+            knows_addresses: false,
+            thread: Thread::default(),
+            thread_number: 1,
+            others: FxHashMap::default(),
+            progress: SecondaryMap::new(),
+            doubts: Doubts::default(),
+            last_wrong_argument: None,
+        }
+    }
+
+    #[cold]
+    fn switch_to(&mut self, number: u32) {
+        let next = self.others.remove(&number).unwrap_or_default();
+        self.others.insert(self.thread_number, std::mem::replace(&mut self.thread, next));
+        self.thread_number = number;
+    }
+
+    
+    #[inline(always)]
+    fn see(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>, id: TrackId, bits: u128, marks: Marks) {
+        let track = &mut self.planner.tracks[id];
+        if track.settled == (step.call.serial, self.thread.effects, bits) {
+            track.tally.add(track.verdict, 1);
+        } else {
+            self.judge(Sighting { step, probe, track: id, bits, marks });
+        }
+    }
+
+    #[inline(always)]
+    fn read(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) {
+        let Access::Direct(shortcut) = probe.access else { return self.evaluate(step, probe) };
+        let (id, width) = (probe.tracks[0], self.planner.tracks[probe.tracks[0]].leaf.width);
+        if let Some(bits) = shortcut.read(step.machine(), width.div_ceil(8) as usize) {
+            self.see(step, probe, id, bits & low_bits(width), Marks::empty());
+        }
+    }
+
+    #[inline(never)]
+    fn evaluate(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) {
+        let frame = &step.frame.at_view(probe.point.view);
+        let locate = || Object::filling(frame, probe.variable.ty(), frame.locate(probe.expression)?);
+        let (reading, marks) = Reading::with_marks(frame, locate);
+        let Some(Object { storage, .. }) = reading.value() else { return };
+        let bits_at = |offset, width| Some(storage.bits(frame, offset, width)).filter(|bits| bits.failure.is_none()).map(|bits| bits.value);
+        for &id in &probe.tracks {
+            let leaf = &self.planner.tracks[id].leaf;
+            let is_active = leaf.guards.iter().all(|guard| bits_at(guard.bit_offset, guard.width).is_some_and(|tag| guard.admits(tag)));
+            let (true, Some(bits)) = (is_active, bits_at(leaf.bit_offset, leaf.width)) else { continue };
+            self.see(step, probe, id, bits, marks);
+            let is_constant = matches!(&probe.access, Access::FromRegisters(inputs) if inputs.is_empty());
+            let failed = if !probe.operands.is_empty() && !self.holds_with_operands(probe, None, false) {
+                Some(Test::NeverTogether)
+            } else if is_constant && step.site.hits.get() <= FIRST_HITS {
+                self.superseded(probe, id).map(|awaited| Test::Superseded { awaited })
+            } else {
+                None
+            };
+            // The reading has been counted as right.
+            if let (Some(test), Ok(())) = (failed, self.planner.tracks[id].verdict) {
+                self.planner.tracks[id].tally.checked -= 1;
+                self.doubt(Sighting { step, probe, track: id, bits, marks }, test);
+            }
+        }
+    }
+
+    /// Tells the page which variables were right.
+    #[cold]
+    fn trace(&self, step: &Step<'_, 'a>, probes: &[Probe<'a>]) {
+        for probe in probes {
+            let is_right = |&id: &TrackId| self.planner.tracks[id].settled.0 == step.call.serial && self.planner.tracks[id].verdict.is_ok();
+            if let (Some(trace), true) = (self.inputs.trace, probe.tracks.iter().all(is_right)) {
+                trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), Ok(()));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn act(&mut self, step: &Step<'_, 'a>, action: Action) {
+        match action {
+            Action::Nothing => {}
+            Action::Call { callee, caller, copy } => {
+                self.thread.effects = self.thread.effects.wrapping_add((callee == Callee::Output).into());
+                self.thread.aftermath = match callee {
+                    Callee::Allocator { size, .. } => Aftermath::Allocation { caller, size: step.core()[size] },
+                    _ => Aftermath::Call,
+                };
+                if let Some(top) = self.thread.stack.last_mut() {
+                    top.calling = Some((caller, copy));
+                }
+            }
+            Action::Return => self.before_return(step),
+            Action::Store(address) => {
+                let address = address.resolve(step.core());
+                if self.volatiles.has(address) {
+                    self.thread.effects = self.thread.effects.wrapping_add(1);
+                    self.thread.aftermath = Aftermath::VolatileStore(address);
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Check<'a> for Judge<'_, 'a> {
+    type Plan = SitePlan<'a>;
+
+    fn watch(&mut self, module: &mut NewModule<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<(), Error> {
+        self.knows_volatiles = false;
+        self.knows_addresses = false;
+        for function in module.program.units().iter().flat_map(|unit| unit.own_functions()) {
+            module.interest.function(function);
+        }
+        Ok(())
+    }
+
+    fn plan(&mut self, site: &mut NewSite<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<Option<Self::Plan>, Error> {
+        if !self.knows_volatiles {
+            self.knows_volatiles = true;
+            self.volatiles.locate(site.modules);
+        }
+        Ok(Some(self.planner.plan(site.site, self.inputs.region, !self.volatiles.is_empty())))
+    }
+
+    #[inline]
+    fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
+        if !self.knows_addresses {
+            self.knows_addresses = true;
+            self.pointers.own = AddressSpace::of(step.frame.modules, step.heap_start().unwrap_or(u64::MAX / 2));
+        }
+        if step.call.thread != self.thread_number {
+            self.switch_to(step.call.thread);
+        }
+        let aftermath = std::mem::take(&mut self.thread.aftermath);
+        match aftermath {
+            Aftermath::VolatileStore(address) => self.volatiles.note_store(step.machine(), address, false),
+            Aftermath::Allocation { caller, size } if step.site.code.address != step.site.code.function.entry => {
+                self.pointers.note_allocation(self.thread_number, caller, step.core()[Reg::RAX], size);
+            }
+            _ => {}
+        }
+        if !step.transitions.is_empty() {
+            self.change_calls(step, matches!(aftermath, Aftermath::Call | Aftermath::Allocation { .. }));
+        }
+        self.last_wrong_argument = context.last_wrong_argument;
+        plan.skipped.hits.update(|hits| hits + 1);
+        for probe in &plan.probes {
+            self.read(step, probe);
+        }
+        if self.inputs.trace.is_some() {
+            self.trace(step, &plan.probes);
+        }
+        self.act(step, plan.action);
+        GO_ON
+    }
+}

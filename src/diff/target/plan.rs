@@ -1,0 +1,275 @@
+//! What is to be read at one instruction of the target, and what in the reference it stands for.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use cranelift_entity::PrimaryMap;
+use iced_x86::InstructionInfoFactory;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::tally::Tally;
+use super::tracks::{Track, TrackId};
+use crate::diff::callees::{Callee, live_instruction};
+use crate::diff::identity::{Key, Leaf, routine_key, variable_key};
+use crate::diff::record::{Caller, LeafId, LineId, Record, RoutineId};
+use crate::engine::effects::Address;
+use crate::eval::shortcut::{Shortcut, register_inputs};
+use crate::program::die::DieId;
+use crate::program::function::Scope;
+use crate::program::ops::{Expression, OpKind};
+use crate::program::stops::Point;
+use crate::program::variable::Variable;
+use crate::query::Region;
+use crate::report::Unchecked;
+use crate::run::Site;
+use crate::table::index_type;
+use crate::x86::{self, Reg};
+
+/// A variable at its home in memory is looked at only if it has no more leaves than this.
+const MAX_LEAVES_AT_HOME: usize = 8;
+
+index_type!(pub CopyId);
+index_type!(pub LocalId);
+
+/// A routine as one function of the target has it: the function's own, or an inlined copy.
+pub struct RoutineCopy {
+    pub key: Key,
+    /// This is `None` if the reference never ran it.
+    pub routine: Option<RoutineId>,
+    /// For an inlined copy, the copy that it is in and the line that calls it.
+    pub inlined_at: Option<(CopyId, Caller)>,
+}
+
+/// A local variable of one copy.
+pub struct Local<'a> {
+    pub variable: &'a Variable<'a>,
+    pub scope: Scope<'a>,
+    pub key: Key,
+    leaves: Vec<(Leaf<'a>, Option<LeafId>)>,
+    /// The tracks of its leaves in registers and spill slots, and at its home in memory.
+    tracks: [Vec<Option<TrackId>>; 2],
+    /// This counts the readings that have no track.
+    pub tally: Tally,
+}
+
+/// How a variable's value is got at one stop.
+pub enum Access {
+    /// It is one leaf, in a register or in the frame.
+    Direct(Shortcut),
+    /// It depends on these registers alone, so it is evaluated again only when they have changed.
+    FromRegisters(Vec<Reg>),
+    General,
+}
+
+/// One variable that has a location at one stop.
+pub struct Probe<'a> {
+    pub point: Point<'a>,
+    pub variable: &'a Variable<'a>,
+    pub expression: &'a Expression<'a>,
+    pub access: Access,
+    pub tracks: SmallVec<[TrackId; 1]>,
+    pub line: Option<LineId>,
+    /// For a salvaged expression, the tracks of the variables that are in its registers.
+    pub operands: SmallVec<[TrackId; 2]>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Nothing,
+    Call { callee: Callee, caller: Caller, copy: CopyId },
+    Return,
+    Store(Address),
+}
+
+/// The readings at a site that can never be checked. They are counted from its hits at the end.
+#[derive(Default)]
+pub struct Skipped {
+    pub hits: Cell<u64>,
+    pub readings: Vec<(LocalId, Unchecked)>,
+}
+
+pub struct SitePlan<'a> {
+    /// Salvaged expressions come after their operands.
+    pub probes: Vec<Probe<'a>>,
+    pub skipped: Rc<Skipped>,
+    pub action: Action,
+}
+
+pub struct Planner<'r, 'a> {
+    record: &'r Record<'r>,
+    pub copies: PrimaryMap<CopyId, RoutineCopy>,
+    copy_ids: FxHashMap<(DieId, usize), CopyId>,
+    pub locals: PrimaryMap<LocalId, Local<'a>>,
+    local_ids: FxHashMap<DieId, LocalId>,
+    pub tracks: PrimaryMap<TrackId, Track<'r, 'a>>,
+    pub skipped: Vec<Rc<Skipped>>,
+}
+
+/// Whether some part of a location is memory.
+fn is_in_memory(expression: &Expression<'_>) -> bool {
+    let mut parts = expression.ops.split(|op| matches!(op.kind, OpKind::Piece { .. }));
+    parts.any(|part| part.last().is_some_and(|last| !last.kind.gives_value() && !matches!(last.kind, OpKind::Register(_))))
+}
+
+impl<'r, 'a> Planner<'r, 'a> {
+    pub fn new(record: &'r Record<'r>) -> Self {
+        Self {
+            record,
+            copies: PrimaryMap::new(),
+            copy_ids: FxHashMap::default(),
+            locals: PrimaryMap::new(),
+            local_ids: FxHashMap::default(),
+            tracks: PrimaryMap::new(),
+            skipped: Vec::new(),
+        }
+    }
+
+    pub fn plan(&mut self, site: &Site<'a>, region: &Region, has_volatiles: bool) -> SitePlan<'a> {
+        let (mut probes, mut skipped) = (Vec::new(), Skipped::default());
+        // Statements that left no code mostly share all their locations, and always those of outer frames.
+        let mut seen: Vec<(*const Expression<'a>, Option<u32>)> = Vec::new();
+        for frame in site.stops.iter().flat_map(|&stop| region.frames_at(stop)) {
+            let first = probes.len();
+            for variable in frame.locals().filter(|variable| !variable.is_static()) {
+                let Some(expression) = variable.location().at(frame.address, frame.view) else { continue };
+                let identity = (std::ptr::from_ref(expression), frame.line.map(|at| at.line));
+                // Until the prologue ends, only a list says where things are.
+                let is_placed = variable.location().is_list || !site.is_in_prologue;
+                if is_placed && !expression.ops.is_empty() && !seen.contains(&identity) {
+                    seen.push(identity);
+                    probes.extend(self.probe(site, frame, variable, expression, &mut skipped));
+                }
+            }
+            self.link_operands(&mut probes[first..]);
+        }
+        let skipped = Rc::new(skipped);
+        if !skipped.readings.is_empty() {
+            self.skipped.push(skipped.clone());
+        }
+        SitePlan { probes, skipped, action: self.action(site, has_volatiles) }
+    }
+
+    fn action(&mut self, site: &Site<'a>, has_volatiles: bool) -> Action {
+        let instruction = live_instruction(&site.code);
+        if let Some(callee) = Callee::of(&site.code) {
+            let copy = self.copy_of(site.point.scope);
+            let caller = Caller { routine: self.copies[copy].key, line: site.point.line.map_or(0, |at| at.line) };
+            return Action::Call { callee, caller, copy };
+        }
+        let stores = || InstructionInfoFactory::new().info(&instruction).used_memory().iter().any(|used| x86::writes(used.access()));
+        if x86::is_return(&instruction) {
+            Action::Return
+        } else if has_volatiles && stores() && !instruction.is_stack_instruction() && !instruction.is_string_instruction() {
+            Address::of(&instruction).map_or(Action::Nothing, Action::Store)
+        } else {
+            Action::Nothing
+        }
+    }
+
+    pub fn copy_of(&mut self, scope: Scope<'a>) -> CopyId {
+        let scope = scope.routine_scope();
+        if let Some(&known) = self.copy_ids.get(&scope.id()) {
+            return known;
+        }
+        let key = routine_key(scope.routine());
+        let inlined_at = scope.parent().map(|outer| {
+            let (outer, line) = (self.copy_of(outer), scope.routine().called_at.map_or(0, |at| at.line));
+            (outer, Caller { routine: self.copies[outer].key, line })
+        });
+        let id = self.copies.push(RoutineCopy { key, routine: self.record.routine_ids.get(&key).copied(), inlined_at });
+        self.copy_ids.insert(scope.id(), id);
+        id
+    }
+
+    fn local(&mut self, variable: &'a Variable<'a>, scope: Scope<'a>, copy: CopyId) -> LocalId {
+        *self.local_ids.entry(variable.die.id()).or_insert_with(|| {
+            let key = variable_key(self.copies[copy].key, variable);
+            let routine = self.copies[copy].routine.map(|routine| &self.record.routines[routine]);
+            let id_of = |leaf: &Leaf<'a>| routine?.leaf_ids.get(&leaf.key).copied().filter(|id| routine.is_some_and(|it| !it.leaves[*id].is_unreadable));
+            let leaves: Vec<_> = Leaf::all_of(variable, key).into_iter().map(|leaf| (leaf.clone(), id_of(&leaf))).collect();
+            let tracks = [vec![None; leaves.len()], vec![None; leaves.len()]];
+            self.locals.push(Local { variable, scope, key, leaves, tracks, tally: Tally::default() })
+        })
+    }
+
+    fn probe(
+        &mut self,
+        site: &Site<'a>,
+        point: Point<'a>,
+        variable: &'a Variable<'a>,
+        expression: &'a Expression<'a>,
+        skipped: &mut Skipped,
+    ) -> Option<Probe<'a>> {
+        let copy = self.copy_of(point.scope);
+        let id = self.local(variable, point.scope, copy);
+        let mut skip = |reason| skipped.readings.push((id, reason));
+        let Some(routine) = self.copies[copy].routine.map(|routine| &self.record.routines[routine]) else {
+            skip(Unchecked::NoSuchCall);
+            return None;
+        };
+        let local = &mut self.locals[id];
+        let (is_list, is_scalar) = (variable.location().is_list, variable.ty().scalar.is_some());
+        let is_exposed = local.leaves.iter().filter_map(|(_, id)| *id).any(|id| routine.leaves[id].is_exposed);
+        let is_whole = !expression.ops.iter().any(|op| matches!(op.kind, OpKind::Piece { .. }));
+        // In unoptimized code no store is late or left out, but a library's may be unknown to the reference.
+        let may_lag = site.code.function.is_optimized() && (!is_list || (!is_scalar && is_whole));
+        let is_at_home = is_in_memory(expression) && (is_exposed || may_lag);
+        if local.leaves.is_empty() || (is_at_home && local.leaves.len() > MAX_LEAVES_AT_HOME) {
+            if variable.ty().size != Some(0) {
+                skip(if is_in_memory(expression) { Unchecked::InMemory } else { Unchecked::NotInReference });
+            }
+            return None;
+        }
+        let line = point.line.and_then(|at| routine.line_ids.get(&at.line)).copied();
+        let is_own_frame = self.copies[copy].inlined_at.is_none();
+        // A list gives a variable a place only once it has a value, so the statement that sets it does not count.
+        let is_unset = |line: LineId, leaf| if is_list { &routine.unset[line].on_leaving } else { &routine.unset[line].on_arrival }.contains(leaf);
+        let mut tracks = SmallVec::new();
+        for ((leaf, leaf_id), track) in local.leaves.iter().zip(&mut local.tracks[usize::from(is_at_home)]) {
+            match (*leaf_id, line) {
+                _ if !has_bits(expression, leaf) => {}
+                (None, _) => skip(Unchecked::NotInReference),
+                (Some(leaf_id), Some(line)) if is_unset(line, leaf_id) => skip(Unchecked::Unset),
+                (_, None) if !(is_own_frame && variable.is_parameter) => skip(Unchecked::NoSuchCall),
+                (Some(leaf_id), _) => {
+                    tracks.push(*track.get_or_insert_with(|| self.tracks.push(Track::new(id, copy, leaf.clone(), leaf_id, is_at_home))));
+                }
+            }
+        }
+        let shortcut = Shortcut::of(&site.code, point.view, expression, variable.ty().size.unwrap_or(u64::MAX));
+        let access = match (shortcut, register_inputs(expression)) {
+            (Some(shortcut), _) if is_scalar => Access::Direct(shortcut),
+            (_, Some(inputs)) => Access::FromRegisters(inputs),
+            _ => Access::General,
+        };
+        (!tracks.is_empty()).then_some(Probe { point, variable, expression, access, tracks, line, operands: SmallVec::new() })
+    }
+
+    /// Tells each salvaged expression of one frame which of the frame's other variables it is computed from.
+    fn link_operands(&self, probes: &mut [Probe<'a>]) {
+        probes.sort_by_key(|probe| !matches!(probe.access, Access::Direct(_)));
+        let (direct, others) = probes.split_at_mut(probes.partition_point(|probe| matches!(probe.access, Access::Direct(_))));
+        for probe in others.iter_mut().filter(|probe| probe.variable.ty().scalar.is_some()) {
+            let Access::FromRegisters(inputs) = &probe.access else { continue };
+            for input in inputs {
+                // Of several variables in one register, the one that was declared last is the likeliest source.
+                let holder = direct.iter().find(|other| matches!(other.access, Access::Direct(Shortcut::Register(reg)) if reg == *input));
+                probe.operands.extend(holder.map(|holder| holder.tracks[0]));
+            }
+        }
+    }
+}
+
+/// Whether a location says where a leaf's first bit is.
+fn has_bits(expression: &Expression<'_>, leaf: &Leaf<'_>) -> bool {
+    let mut start = 0;
+    for part in expression.ops.split_inclusive(|op| matches!(op.kind, OpKind::Piece { .. })) {
+        let Some(OpKind::Piece { bits, .. }) = part.last().map(|op| &op.kind) else { return true };
+        start += bits;
+        if leaf.bit_offset < start {
+            return part.len() > 1;
+        }
+    }
+    false
+}

@@ -1,0 +1,75 @@
+//! Why readings were not checked. A reading counts as checked only if a wrong value there would have been an error.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unchecked {
+    Unset,
+    InMemory,
+    Unrepeatable,
+    Addresses,
+    Threads,
+    Rounding,
+    VaguePointer,
+    NotInReference,
+    NoSuchCall,
+    SwitchedStacks,
+    BuildsDiffer,
+    Excused,
+    OverBudget,
+}
+
+impl Unchecked {
+    pub const ALL: [Self; 13] = [
+        Self::Unset,
+        Self::InMemory,
+        Self::Unrepeatable,
+        Self::Addresses,
+        Self::Threads,
+        Self::Rounding,
+        Self::VaguePointer,
+        Self::NotInReference,
+        Self::NoSuchCall,
+        Self::SwitchedStacks,
+        Self::BuildsDiffer,
+        Self::Excused,
+        Self::OverBudget,
+    ];
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Unset => "the variable may have no value yet on that line",
+            Self::InMemory => "the variable is at its home in memory, where a store may be late or left out",
+            Self::Unrepeatable => "the value is not the same in two runs of the reference",
+            Self::Addresses => "the code goes by the low bits or the order of addresses",
+            Self::Threads => "the code goes by what other threads do",
+            Self::Rounding => "floating-point operations may be fused or reordered",
+            Self::VaguePointer => "the pointer is into something that the two builds lay out in their own ways",
+            Self::NotInReference => "the reference's debug info does not place the variable",
+            Self::NoSuchCall => "no call or line of the reference could be matched with it",
+            Self::SwitchedStacks => "the function is left and resumed by a switch of stacks",
+            Self::BuildsDiffer => "the two builds really compute different values by then",
+            Self::Excused => "the value does not match, and there is an innocent explanation",
+            Self::OverBudget => "the reference's values did not fit into --memory",
+        }
+    }
+}
+
+/// A variable with readings that were not checked.
+#[derive(Clone, Debug, Serialize)]
+pub struct UncheckedVariable {
+    pub function: String,
+    pub variable: String,
+    pub checked: u64,
+    pub unchecked: u64,
+    /// The commonest reason.
+    pub reason: Unchecked,
+}
+
+/// Both lists have the most unchecked readings first.
+#[derive(Clone, Debug, Default)]
+pub struct Gaps {
+    pub by_reason: Vec<(Unchecked, u64)>,
+    pub by_variable: Vec<UncheckedVariable>,
+}
