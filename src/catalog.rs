@@ -1,8 +1,8 @@
 //! Every rule, in the order of the manual. A new rule needs a line here and a section in `docs/rules.md`.
 
 use crate::checks::{self, lint};
-use crate::coverage;
 use crate::report::{Rule, rules};
+use crate::{coverage, diff};
 
 pub const RULES: &[Rule] = &[
     rules::WRONG_VALUE,
@@ -29,8 +29,13 @@ pub const RULES: &[Rule] = &[
     lint::shapes::MISSING_SIGN_EXTENSION,
     lint::shapes::WRONG_SIGNEDNESS,
     lint::shapes::WIDE_CONSTANT,
+    diff::WRONG_LINE,
+    diff::WRONG_FRAME,
+    diff::WRONG_RETURN_VALUE,
     rules::UNCHECKED,
     rules::LOST_VARIABLE,
+    rules::LOST_LINE,
+    rules::WRONG_SCOPE,
     coverage::LESS_COVERAGE,
     lint::waste::UNWRITABLE_VALUE,
     lint::waste::NO_OP,

@@ -76,7 +76,8 @@ impl<'a> AddressSpace<'a> {
 
     /// The symbols that an address is in, or within `margin` bytes of. One past the end counts as in.
     pub fn symbols_near(&self, address: u64, margin: u64) -> impl Iterator<Item = &Symbol> {
-        let before = &self.symbols[..self.symbols.partition_point(|symbol| symbol.range.start <= address.saturating_add(margin))];
+        let before = &self.symbols
+            [..self.symbols.partition_point(|symbol| symbol.range.start <= address.saturating_add(margin))];
         before.iter().rev().take_while(move |symbol| address <= symbol.range.end + margin)
     }
 

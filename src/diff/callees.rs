@@ -10,11 +10,16 @@ pub enum Callee {
     /// It writes output. Compilers turn these functions into each other, so they count as one.
     Output,
     /// It gives a block whose size is in a register. The block's contents are garbage if it `is_raw`.
-    Allocator { size: Reg, is_raw: bool },
+    Allocator {
+        size: Reg,
+        is_raw: bool,
+    },
     /// Only the sign of its result is defined, or only whether that is zero.
     Comparison,
     /// It lets other threads decide what this one does next.
     Synchronization,
+    /// It waits for a thread, whose results are read next.
+    Join,
     Other,
 }
 
@@ -29,11 +34,21 @@ impl Callee {
             "alloc_zeroed" => Self::Allocator { size: Reg::RDI, is_raw: false },
             "realloc" if name != symbol => Self::Allocator { size: Reg::RCX, is_raw: false },
             "realloc" | "calloc" | "aligned_alloc" => Self::Allocator { size: Reg::RSI, is_raw: false },
-            "strcmp" | "strncmp" | "memcmp" | "bcmp" | "strcasecmp" | "strncasecmp" | "strcoll" | "wcscmp" | "isalpha"
-            | "isdigit" | "isalnum" | "isspace" | "isupper" | "islower" | "isxdigit" | "ispunct" | "isprint" => Self::Comparison,
-            "pthread_mutex_lock" | "pthread_mutex_trylock" | "pthread_cond_wait" | "pthread_cond_timedwait"
-            | "pthread_rwlock_rdlock" | "pthread_rwlock_wrlock" | "pthread_spin_lock" | "sem_wait" | "sem_trywait"
-            | "mtx_lock" | "cnd_wait" => Self::Synchronization,
+            "strcmp" | "strncmp" | "memcmp" | "bcmp" | "strcasecmp" | "strncasecmp" | "strcoll" | "wcscmp"
+            | "isalpha" | "isdigit" | "isalnum" | "isspace" | "isupper" | "islower" | "isxdigit" | "ispunct"
+            | "isprint" => Self::Comparison,
+            "pthread_mutex_lock"
+            | "pthread_mutex_trylock"
+            | "pthread_cond_wait"
+            | "pthread_cond_timedwait"
+            | "pthread_rwlock_rdlock"
+            | "pthread_rwlock_wrlock"
+            | "pthread_spin_lock"
+            | "sem_wait"
+            | "sem_trywait"
+            | "mtx_lock"
+            | "cnd_wait" => Self::Synchronization,
+            "pthread_join" | "thrd_join" | "_ZNSt6thread4joinEv" => Self::Join,
             _ if name.starts_with("GOMP_") || name.starts_with("__kmpc_dispatch") => Self::Synchronization,
             _ => Self::Other,
         }
@@ -43,7 +58,8 @@ impl Callee {
     pub fn of(code: &Code<'_>) -> Option<Self> {
         let program = code.module.program;
         let instruction = program.instruction_at(code.address);
-        let stays = branch_target(&instruction).is_some_and(|target| code.function.contains(target) && target != code.function.entry);
+        let stays = branch_target(&instruction)
+            .is_some_and(|target| code.function.contains(target) && target != code.function.entry);
         match instruction.flow_control() {
             FlowControl::Call | FlowControl::IndirectCall | FlowControl::IndirectBranch => {}
             FlowControl::UnconditionalBranch if !stays => {}

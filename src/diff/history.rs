@@ -126,8 +126,12 @@ impl History {
             index.sort_by_key(|&position| self.values[position as usize]);
             index
         });
-        let first = index.partition_point(|&position| (self.values[position as usize], position as usize) < (value, start));
-        index[first..].iter().map(|&position| position as usize).take_while(move |&position| self.values[position] == value)
+        let first =
+            index.partition_point(|&position| (self.values[position as usize], position as usize) < (value, start));
+        index[first..]
+            .iter()
+            .map(|&position| position as usize)
+            .take_while(move |&position| self.values[position] == value)
     }
 }
 
@@ -181,7 +185,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let history = history((0..1000).map(|index| (3 * index + 1, random.u64(..200))));
         for _ in 0..2000 {
-            let (start, end, value, time) = (random.usize(..1000), random.usize(..=1000), random.u64(..210), random.u32(..3100));
+            let (start, end, value, time) =
+                (random.usize(..1000), random.usize(..=1000), random.u64(..210), random.u32(..3100));
             assert_eq!(history.find(value, start..end), (start..end).find(|&at| history.values[at] == value));
             assert_eq!(history.first_from(time, start), history.times.partition_point(|own| *own < time));
         }

@@ -3,6 +3,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
+use crate::eval::frame::Frame;
+use crate::eval::storage::Storage;
 use crate::number::{Kind, Number};
 use crate::program::function::Routine;
 use crate::program::names::last_component;
@@ -11,6 +13,8 @@ use crate::program::variable::Variable;
 
 /// A variable with more parts than this stays in memory in any build, and is not judged.
 pub const MAX_LEAVES: usize = 64;
+/// Only this many of the parts of a global or a pointee are read.
+const MAX_FIRST_LEAVES: usize = 16;
 const MAX_DEPTH: usize = 16;
 
 pub type Key = u64;
@@ -80,9 +84,22 @@ pub struct Leaf<'a> {
 impl<'a> Leaf<'a> {
     /// Gives none for a variable that has too many.
     pub fn all_of(variable: &Variable<'a>, key: Key) -> Vec<Self> {
-        let mut flattener = Flattener { variable: key, leaves: Vec::new(), guards: Vec::new(), unions: 0, effort: 0 };
-        flattener.visit(variable.ty(), variable.name.to_string(), 0, None, 0);
+        let flattener = Flattener::of(variable.ty(), variable.name.to_string(), key, MAX_LEAVES + 1);
         if flattener.is_full() { Vec::new() } else { flattener.leaves }
+    }
+
+    pub fn first_of(ty: &'a Type<'a>, name: String, key: Key) -> Vec<Self> {
+        Flattener::of(ty, name, key, MAX_FIRST_LEAVES).leaves
+    }
+
+    /// Gives `None` if some bit is missing, or if the leaf is in a variant that its enum does not hold.
+    pub fn read(&self, frame: &Frame<'_, 'a>, storage: &Storage<'a>) -> Option<u128> {
+        let bits_at = |offset, width| {
+            Some(storage.bits(frame, offset, width)).filter(|bits| bits.failure.is_none()).map(|bits| bits.value)
+        };
+        let is_active =
+            self.guards.iter().all(|guard| bits_at(guard.bit_offset, guard.width).is_some_and(|tag| guard.admits(tag)));
+        if is_active { bits_at(self.bit_offset, self.width) } else { None }
     }
 
     /// What a history holds for some bits. All NaNs are one value, and so are both zeros.
@@ -113,6 +130,7 @@ impl<'a> Leaf<'a> {
 
 struct Flattener<'a> {
     variable: Key,
+    max_leaves: usize,
     leaves: Vec<Leaf<'a>>,
     guards: Vec<Guard>,
     /// How many unions lie around the part that is being visited.
@@ -122,8 +140,14 @@ struct Flattener<'a> {
 }
 
 impl<'a> Flattener<'a> {
+    fn of(ty: &'a Type<'a>, name: String, variable: Key, max_leaves: usize) -> Self {
+        let mut flattener = Self { variable, max_leaves, leaves: Vec::new(), guards: Vec::new(), unions: 0, effort: 0 };
+        flattener.visit(ty, name, 0, None, 0);
+        flattener
+    }
+
     fn is_full(&self) -> bool {
-        self.leaves.len() > MAX_LEAVES || self.effort > 8 * MAX_LEAVES
+        self.leaves.len() == self.max_leaves || self.effort > 8 * MAX_LEAVES
     }
 
     fn visit(&mut self, ty: &'a Type<'a>, path: String, bit_offset: u64, bit_size: Option<u32>, depth: usize) {
@@ -131,11 +155,18 @@ impl<'a> Flattener<'a> {
         match (ty.shape(), ty.scalar) {
             _ if self.is_full() || depth > MAX_DEPTH => {}
             // Any address will do for something that has no size.
-            (Shape::Pointer { target, .. }, _) if target.get().size == Some(0) && matches!(target.get().shape(), Shape::Record(_)) => {}
+            (Shape::Pointer { target, .. }, _)
+                if target.get().size == Some(0) && matches!(target.get().shape(), Shape::Record(_)) => {}
             (_, Some(kind)) => {
                 let width = bit_size.unwrap_or(kind.bits());
                 self.leaves.push(Leaf {
-                    key: key_of((self.variable, &path, bit_offset, width, kind.is_float(), is_pointer(ty))),
+                    // A member's offset and size are left out, since they are among what may be wrong.
+                    key: key_of((
+                        self.variable,
+                        &path,
+                        self.leaves.iter().filter(|other| other.path == path).count(),
+                        is_pointer(ty),
+                    )),
                     path,
                     ty,
                     kind,

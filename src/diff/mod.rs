@@ -6,6 +6,8 @@ mod addresses;
 mod callees;
 mod history;
 mod identity;
+mod lost;
+mod memory;
 mod record;
 mod reference;
 mod runs;
@@ -23,16 +25,16 @@ use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
 use crate::checks::{self, Driver, Inputs, Subjects};
 use crate::program::Program;
-use crate::program::names::is_named;
-use crate::query::Region;
+
 use crate::report::{Finding, Gaps, Place, Purpose, Report, Shortfall, Unchecked, Unjudged, rules};
 use crate::run::{self, Options};
 use crate::tracee::{Exit, Input};
-use record::Record;
+
 use runs::Recording;
 use sameness::Outline;
 use streams::Captured;
-use target::{Judge, Observed};
+use target::{Judge, Observed, Traits};
+pub use target::{WRONG_FRAME, WRONG_LINE, WRONG_RETURN_VALUE};
 pub use visits::Visits;
 
 #[derive(Debug, thiserror::Error)]
@@ -117,8 +119,13 @@ impl<'s, 'a> Reference<'s, 'a> {
     }
 
     pub fn judge<'t>(&mut self, target: &'t Program<'t>, inputs: Inputs<'_>) -> Result<Comparison, Error> {
-        if let Some(reason) = self.outline.difference(&Outline::of(target)) {
-            return Err(Error::NotTheSame { target: target.path.clone(), reference: self.program.path.clone(), reason });
+        let outline = Outline::of(target);
+        if let Some(reason) = self.outline.difference(&outline) {
+            return Err(Error::NotTheSame {
+                target: target.path.clone(),
+                reference: self.program.path.clone(),
+                reason,
+            });
         }
         let recording = match self.recording.take() {
             Some(recording) => recording,
@@ -127,17 +134,32 @@ impl<'s, 'a> Reference<'s, 'a> {
                 Recording::make(self.program, &self.setup, rounds_loosely, self.keeps_every_visit)?
             }
         };
-        compare(self.recording.insert(recording), &self.setup, target, inputs)
+        let traits = Traits {
+            rounds_loosely: recording.rounds_loosely,
+            is_same_compiler: self.outline.has_gcc == outline.has_gcc,
+            routines: &self.outline.routines,
+        };
+        compare(self.recording.insert(recording), traits, &self.setup, target, inputs)
     }
 }
 
-fn compare<'t>(recording: &Recording<'_>, setup: &Setup<'_>, target: &'t Program<'t>, inputs: Inputs<'_>) -> Result<Comparison, Error> {
-    let in_reference = recording.shortfalls.iter().map(|shortfall| Shortfall::other(Obstacle::InReference(shortfall.clone())));
+fn compare<'t>(
+    recording: &Recording<'_>,
+    traits: Traits<'_>,
+    setup: &Setup<'_>,
+    target: &'t Program<'t>,
+    inputs: Inputs<'_>,
+) -> Result<Comparison, Error> {
+    let in_reference =
+        recording.shortfalls.iter().map(|shortfall| Shortfall::other(Obstacle::InReference(shortfall.clone())));
     if recording.behaviour.exit.is_none() {
-        return Ok(Comparison { report: Report { shortfalls: in_reference.collect(), ..Report::default() }, output: None });
+        return Ok(Comparison {
+            report: Report { shortfalls: in_reference.collect(), ..Report::default() },
+            output: None,
+        });
     }
     let output = Captured::new()?;
-    let mut judge = Judge::new(&recording.record, inputs, recording.rounds_loosely);
+    let mut judge = Judge::new(&recording.record, inputs, traits);
     let mut driver = Driver::new(inputs, Subjects::Locals);
     driver.add(Locations);
     driver.add(CallSites::Used);
@@ -161,17 +183,23 @@ fn compare<'t>(recording: &Recording<'_>, setup: &Setup<'_>, target: &'t Program
     report.shortfalls.extend(in_reference);
     if report.shortfalls.iter().all(|shortfall| matches!(shortfall, Shortfall::Damage(_))) {
         add_notes(&mut report, recording, setup.budget);
-        report.findings.extend(lost_variables(&recording.record, &observed, inputs.region));
+        report.findings.extend(lost::findings(&recording.record, &observed, inputs));
     } else {
         report.findings.clear();
         report.counts.unchecked += std::mem::take(&mut report.counts.checked);
+        report.counts.stops = 0;
         report.gaps = Gaps::default();
     }
     Ok(Comparison { report, output: Some(output) })
 }
 
 /// What two runs of the reference do not share is no sign that the builds differ.
-fn first_divergence(recording: &Recording<'_>, exit: Exit, output: &Captured, observed: &Observed) -> Result<Option<Divergence>, Error> {
+fn first_divergence(
+    recording: &Recording<'_>,
+    exit: Exit,
+    output: &Captured,
+    observed: &Observed,
+) -> Result<Option<Divergence>, Error> {
     if let Some(reference) = recording.behaviour.exit.filter(|reference| *reference != exit)
         && recording.repeats_exit
     {
@@ -191,7 +219,9 @@ fn first_divergence(recording: &Recording<'_>, exit: Exit, output: &Captured, ob
 fn add_notes(report: &mut Report, recording: &Recording<'_>, budget: usize) {
     let mut notes = Vec::new();
     if let Some(reason) = recording.unreplayable() {
-        notes.push(format!("the program {reason}, so it could not be replayed: it really ran three times, with all its effects"));
+        notes.push(format!(
+            "the program {reason}, so it could not be replayed: it really ran three times, with all its effects"
+        ));
     }
     if !recording.repeats_output {
         notes.push("the builds' output was not compared, since it differs between two runs of the reference".into());
@@ -200,20 +230,4 @@ fn add_notes(report: &mut Report, recording: &Recording<'_>, budget: usize) {
         notes.push(format!("the values of the busiest functions did not fit into {} MB, so those were judged only at first; raise --memory", budget >> 20));
     }
     report.findings.extend(notes.into_iter().map(|note| Finding::new(rules::UNCHECKED, note, Place::default())));
-}
-
-/// The variables that have a value in the reference and are never shown, those with the most stops first.
-fn lost_variables(record: &Record<'_>, observed: &Observed, region: &Region) -> Vec<Finding> {
-    let mut lost = Vec::new();
-    for (key, variable) in &record.variables {
-        let function = variable.place.function.as_deref().unwrap_or_default();
-        let is_in_region = region.line.is_none() && region.function.as_ref().is_none_or(|name| is_named(function, name));
-        if is_in_region && !observed.shown.contains(key) {
-            let name = variable.place.variable.as_deref().unwrap_or_default();
-            let message = format!("`{name}` has a value in the reference, and is never shown");
-            lost.push(Finding { count: variable.stops, ..Finding::new(rules::LOST_VARIABLE, message, variable.place.clone()) });
-        }
-    }
-    lost.sort_by_cached_key(|Finding { count, place, .. }| (std::cmp::Reverse(*count), place.file.clone(), place.line, place.variable.clone()));
-    lost
 }

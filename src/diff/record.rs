@@ -3,11 +3,12 @@
 use std::cell::OnceCell;
 
 use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::addresses::AddressSpace;
 use super::history::{History, Time};
 use super::identity::Key;
+use super::memory::{Moment, Snapshot};
 use super::volatiles::Stores;
 use crate::report::{Place, Unchecked};
 use crate::table::index_type;
@@ -19,7 +20,7 @@ index_type! {
     pub LeafId
 }
 index_type! {
-    /// The lines that have run are numbered within their routine.
+    /// Lines are numbered within their routine.
     pub LineId
 }
 index_type! {
@@ -81,6 +82,8 @@ pub struct LeafRecord {
     /// Whether its variable's address is taken.
     pub is_exposed: bool,
     pub is_stored_by_callee: bool,
+    /// Whether a line from its declaration on has left it without a value, within its scope.
+    pub is_ever_left_unset: bool,
     pooled: OnceCell<History>,
 }
 
@@ -96,7 +99,12 @@ pub struct RoutineRecord {
     pub leaves: PrimaryMap<LeafId, LeafRecord>,
     pub leaf_ids: FxHashMap<Key, LeafId>,
     pub line_ids: FxHashMap<u32, LineId>,
-    pub unset: SecondaryMap<LineId, Unset>,
+    /// The lines that have a statement, whether or not it has run.
+    pub statement_lines: FxHashSet<u32>,
+    /// Only lines that have run are here.
+    pub unset: FxHashMap<u32, Unset>,
+    /// For each line that has run, the keys of the variables in scope there, each with that of its name.
+    pub visible: FxHashMap<u32, Vec<(Key, Key)>>,
     pub edges: Vec<EdgeId>,
     pub is_recursive: bool,
     /// Why some of its calls were not followed to their ends, if they were not.
@@ -111,8 +119,8 @@ pub struct FrameObject {
     pub key: Key,
 }
 
-/// A variable that the reference has a value for.
-pub struct VariableRecord {
+/// A variable or a line of the project's own, with the number of stops at which the reference has it.
+pub struct Counted {
     pub place: Place,
     pub stops: u64,
 }
@@ -129,7 +137,9 @@ pub struct Record<'a> {
     pub allocations: FxHashMap<(u32, Caller), Vec<u64>>,
     pub frame_objects: SecondaryMap<LayoutId, Vec<FrameObject>>,
     pub addresses: AddressSpace<'a>,
-    pub variables: FxHashMap<Key, VariableRecord>,
+    pub variables: FxHashMap<Key, Counted>,
+    pub lines: FxHashMap<Caller, Counted>,
+    pub snapshots: FxHashMap<Moment, Snapshot>,
     pub volatiles: FxHashMap<String, Stores>,
     /// Whether not even the effects and allocations fitted into the budget.
     pub is_full: bool,
@@ -162,6 +172,16 @@ impl Edge {
     pub fn first_visit(&self, line: LineId, interval: Interval) -> Option<Time> {
         let visits = self.visits.get(line.index())?;
         visits.get(visits.partition_point(|time| *time < interval.start)).copied().filter(|time| *time <= interval.end)
+    }
+
+    #[inline]
+    pub fn runs_within(&self, line: LineId, interval: Interval) -> bool {
+        let is_in_every_call = self.visits.get(line.index()).is_some_and(|visits| visits.len() == self.calls.len());
+        (is_in_every_call && !self.calls.is_empty()) || self.first_visit(line, interval).is_some()
+    }
+
+    pub fn has_call_within(&self, interval: Interval) -> bool {
+        self.calls.get(self.first_call_from(interval.start)).is_some_and(|call| call.start <= interval.end)
     }
 
     /// About how many bytes it takes.
@@ -241,6 +261,11 @@ impl Record<'_> {
                     own.distrust = Some(Unchecked::Unrepeatable);
                 }
             }
+        }
+        for (moment, snapshot) in &mut self.snapshots {
+            let twin = second.snapshots.get(moment);
+            snapshot
+                .retain(|key, own| twin.and_then(|twin| twin.get(key)).is_some_and(|other| other.stable == own.stable));
         }
         for (name, own) in &mut self.volatiles {
             own.may_vary |= second.volatiles.get(name) != Some(own);

@@ -46,7 +46,12 @@ impl Setup<'_> {
     }
 }
 
-fn run_once<'a>(program: &'a Program<'a>, setup: &Setup<'_>, options: reference::Options, world: World) -> Result<(Record<'a>, Report, Captured), Error> {
+fn run_once<'a>(
+    program: &'a Program<'a>,
+    setup: &Setup<'_>,
+    options: reference::Options,
+    world: World,
+) -> Result<(Record<'a>, Report, Captured), Error> {
     let output = Captured::new()?;
     let launch = Launch { is_randomised: options.role == Role::Second, ..setup.launch(program, &output, world) };
     let mut recorder = Recorder::new(options);
@@ -55,7 +60,12 @@ fn run_once<'a>(program: &'a Program<'a>, setup: &Setup<'_>, options: reference:
 }
 
 impl<'a> Recording<'a> {
-    pub fn make(program: &'a Program<'a>, setup: &Setup<'_>, rounds_loosely: bool, keeps_every_visit: bool) -> Result<Self, Error> {
+    pub fn make(
+        program: &'a Program<'a>,
+        setup: &Setup<'_>,
+        rounds_loosely: bool,
+        keeps_every_visit: bool,
+    ) -> Result<Self, Error> {
         let options = reference::Options { role: Role::First, budget: setup.budget, rounds_loosely, keeps_every_visit };
         let log = Arc::new(Log::default());
         let (record, report, output) = run_once(program, setup, options, World::Recorded(log.clone()))?;
@@ -71,7 +81,8 @@ impl<'a> Recording<'a> {
             log,
         };
         if recording.behaviour.exit.is_some() {
-            let (second, report, output) = run_once(program, setup, reference::Options { role: Role::Second, ..options }, recording.world())?;
+            let (second, report, output) =
+                run_once(program, setup, reference::Options { role: Role::Second, ..options }, recording.world())?;
             recording.record.compare_with(&second);
             recording.repeats_exit = report.program_exit() == recording.behaviour.exit;
             recording.repeats_output = output.difference(&recording.behaviour.output)?.is_none();

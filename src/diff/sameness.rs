@@ -2,28 +2,32 @@
 
 use std::ffi::OsString;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Error;
+use super::identity::{Key, routine_key};
 use crate::program::Program;
 use crate::program::function::{Function, Scope};
 
 /// What a build says about its own sources.
+#[derive(Default)]
 pub struct Outline {
     /// By file name, since the two may have been built in different folders.
     checksums: FxHashMap<OsString, Vec<[u8; 16]>>,
     /// By routine, and by routine and variable: the lines that declare one of that name.
     declarations: FxHashMap<(String, String), Vec<u32>>,
     main_files: Vec<OsString>,
+    pub routines: FxHashSet<Key>,
+    pub has_gcc: bool,
 }
 
 impl Outline {
     pub fn of<'a>(program: &'a Program<'a>) -> Self {
-        let mut outline =
-            Self { checksums: Default::default(), declarations: Default::default(), main_files: Vec::new() };
+        let mut outline = Self::default();
         let name_of = |path: &std::path::Path| path.file_name().unwrap_or_default().to_owned();
         for unit in program.units().iter().filter(|unit| !unit.own_functions().is_empty()) {
             outline.main_files.extend(unit.main_file().map(|file| name_of(&file.path)));
+            outline.has_gcc |= unit.producer.is_gcc();
             for file in unit.lines().files() {
                 // GNU as writes a checksum backwards.
                 let sums = file.md5.into_iter().flat_map(|sum| [sum, u128::from_le_bytes(sum).to_be_bytes()]);
@@ -31,6 +35,9 @@ impl Outline {
             }
             for scope in unit.functions().iter().flat_map(Function::scopes) {
                 let routine = scope.routine();
+                if scope.is_routine() {
+                    outline.routines.insert(routine_key(routine));
+                }
                 let variables = scope
                     .variables()
                     .iter()

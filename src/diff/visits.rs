@@ -16,7 +16,12 @@ pub struct Visits<'r>(pub(super) &'r Record<'r>);
 
 impl Visits<'_> {
     /// How many visits there were, and the values of a scalar at the first of them, where it had one to rely on.
-    pub fn values<'a>(&self, routine: &Routine<'a>, variable: &Variable<'a>, line: u32) -> Option<(u64, Vec<Option<Number>>)> {
+    pub fn values<'a>(
+        &self,
+        routine: &Routine<'a>,
+        variable: &Variable<'a>,
+        line: u32,
+    ) -> Option<(u64, Vec<Option<Number>>)> {
         let (record, key) = (self.0, routine_key(routine));
         let routine = *record.routine_ids.get(&key)?;
         let leaf = Leaf::all_of(variable, variable_key(key, variable)).pop()?;

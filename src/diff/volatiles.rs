@@ -43,7 +43,8 @@ impl Volatiles {
                     && let Some(expression) = variable.location().at(module.program.elf.entry(), View::LAST)
                     && let [Op { kind: OpKind::Address(address), .. }] = expression.ops[..]
                 {
-                    let volatile = Volatile { name: variable.name.to_string(), kind, is_pointer: super::identity::is_pointer(ty) };
+                    let volatile =
+                        Volatile { name: variable.name.to_string(), kind, is_pointer: super::identity::is_pointer(ty) };
                     self.by_address.insert(module.bias.live(address), volatile);
                 }
             }

@@ -20,8 +20,6 @@ use cpu_time::CpuDebt;
 use fast::{Emulator, Features};
 use pages::Pages;
 
-
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EngineKind {
     /// Runs watched instructions inside dwcheck; what it cannot prove safe takes a real step
@@ -82,6 +80,8 @@ pub struct Engine {
     written: Written,
     /// The work done so far, in emulated steps.
     clock: u64,
+    /// The length of a turn when there are several threads.
+    shared_turn: u64,
     turn_ends_at: u64,
     /// The same, unless a signal is waiting for the real step that delivers it.
     emulate_until: u64,
@@ -96,6 +96,7 @@ impl Engine {
 
     /// Emulates only instructions with these features; with none given, nothing.
     pub fn with_features(launch: Launch, features: Option<Features>) -> Result<Self, Error> {
+        let shared_turn = if launch.is_randomised { cost::TURN / 7 } else { cost::TURN };
         let tracee = Tracee::start(launch)?;
         let emulator = features.and_then(Emulator::new);
         Ok(Self {
@@ -106,6 +107,7 @@ impl Engine {
             emulator,
             written: Written::Anything,
             clock: 0,
+            shared_turn,
             turn_ends_at: 0,
             emulate_until: 0,
             real_steps: 0,
@@ -122,7 +124,10 @@ impl Engine {
             self.tracee.spin(self.tid, self.pc(), cpu_time::SPIN)?;
         }
         while let Some((tid, number)) = self.tracee.next_turn()? {
-            (self.tid, self.written, self.turn_ends_at) = (tid, Written::Anything, self.clock + cost::TURN);
+            self.tid = tid;
+            self.written = Written::Anything;
+            self.turn_ends_at =
+                self.clock + if self.tracee.has_other_threads() { self.shared_turn } else { cost::TURN };
             if self.reload(true)? {
                 return Ok(Some(number));
             }

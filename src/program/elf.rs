@@ -250,7 +250,10 @@ impl<'a> Elf<'a> {
         let is_constant = |section: &ElfSection64<'a, '_, LE>| {
             matches!(section.kind(), object::SectionKind::ReadOnlyData | object::SectionKind::ReadOnlyString)
         };
-        self.file.sections().filter(is_constant).filter_map(|section| Some((FileAddr(section.address()), section.data().ok()?)))
+        self.file
+            .sections()
+            .filter(is_constant)
+            .filter_map(|section| Some((FileAddr(section.address()), section.data().ok()?)))
     }
 
     /// From the start of the first loaded segment to the end of the last.

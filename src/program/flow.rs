@@ -1,13 +1,10 @@
 //! The graph of control flow between a function's instructions.
 
-
-
 use fixedbitset::FixedBitSet;
 use iced_x86::{FlowControl, Instruction};
 use petgraph::Direction::Incoming;
 use petgraph::algo::dominators::{Dominators, simple_fast};
 use petgraph::graph::{DiGraph, NodeIndex};
-
 
 use super::function::Function;
 use crate::addr::FileAddr;
@@ -20,7 +17,6 @@ pub struct Flow {
     graph: DiGraph<Instruction, ()>,
     /// The entry comes first, and then the landing pads.
     roots: Vec<Node>,
-    
 }
 
 impl Flow {

@@ -147,11 +147,16 @@ impl<'a> Function<'a> {
         self.die.read().is_some_and(|entry| entry.lineage().flag(dw::DW_AT_external))
     }
 
+    /// Whether the debug info says that it does not follow the calling convention.
+    pub fn is_marked_uncallable(&self) -> bool {
+        self.die.read().is_some_and(|entry| entry.lineage().with(dw::DW_AT_calling_convention).is_some())
+    }
+
     /// Whether it takes its arguments and gives its result as its type says. LLVM marks a function whose signature it has
     /// changed, and GCC gives such a clone a name with a dot.
     pub fn keeps_its_signature(&'a self) -> bool {
-        let is_marked = self.die.read().is_some_and(|entry| entry.lineage().with(dw::DW_AT_calling_convention).is_some());
-        !is_marked && !self.unit().program.elf.symbol_at(self.entry).is_some_and(|name| name.contains('.'))
+        !self.is_marked_uncallable()
+            && !self.unit().program.elf.symbol_at(self.entry).is_some_and(|name| name.contains('.'))
     }
 
     /// For a nested function that can reach its parent's frame, how it finds that frame's base.

@@ -17,7 +17,8 @@ pub fn write(out: &mut dyn Write, gaps: &Gaps) -> io::Result<()> {
     }
     writeln!(out, "The least checked variables:")?;
     for gap in gaps.by_variable.iter().take(MAX_VARIABLES) {
-        let row = format!("{:>10}  {} in {}, of {}", gap.unchecked, gap.variable, gap.function, gap.checked + gap.unchecked);
+        let row =
+            format!("{:>10}  {} in {}, of {}", gap.unchecked, gap.variable, gap.function, gap.checked + gap.unchecked);
         writeln!(out, "{}", inert(&row))?;
     }
     writeln!(out)

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Section;
 use crate::eval::Marks;
 use crate::eval::format::{State, Style};
-use crate::report::rules::LOST_VARIABLE;
+
 use crate::report::{Counts, Level, Outcome, Report};
 use crate::table::Table;
 use crate::timeline::{Label, LabelId, Observation, Sink};
@@ -48,13 +48,16 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
     for section in sections {
         let case = section.compiler.is_some().then_some(section);
         // Of the variables that are lost, only the new ones are news.
-        for finding in
-            section.report.findings.iter().filter(|finding| !(finding.known && finding.rule == LOST_VARIABLE))
-        {
+        for finding in section.report.findings.iter().filter(|finding| !(finding.known && finding.is_common_loss())) {
             write_in(out, case, "finding", finding)?;
         }
         for (reason, count) in &section.report.gaps.by_reason {
-            write_in(out, case, "unchecked", json!({ "reason": reason, "explanation": reason.explanation(), "count": count }))?;
+            write_in(
+                out,
+                case,
+                "unchecked",
+                json!({ "reason": reason, "explanation": reason.explanation(), "count": count }),
+            )?;
         }
         for variable in &section.report.gaps.by_variable {
             write_in(out, case, "least-checked", variable)?;
@@ -100,6 +103,7 @@ pub(super) fn summary(
         "steps": counts.steps,
         "checked": counts.checked,
         "unchecked": counts.unchecked,
+        "stops": counts.stops,
         "errors": errors,
         "warnings": warnings,
         "complete": is_complete,

@@ -33,7 +33,7 @@ pub fn write_json(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io:
 fn write_summary(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
     let faulty: u64 = all.iter().map(|salvaged| salvaged.tally.wrong + salvaged.tally.missing).sum();
     let mended: u64 = all.iter().map(Salvaged::gain).sum();
-    let Counts { steps, checked, unchecked } = report.counts;
+    let Counts { steps, checked, unchecked, .. } = report.counts;
     writeln!(
         out,
         "{}, {} with a true value, {unchecked} without; the suggestions mend {mended} of the {faulty} shown as wrong or optimized out{}",

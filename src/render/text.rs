@@ -8,7 +8,6 @@ use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
 use super::{Section, counted, inert, short_path};
 use crate::compiler::tool;
 use crate::eval::narrate::Narrated;
-use crate::report::rules::LOST_VARIABLE;
 use crate::report::{Counts, Finding, Level, Place, Report, Rule, Verdict};
 use crate::run::Ending;
 
@@ -28,7 +27,7 @@ pub fn write(out: &mut dyn Write, section: &Section<'_>) -> io::Result<()> {
 }
 
 pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
-    let Counts { steps, checked, unchecked } = report.counts;
+    let Counts { steps, checked, unchecked, stops } = report.counts;
     let mut parts = Vec::new();
     if report.ending.is_some() {
         parts.push(counted(steps, "step"));
@@ -38,6 +37,9 @@ pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
     }
     if unchecked > 0 {
         parts.push(format!("{unchecked} unchecked ({}% judged)", 100 * checked / (checked + unchecked)));
+    }
+    if stops > 0 {
+        parts.push(format!("{} lined up", counted(stops, "stop")));
     }
     let verdicts = [
         (Verdict::Pass, "passed"),
@@ -68,7 +70,7 @@ pub fn ending(report: &Report) -> String {
 
 /// If it `folds`, known findings are left out, and only the first few of each rule are shown.
 pub fn write_findings(out: &mut dyn Write, report: &Report, folds: bool) -> io::Result<()> {
-    let is_shown = |finding: &&Finding| finding.rule != LOST_VARIABLE && !(folds && finding.known);
+    let is_shown = |finding: &&Finding| !finding.is_common_loss() && !(folds && finding.known);
     let mut findings: Vec<&Finding> = report.findings.iter().filter(is_shown).collect();
     // The gravest come last, where they stay on the screen.
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Level, Report, rules};
+use super::{Finding, Level, Report};
 use crate::files::{self, FileKind};
 use crate::syntax::without_whitespace;
 
@@ -51,7 +51,7 @@ struct Stored {
 pub struct Baseline(BTreeMap<Key, usize>);
 
 fn is_recorded(finding: &Finding) -> bool {
-    finding.level != Level::Note || finding.rule == rules::LOST_VARIABLE
+    finding.level != Level::Note || finding.is_common_loss()
 }
 
 impl Key {

@@ -3,7 +3,7 @@
 use gimli::DwOp;
 use serde::Serialize;
 
-use super::{Level, Rule};
+use super::{Level, Rule, rules};
 use crate::addr::FileAddr;
 use crate::eval::narrate::Narrated;
 use crate::eval::readable::readable;
@@ -104,6 +104,12 @@ pub struct Evidence {
 impl Finding {
     pub fn new(rule: Rule, message: String, place: Place) -> Self {
         Self { rule, level: rule.level, message, place, evidence: Evidence::default(), count: 1, known: false }
+    }
+
+    /// Whether it is a note of a kind that real programs have by the hundred. Those are listed in tables, and a baseline
+    /// keeps them, so that only new ones are shown.
+    pub fn is_common_loss(&self) -> bool {
+        self.level == Level::Note && [rules::LOST_VARIABLE, rules::LOST_LINE, rules::WRONG_SCOPE].contains(&self.rule)
     }
 
     pub fn mark_known(&mut self) {

@@ -73,6 +73,8 @@ pub struct Counts {
     /// The readings, or for `lint` the expressions, that were judged.
     pub checked: u64,
     pub unchecked: u64,
+    /// The stops and calls whose lines and frames a comparison has judged.
+    pub stops: u64,
 }
 
 impl std::ops::AddAssign for Counts {
@@ -80,6 +82,7 @@ impl std::ops::AddAssign for Counts {
         self.steps += other.steps;
         self.checked += other.checked;
         self.unchecked += other.unchecked;
+        self.stops += other.stops;
     }
 }
 
@@ -164,7 +167,7 @@ impl Report {
         } else if let Some(path) = &self.build_without_variables {
             Some(Unjudged::NoVariables(path.clone()))
         } else {
-            (self.counts.checked == 0).then(|| reason.clone())
+            (self.counts.checked + self.counts.stops == 0).then(|| reason.clone())
         }
     }
 

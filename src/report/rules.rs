@@ -49,3 +49,21 @@ pub const LOST_VARIABLE: Rule = Rule {
         `diff` found a variable that has a value in the reference and is never shown in the optimized build. The \
         count is the number of stops at which the reference has a value.",
 };
+
+pub const LOST_LINE: Rule = Rule {
+    name: "lost-line",
+    level: Level::Note,
+    summary: "A line runs, and a breakpoint on it is never hit",
+    explanation: "\
+        `diff` found a line that runs in the reference, and on which the target never stops. The count is the number of \
+        times that the reference comes to it.",
+};
+
+pub const WRONG_SCOPE: Rule = Rule {
+    name: "wrong-scope",
+    level: Level::Note,
+    summary: "A variable is visible on a line that is outside its scope",
+    explanation: "\
+        A variable is visible at a stop on a line where the reference does not have it in scope. That is common where \
+        several statements share an address. It is a warning if the variable hides another of its name.",
+};

@@ -37,7 +37,7 @@ pub struct Launch {
     pub input: Input,
     pub output: Output,
     pub world: World,
-    /// Whether addresses are randomised, to show what depends on them.
+    /// Whether addresses are randomised and threads take shorter turns, to show what depends on either.
     pub is_randomised: bool,
     /// Whether the terminal's Ctrl-C is ours alone.
     pub is_spared_ctrl_c: bool,

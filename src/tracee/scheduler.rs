@@ -112,8 +112,9 @@ impl Tracee {
             return self.enter_handler(tid).map(drop);
         }
         // Knowing which threads are in the kernel spares them from being stopped there, which restarts their calls.
-        let is_followed = self.gate.is_some() ||
-            (self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS) || self.threads[index].transfer.is_some();
+        let is_followed = self.gate.is_some()
+            || (self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS)
+            || self.threads[index].transfer.is_some();
         self.resume(tid, if is_stepped || is_followed { Resume::ToSyscall } else { Resume::Freely })
     }
 

@@ -13,17 +13,31 @@ use crate::x86::{self, Reg, general_register};
 pub enum Action {
     Nothing,
     /// It stores this many bytes. If they are the low half of a register, that is given too.
-    Store { address: Address, size: u64, truncated: Option<Reg> },
+    Store {
+        address: Address,
+        size: u64,
+        truncated: Option<Reg>,
+    },
     /// It stores elements of this size from `rdi` on.
-    StringStore { size: u64, repeats: bool },
+    StringStore {
+        size: u64,
+        repeats: bool,
+    },
     /// It changes memory atomically, which is how threads share out work.
-    Atomic { address: Address, size: u64 },
+    Atomic {
+        address: Address,
+        size: u64,
+    },
     Call(Callee),
     Return,
     /// It does something other than add to these registers, which tells of their bits if they hold addresses.
     Examine([Option<Reg>; 2]),
     /// It compares two words, or subtracts them.
-    Compare { left: Reg, right: Operand, is_equality: bool },
+    Compare {
+        left: Reg,
+        right: Operand,
+        is_equality: bool,
+    },
     /// It turns floating-point values into an integer or a branch.
     Round,
 }
@@ -60,13 +74,18 @@ impl Action {
             Mul | Imul | Div | Idiv if instruction.op_count() == 1 => Self::Examine([Some(Reg::RAX), registers[0]]),
             Cmp | Sub => Self::comparison(code, &instruction).unwrap_or(Self::Nothing),
             Comiss | Comisd | Ucomiss | Ucomisd | Vcomiss | Vcomisd | Vucomiss | Vucomisd | Cvttss2si | Cvttsd2si
-            | Vcvttss2si | Vcvttsd2si | Fcomip | Fucomip | Fistp | Fisttp if rounds_loosely => Self::Round,
+            | Vcvttss2si | Vcvttsd2si | Fcomip | Fucomip | Fistp | Fisttp
+                if rounds_loosely =>
+            {
+                Self::Round
+            }
             _ => Self::Nothing,
         }
     }
 
     fn store(instruction: &Instruction) -> Option<Self> {
-        let stores = InstructionInfoFactory::new().info(instruction).used_memory().iter().any(|used| x86::writes(used.access()));
+        let stores =
+            InstructionInfoFactory::new().info(instruction).used_memory().iter().any(|used| x86::writes(used.access()));
         if !stores || instruction.is_stack_instruction() {
             return None;
         }
@@ -84,13 +103,18 @@ impl Action {
 
     fn comparison(code: &Code<'_>, instruction: &Instruction) -> Option<Self> {
         let word = |operand| match instruction.op_kind(operand) {
-            OpKind::Register if instruction.op_register(operand).is_gpr64() => wide_register(instruction, operand).map(Operand::Register),
+            OpKind::Register if instruction.op_register(operand).is_gpr64() => {
+                wide_register(instruction, operand).map(Operand::Register)
+            }
             OpKind::Memory if instruction.memory_size().size() == 8 => Address::of(instruction).map(Operand::Memory),
             _ => None,
         };
-        let ((Operand::Register(left), right) | (right, Operand::Register(left))) = (word(0)?, word(1)?) else { return None };
+        let ((Operand::Register(left), right) | (right, Operand::Register(left))) = (word(0)?, word(1)?) else {
+            return None;
+        };
         let user = code.module.program.instruction_at(FileAddr(instruction.next_ip()));
-        let is_equality = instruction.mnemonic() == Mnemonic::Cmp && matches!(user.condition_code(), ConditionCode::e | ConditionCode::ne);
+        let is_equality = instruction.mnemonic() == Mnemonic::Cmp
+            && matches!(user.condition_code(), ConditionCode::e | ConditionCode::ne);
         Some(Self::Compare { left, right, is_equality })
     }
 }
@@ -101,10 +125,17 @@ pub fn feeds_assertion(code: &Code<'_>) -> bool {
     let flow = Flow::of(code.function);
     let gives_up = |node: Node| {
         let callee = code.module.program.callee_symbol(flow.instruction(node));
-        callee.is_some_and(|name| ["abort", "__assert_fail"].contains(&name) || name.contains("panicking") || name.starts_with("__asan_report"))
+        callee.is_some_and(|name| {
+            ["abort", "__assert_fail"].contains(&name)
+                || name.contains("panicking")
+                || name.starts_with("__asan_report")
+        })
     };
-    let can_return = |way| flow.reach(vec![way], gives_up).ones().any(|index| x86::is_return(flow.instruction(Node::new(index))));
+    let can_return =
+        |way| flow.reach(vec![way], gives_up).ones().any(|index| x86::is_return(flow.instruction(Node::new(index))));
     let onwards = std::iter::successors(flow.node_at(code.address), |&node| flow.successors(node).next());
-    let branch = onwards.take(MAX_DISTANCE).find(|&node| flow.instruction(node).flow_control() == FlowControl::ConditionalBranch);
+    let branch = onwards
+        .take(MAX_DISTANCE)
+        .find(|&node| flow.instruction(node).flow_control() == FlowControl::ConditionalBranch);
     branch.is_some_and(|branch| !flow.successors(branch).all(can_return))
 }

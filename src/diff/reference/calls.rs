@@ -8,6 +8,7 @@ use super::{Aftermath, Call, Recorder, Role};
 use crate::diff::callees::Callee;
 
 use crate::diff::identity::is_pointer;
+use crate::diff::memory::Moment;
 use crate::diff::record::{Caller, EdgeKey, Interval, LayoutId};
 use crate::number::low_bits;
 use crate::report::Unchecked;
@@ -15,6 +16,8 @@ use crate::run::{Edit, Step, Transition};
 use crate::x86::Reg;
 use crate::x86::abi::INTEGER_ARGUMENTS;
 
+/// What a routine's parameters point to is kept for its calls from this many lines.
+const MAX_ENTRIES_KEPT: usize = 4;
 /// No more of a new block is filled with garbage.
 const MAX_POISONED: u64 = 4096;
 
@@ -48,12 +51,26 @@ impl<'a> Recorder<'a> {
         if index.is_some() {
             edge.calls.push(Interval { start: self.time, ..Interval::ALWAYS });
         }
-        let (mut own_edges, mut unset) = self.spare_calls.pop().map_or((Vec::new(), FixedBitSet::new()), |spare| (spare.edges, spare.unset));
+        let (mut own_edges, mut unset) =
+            self.spare_calls.pop().map_or((Vec::new(), FixedBitSet::new()), |spare| (spare.edges, spare.unset));
         own_edges.clone_from(edges);
         unset.clone_from(&layout.all_slots);
         let inherited = outer.and_then(|outer| outer.distrust);
         let (start, frame, calling) = (self.time, step.call.frame, Caller::default());
-        self.thread.stack.push(Call { layout: id, edges: own_edges, index, start, frame, base: None, position: None, unset, calling, stack_pointer: 0, arguments: None, distrust: None });
+        self.thread.stack.push(Call {
+            layout: id,
+            edges: own_edges,
+            index,
+            start,
+            frame,
+            base: None,
+            position: None,
+            unset,
+            calling,
+            stack_pointer: 0,
+            arguments: None,
+            distrust: None,
+        });
 
         let routine = &mut self.record.routines[layout.copies[0].routine];
         self.thread.depths[id] += 1;
@@ -92,6 +109,12 @@ impl<'a> Recorder<'a> {
         let Some(top) = self.thread.stack.last_mut() else { return };
         let id = top.layout;
         top.base = Some(step.core()[self.layouts[id].base]);
+        let edge = &self.record.edges[top.edges[0]];
+        let is_among_first =
+            self.record.routines[edge.routine].edges.iter().take(MAX_ENTRIES_KEPT).any(|id| *id == top.edges[0]);
+        if edge.call_count == 1 && is_among_first {
+            self.take_snapshot(step, Moment::Entry(edge.key));
+        }
         self.note_arguments(step);
         // The function's opening line has run, though only in the prologue.
         let layout = &mut self.layouts[id];
@@ -133,7 +156,8 @@ impl<'a> Recorder<'a> {
             }
             let visits = &mut edge.visits[line.index()];
             let is_new_line = || from.is_none_or(|from| !from.lines.contains(own));
-            if visits.last().is_none_or(|last| *last < call.start) || (self.options.keeps_every_visit && is_new_line()) {
+            if visits.last().is_none_or(|last| *last < call.start) || (self.options.keeps_every_visit && is_new_line())
+            {
                 visits.push(self.time);
             }
         }
@@ -148,21 +172,29 @@ impl<'a> Recorder<'a> {
     pub(super) fn before_call(&mut self, step: &Step<'_, 'a>, callee: Callee, caller: Caller) {
         let core = step.core();
         match callee {
-            Callee::Output => self.note_effect(),
+            Callee::Output => self.note_effect(step),
             Callee::Synchronization => self.synchronize(step),
+            Callee::Join if self.has_shared_work => self.distrust(Unchecked::Threads),
             _ => {}
         }
         let size = if let Callee::Allocator { size, .. } = callee { core[size] } else { 0 };
-        self.thread.aftermath = Aftermath::Call { callee, arguments: INTEGER_ARGUMENTS.map(|reg| core[reg]), size, caller };
+        self.thread.aftermath =
+            Aftermath::Call { callee, arguments: INTEGER_ARGUMENTS.map(|reg| core[reg]), size, caller };
         if let Some(top) = self.thread.stack.last_mut() {
             top.calling = caller;
             top.stack_pointer = core[Reg::RSP];
-            
         }
     }
 
     /// A call has been made, and this is the first instruction since. It is in a watched callee, or back in the caller.
-    pub(super) fn after_call(&mut self, step: &Step<'_, 'a>, callee: Callee, arguments: &[u64; 6], size: u64, caller: Caller) {
+    pub(super) fn after_call(
+        &mut self,
+        step: &Step<'_, 'a>,
+        callee: Callee,
+        arguments: &[u64; 6],
+        size: u64,
+        caller: Caller,
+    ) {
         if !step.transitions.is_empty() && step.site.code.address == step.site.code.function.entry {
             if let Some(top) = self.thread.stack.last_mut()
                 && step.core()[Reg::RSP] + 8 != top.stack_pointer
@@ -175,10 +207,17 @@ impl<'a> Recorder<'a> {
         match callee {
             Callee::Allocator { is_raw, .. } => {
                 if !self.record.is_full {
-                    self.record.allocations.entry((self.thread_number, caller.whole_routine())).or_default().push(result);
+                    self.record
+                        .allocations
+                        .entry((self.thread_number, caller.whole_routine()))
+                        .or_default()
+                        .push(result);
                 }
                 if is_raw && result != 0 {
-                    self.edit = Some(Edit::Fill { range: result..result.saturating_add(size.min(MAX_POISONED)), byte: self.poison() });
+                    self.edit = Some(Edit::Fill {
+                        range: result..result.saturating_add(size.min(MAX_POISONED)),
+                        byte: self.poison(),
+                    });
                 }
             }
             Callee::Comparison if self.options.role == Role::Second => {
@@ -191,6 +230,9 @@ impl<'a> Recorder<'a> {
     }
 
     pub(super) fn before_return(&mut self, step: &Step<'_, 'a>) {
+        if self.thread.stack.len() == 1 && self.thread_number == 1 && step.site.code.function.name() == "main" {
+            self.take_snapshot(step, Moment::End);
+        }
         let Some(top) = self.thread.stack.last() else { return };
         let Some(ty) = self.layouts[top.layout].return_type else { return };
         let (edge, result) = (top.edges[0], step.core()[Reg::RAX]);

@@ -7,7 +7,7 @@ use cranelift_entity::EntityRef;
 use super::layout::Slot;
 use super::{Aftermath, Call, Plan, Recorder};
 use crate::diff::addresses::InFrame;
-use crate::diff::identity::mix;
+use crate::diff::identity::{Leaf, mix};
 use crate::machine::Machine;
 use crate::number::low_bits;
 use crate::report::Unchecked;
@@ -43,12 +43,15 @@ fn read_bits(machine: &impl Machine, address: u64, bit_offset: u64, width: u32) 
 /// Whether a slot's enum now holds the variant that the slot is part of.
 fn is_active(machine: &impl Machine, slot: &Slot<'_>, base: u64) -> bool {
     let start = base.wrapping_add_signed(slot.start);
-    slot.leaf.guards.iter().all(|guard| read_bits(machine, start, guard.bit_offset, guard.width).is_some_and(|tag| guard.admits(tag)))
+    slot.leaf
+        .guards
+        .iter()
+        .all(|guard| read_bits(machine, start, guard.bit_offset, guard.width).is_some_and(|tag| guard.admits(tag)))
 }
 
 impl<'a> Recorder<'a> {
     #[inline(always)]
-    pub(super) fn before_store(&mut self, plan: &Plan, address: u64, size: u64) {
+    pub(super) fn before_store(&mut self, step: &Step<'_, 'a>, plan: &Plan, address: u64, size: u64) {
         let Some(top) = self.thread.stack.last() else { return };
         let Some(base) = top.base else { return };
         let offset = address.wrapping_sub(base) as i64;
@@ -57,14 +60,17 @@ impl<'a> Recorder<'a> {
             if first < end {
                 self.thread.aftermath = Aftermath::OwnStore { slots: first..end, bytes: offset..offset + size as i64 };
             }
-        } else if top.frame.wrapping_sub(address) <= self.layouts[top.layout].poisoned_size + 8 && address < top.frame && size <= 64 {
+        } else if top.frame.wrapping_sub(address) <= self.layouts[top.layout].poisoned_size + 8
+            && address < top.frame
+            && size <= 64
+        {
             let slots = self.layouts[top.layout].slots_near(offset..offset + size as i64);
             if !matches!(plan.action, super::Action::StringStore { .. }) {
                 plan.last_slots.set((offset, slots.start, slots.end));
             }
             self.thread.aftermath = Aftermath::OwnStore { slots, bytes: offset..offset + size as i64 };
         } else if self.volatiles.has(address) {
-            self.note_effect();
+            self.note_effect(step);
             self.thread.aftermath = Aftermath::Store(address..address + size);
         } else if owner_of(&self.thread.stack, address).is_some() {
             self.thread.aftermath = Aftermath::Store(address..address.saturating_add(size));
@@ -93,7 +99,8 @@ impl<'a> Recorder<'a> {
     #[inline(never)]
     pub(super) fn after_store(&mut self, step: &Step<'_, 'a>, written: Range<u64>) {
         let Some(owner) = owner_of(&self.thread.stack, written.start) else {
-            let may_vary = step.has_other_threads() || self.thread.stack.last().is_some_and(|top| top.distrust.is_some());
+            let may_vary =
+                step.has_other_threads() || self.thread.stack.last().is_some_and(|top| top.distrust.is_some());
             return self.volatiles.note_store(step.machine(), written.start, may_vary);
         };
         // Arguments on the stack lie in the caller's frame, and belong to the callee.
@@ -118,7 +125,9 @@ impl<'a> Recorder<'a> {
             let Some(depth) = owner_of(&self.thread.stack, address) else { continue };
             let call = &self.thread.stack[depth];
             let layout = &self.layouts[call.layout];
-            let Some(object) = call.base.and_then(|base| layout.object_at(address.wrapping_sub(base) as i64)) else { continue };
+            let Some(object) = call.base.and_then(|base| layout.object_at(address.wrapping_sub(base) as i64)) else {
+                continue;
+            };
             for slot in layout.slots_near(object.offset..object.offset.saturating_add_unsigned(object.size)) {
                 self.read_slot(step, depth, slot, Cause::Part);
             }
@@ -176,18 +185,24 @@ impl<'a> Recorder<'a> {
             // No debugger shows it now, so it does not count as unset.
             return self.thread.stack[depth].unset.remove(index);
         }
-        let Some(bits) = read_bits(machine, base.wrapping_add_signed(slot.start), leaf.bit_offset, leaf.width) else { return };
+        let Some(bits) = read_bits(machine, base.wrapping_add_signed(slot.start), leaf.bit_offset, leaf.width) else {
+            return;
+        };
         let was_unset = call.unset.contains(index);
         let garbage = u128::from_ne_bytes([self.poison(); 16]) & low_bits(leaf.width);
         // A wide leaf is stored in halves, and a copy of something that is unset is unset.
         let is_garbage = match cause {
             Cause::Whole => leaf.width >= 32 && bits == garbage,
-            Cause::Part => (was_unset || leaf.width >= 32) && (bits == garbage || (leaf.width > 64 && (bits as u64 == garbage as u64 || bits >> 64 == garbage >> 64))),
+            Cause::Part => {
+                (was_unset || leaf.width >= 32)
+                    && (bits == garbage
+                        || (leaf.width > 64 && (bits as u64 == garbage as u64 || bits >> 64 == garbage >> 64)))
+            }
         };
         if is_garbage {
             return self.thread.stack[depth].unset.insert(index);
         }
-        let (value, stable) = if leaf.is_pointer { self.pointer_value(bits as u64) } else { (leaf.fingerprint(bits), leaf.fingerprint(bits)) };
+        let (value, stable) = self.value_of(leaf, bits);
         let edge = &mut self.record.edges[call.edges[slot.copy]];
         let history = &mut edge.histories[slot.id.index()];
         if !was_unset && history.last == value && history.last_time > call.start {
@@ -209,10 +224,17 @@ impl<'a> Recorder<'a> {
     pub(super) fn in_frame(&self, address: u64) -> Option<(usize, InFrame)> {
         let depth = owner_of(&self.thread.stack, address)?;
         let call = &self.thread.stack[depth];
-        Some((depth, InFrame { layout: call.layout, offset: address.wrapping_sub(call.base.unwrap_or(call.frame)) as i32 }))
+        Some((
+            depth,
+            InFrame { layout: call.layout, offset: address.wrapping_sub(call.base.unwrap_or(call.frame)) as i32 },
+        ))
     }
 
-    /// A pointer as it stands in a history, and as it goes into a digest.
+    /// A leaf's bits as they stand in a history, and as they go into a digest.
+    #[inline(always)]
+    pub(super) fn value_of(&self, leaf: &Leaf<'_>, bits: u128) -> (u64, u64) {
+        if leaf.is_pointer { self.pointer_value(bits as u64) } else { (leaf.fingerprint(bits), leaf.fingerprint(bits)) }
+    }
     #[inline]
     pub(super) fn pointer_value(&self, address: u64) -> (u64, u64) {
         match self.in_frame(address) {

@@ -41,7 +41,8 @@ impl<'a> Recorder<'a> {
     /// The innermost call is about to return a result, which is `None` unless it is an integer or a pointer.
     #[inline]
     pub(super) fn pass_distrust_up(&mut self, result: Option<u64>) {
-        if let Some(Distrust { reason, callers_left: left @ 1.. }) = self.thread.stack.last().and_then(|top| top.distrust)
+        if let Some(Distrust { reason, callers_left: left @ 1.. }) =
+            self.thread.stack.last().and_then(|top| top.distrust)
             && result.is_none_or(|result| result < SMALL_RESULT || reason == Unchecked::Threads)
         {
             self.mark(self.thread.stack.len().wrapping_sub(2), Distrust { reason, callers_left: left - 1 });
@@ -77,7 +78,10 @@ impl<'a> Recorder<'a> {
             // A linker may merge two literals that read alike.
             let is_literal = |address| addresses.symbols_near(address, 0).next().is_none();
             let text = addresses.text_at(left);
-            left != right && text.is_some_and(|text| !text.is_empty()) && text == addresses.text_at(right) && is_literal(left)
+            left != right
+                && text.is_some_and(|text| !text.is_empty())
+                && text == addresses.text_at(right)
+                && is_literal(left)
         } else {
             self.are_in_two_objects(left, right)
         };
@@ -91,16 +95,23 @@ impl<'a> Recorder<'a> {
         if let (Some((depth, place)), Some((high_depth, _))) = (self.in_frame(low), self.in_frame(high)) {
             let object = self.layouts[place.layout].object_at(place.offset.into());
             let ends_before = |size: u64, start: i64| (i64::from(place.offset) - start) as u64 + (high - low) > size;
-            let is_named = |(_, other): (usize, crate::diff::addresses::InFrame)| self.layouts[other.layout].object_at(other.offset.into()).is_some();
-            return depth == high_depth && object.is_some_and(|object| ends_before(object.size, object.offset)) && self.in_frame(high).is_some_and(is_named);
+            let is_named = |(_, other): (usize, crate::diff::addresses::InFrame)| {
+                self.layouts[other.layout].object_at(other.offset.into()).is_some()
+            };
+            return depth == high_depth
+                && object.is_some_and(|object| ends_before(object.size, object.offset))
+                && self.in_frame(high).is_some_and(is_named);
         }
         let addresses = &self.record.addresses;
         let mut around_low = addresses.symbols_near(low, 0).peekable();
-        around_low.peek().is_some() && around_low.all(|symbol| symbol.range.end < high) && addresses.symbols_near(high, 0).next().is_some()
+        around_low.peek().is_some()
+            && around_low.all(|symbol| symbol.range.end < high)
+            && addresses.symbols_near(high, 0).next().is_some()
     }
 
     pub(super) fn synchronize(&mut self, step: &Step<'_, 'a>) {
         if step.has_other_threads() {
+            self.has_shared_work = true;
             self.distrust(Unchecked::Threads);
         }
     }

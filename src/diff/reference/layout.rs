@@ -7,8 +7,8 @@ use fixedbitset::FixedBitSet;
 use iced_x86::{Instruction, Mnemonic, OpKind as OperandKind, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::diff::identity::{Key, Leaf, routine_key, variable_key};
-use crate::diff::record::{Caller, FrameObject, LeafId, LineId, Record, RoutineId, VariableRecord};
+use crate::diff::identity::{Key, Leaf, key_of, routine_key, variable_key};
+use crate::diff::record::{Caller, Counted, FrameObject, LeafId, LineId, Record, RoutineId};
 use crate::eval::frame::Code;
 use crate::eval::object::Object;
 use crate::eval::shortcut::{Shortcut, register_inputs};
@@ -170,13 +170,22 @@ impl<'a> Layout<'a> {
         layout.all_slots.insert_range(..);
         layout.read_code(&instructions, record);
         layout.find_blocks();
+        for stop in function.stop_addresses().flat_map(|address| function.stops_at(address)) {
+            let routine = &mut record.routines[layout.copies[layout.copy_of(stop.scope)].routine];
+            // The lines of the prologue and the epilogue run in every call, whichever an optimizer gives them.
+            if let Some(at) = stop.line.filter(|_| stop.address >= function.prologue_end()) {
+                routine.statement_lines.insert(at.line);
+                routine.line_id(at.line);
+            }
+        }
         layout
     }
 
     fn add_copy(&mut self, scope: Scope<'a>, record: &mut Record<'_>) {
         let key = routine_key(scope.routine());
         let line = scope.routine().called_at.map_or(0, |at| at.line);
-        let caller = scope.parent().map_or(Caller::default(), |outer| Caller { routine: routine_key(outer.routine()), line });
+        let caller =
+            scope.parent().map_or(Caller::default(), |outer| Caller { routine: routine_key(outer.routine()), line });
         self.copies.push(RoutineCopy { routine: record.routine_id(key), key, caller });
         self.copy_scopes.push(scope);
     }
@@ -185,7 +194,14 @@ impl<'a> Layout<'a> {
         self.copy_scopes.iter().rposition(|known| *known == scope.routine_scope()).unwrap_or(0)
     }
 
-    fn add_variable(&mut self, body: &Code<'a>, variable: &'a Variable<'a>, copy: usize, is_ambiguous: bool, record: &mut Record<'_>) {
+    fn add_variable(
+        &mut self,
+        body: &Code<'a>,
+        variable: &'a Variable<'a>,
+        copy: usize,
+        is_ambiguous: bool,
+        record: &mut Record<'_>,
+    ) {
         let key = variable_key(self.copies[copy].key, variable);
         let routine = &mut record.routines[self.copies[copy].routine];
         let size = variable.ty().size.unwrap_or(0);
@@ -199,7 +215,8 @@ impl<'a> Layout<'a> {
         let stated = variable.location().entries.first().filter(|entry| {
             !variable.location().is_list && register_inputs(&entry.expression).is_some_and(|inputs| inputs.is_empty())
         });
-        let constant = stated.and_then(|entry| Object::filling(&frame, variable.ty(), frame.locate(&entry.expression).ok()?).ok());
+        let constant =
+            stated.and_then(|entry| Object::filling(&frame, variable.ty(), frame.locate(&entry.expression).ok()?).ok());
         let leaves = Leaf::all_of(variable, key);
         let is_enum = leaves.iter().any(|leaf| !leaf.guards.is_empty());
         for leaf in leaves {
@@ -210,7 +227,15 @@ impl<'a> Layout<'a> {
                 let first = start.wrapping_add((leaf.bit_offset / 8) as i64);
                 let length = (leaf.bit_offset % 8 + u64::from(leaf.width)).div_ceil(8).min(16);
                 let enclosing_enum = is_enum.then(|| start..start.wrapping_add_unsigned(size));
-                self.slots.push(Slot { leaf, id, copy, bytes: first..first.wrapping_add_unsigned(length), start, variable, enclosing_enum });
+                self.slots.push(Slot {
+                    leaf,
+                    id,
+                    copy,
+                    bytes: first..first.wrapping_add_unsigned(length),
+                    start,
+                    variable,
+                    enclosing_enum,
+                });
             } else if let Some(bits) = bits.filter(|bits| bits.failure.is_none() && !leaf.is_pointer) {
                 self.constants.push(Constant { id, copy, value: leaf.fingerprint(bits.value) });
             } else {
@@ -226,7 +251,8 @@ impl<'a> Layout<'a> {
         let mut set: Vec<usize> = (0..self.slots.len()).filter(|&slot| is_argument(&self.slots[slot])).collect();
         for instruction in instructions {
             // `mov rdi, rsp` is how the address of the lowest variable is taken.
-            let copies_base = instruction.mnemonic() == Mnemonic::Mov && x86::general_register(instruction.op1_register()) == Some(Reg::RSP);
+            let copies_base = instruction.mnemonic() == Mnemonic::Mov
+                && x86::general_register(instruction.op1_register()) == Some(Reg::RSP);
             let offset = match x86::general_register(instruction.memory_base()) {
                 Some(base) if base == self.base => instruction.memory_displacement64() as i64,
                 _ if copies_base && self.base == Reg::RSP => 0,
@@ -234,10 +260,15 @@ impl<'a> Layout<'a> {
             };
             if instruction.mnemonic() == Mnemonic::Lea || copies_base {
                 let Some(object) = self.object_at(offset) else { continue };
-                for slot in &self.slots[self.slots_near(object.offset..object.offset.wrapping_add_unsigned(object.size))] {
-                    record.routines[self.copies[slot.copy].routine].leaves[slot.id].is_exposed |= slot.start == object.offset;
+                for slot in
+                    &self.slots[self.slots_near(object.offset..object.offset.wrapping_add_unsigned(object.size))]
+                {
+                    record.routines[self.copies[slot.copy].routine].leaves[slot.id].is_exposed |=
+                        slot.start == object.offset;
                 }
-            } else if instruction.op0_kind() == OperandKind::Memory && (function.entry.0..function.prologue_end().0).contains(&instruction.ip()) {
+            } else if instruction.op0_kind() == OperandKind::Memory
+                && (function.entry.0..function.prologue_end().0).contains(&instruction.ip())
+            {
                 set.extend(self.slots_near(offset..offset.wrapping_add(instruction.memory_size().size() as i64)));
             }
         }
@@ -253,7 +284,12 @@ impl<'a> Layout<'a> {
             by_variable.entry(slot.variable.die.id()).or_default().push(index);
         }
         for scope in self.root.inwards().skip(1).filter(|scope| scope.routine().language != Language::Rust) {
-            let slots: Vec<usize> = scope.variables().iter().filter_map(|variable| by_variable.remove(&variable.die.id())).flatten().collect();
+            let slots: Vec<usize> = scope
+                .variables()
+                .iter()
+                .filter_map(|variable| by_variable.remove(&variable.die.id()))
+                .flatten()
+                .collect();
             if !slots.is_empty() {
                 self.blocks.push(Block { scope, slots });
             }
@@ -290,7 +326,14 @@ impl<'a> Layout<'a> {
         let is_around = |block: &usize| point.scope.outwards().any(|outer| outer == self.blocks[*block].scope);
         let blocks = (0..self.blocks.len()).filter(is_around).collect();
         let none = FixedBitSet::with_capacity(self.slots.len());
-        let id = self.positions.push(Position { point, lines, blocks, unset_on_arrival: none.clone(), unset_on_leaving: none, visits: 0 });
+        let id = self.positions.push(Position {
+            point,
+            lines,
+            blocks,
+            unset_on_arrival: none.clone(),
+            unset_on_leaving: none,
+            visits: 0,
+        });
         self.by_line.entry(line).or_default().push(id);
         Some(id)
     }
@@ -302,20 +345,59 @@ impl<'a> Layout<'a> {
             by_variable.entry(slot.variable.die.id()).or_default().push(index);
         }
         for position in self.positions.values().filter(|position| position.visits > 0) {
-            for (frame, &(copy, line)) in position.point.frames().zip(&position.lines) {
-                let unset = &mut record.routines[self.copies[copy].routine].unset[line];
-                let own = |slots: &'_ FixedBitSet| -> Vec<LeafId> {
-                    slots.ones().map(|slot| &self.slots[slot]).filter(|slot| slot.copy == copy).map(|slot| slot.id).collect()
+            for (frame, &(copy, _)) in position.point.frames().zip(&position.lines) {
+                let (key, line) = (self.copies[copy].key, frame.line.map_or(0, |at| at.line));
+                let unset = record.routines[self.copies[copy].routine].unset.entry(line).or_default();
+                let own = |slots: &FixedBitSet| -> Vec<LeafId> {
+                    slots
+                        .ones()
+                        .map(|slot| &self.slots[slot])
+                        .filter(|slot| slot.copy == copy)
+                        .map(|slot| slot.id)
+                        .collect()
                 };
                 unset.on_arrival.extend(own(&position.unset_on_arrival));
                 unset.on_leaving.extend(own(&position.unset_on_leaving));
-                for variable in frame.locals().filter(|variable| !variable.is_artificial) {
-                    let mut slots = by_variable.get(&variable.die.id()).into_iter().flatten();
-                    if slots.any(|&slot| !position.unset_on_arrival.contains(slot)) {
-                        count_stops(record, frame, variable, variable_key(self.copies[copy].key, variable), position.visits);
+                for variable in frame.locals() {
+                    let routine = &mut record.routines[self.copies[copy].routine];
+                    let slots = by_variable.get(&variable.die.id()).map_or(&[][..], Vec::as_slice);
+                    routine
+                        .visible
+                        .entry(line)
+                        .or_default()
+                        .push((variable_key(key, variable), key_of(&variable.name)));
+                    if variable.declared_at.is_none_or(|at| at.line <= line) {
+                        for &slot in slots.iter().filter(|slot| position.unset_on_leaving.contains(**slot)) {
+                            routine.leaves[self.slots[slot].id].is_ever_left_unset = true;
+                        }
+                    }
+                    if !variable.is_artificial && slots.iter().any(|&slot| !position.unset_on_arrival.contains(slot)) {
+                        count_stops(record, frame, variable, variable_key(key, variable), position.visits);
                     }
                 }
             }
+            self.count_visits(position, record);
+        }
+    }
+
+    /// Counts the visits to one of the project's own lines, unless it only opens or closes its function.
+    fn count_visits(&self, position: &Position<'a>, record: &mut Record<'_>) {
+        let (point, function) = (position.point, self.root.function);
+        let Some(at) = point.line.filter(|at| at.file.is_of_project(function.unit())) else { return };
+        let copy = &self.copies[position.lines[0].0];
+        let statements = &record.routines[copy.routine].statement_lines;
+        let is_bracket = function.line_at(function.entry) == Some(at)
+            || (function.unit().producer.is_gcc() || self.return_type.is_none())
+                && statements.iter().max() == Some(&at.line);
+        if statements.contains(&at.line) && !is_bracket {
+            let place = || Place {
+                function: Some(without_arguments(&point.scope.routine().name)),
+                file: Some(at.file.name.clone()),
+                line: Some(at.line),
+                ..Place::default()
+            };
+            let line = Caller { routine: copy.key, line: at.line };
+            record.lines.entry(line).or_insert_with(|| Counted { place: place(), stops: 0 }).stops += position.visits;
         }
     }
 }
@@ -332,7 +414,7 @@ fn count_stops<'a>(record: &mut Record<'_>, frame: Point<'a>, variable: &Variabl
             line: Some(declared.line),
             ..Place::default()
         };
-        VariableRecord { place, stops: 0 }
+        Counted { place, stops: 0 }
     };
     record.variables.entry(key).or_insert_with(new).stops += stops;
 }

@@ -10,7 +10,7 @@ mod layout;
 use std::cell::{Cell, OnceCell};
 use std::ops::{ControlFlow, Range};
 
-use cranelift_entity::PrimaryMap;
+use cranelift_entity::{PrimaryMap, SecondaryMap};
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,7 @@ use super::addresses::AddressSpace;
 use super::callees::Callee;
 use super::history::{History, Time};
 use super::identity::routine_key;
+use super::memory::{Kept, MemoryReader, Moment, Snapshot};
 use super::record::{Caller, EdgeId, LayoutId, Record};
 use super::volatiles::Volatiles;
 use crate::eval::modules::Modules;
@@ -90,9 +91,17 @@ enum Aftermath {
     #[default]
     Nothing,
     /// It has stored to these slots of its own frame.
-    OwnStore { slots: Range<usize>, bytes: Range<i64> },
+    OwnStore {
+        slots: Range<usize>,
+        bytes: Range<i64>,
+    },
     Store(Range<u64>),
-    Call { callee: Callee, arguments: [u64; 6], size: u64, caller: Caller },
+    Call {
+        callee: Callee,
+        arguments: [u64; 6],
+        size: u64,
+        caller: Caller,
+    },
 }
 
 #[derive(Default)]
@@ -101,7 +110,8 @@ struct Thread {
     stack: Vec<Call>,
     aftermath: Aftermath,
     /// How many calls of each function are under way.
-    depths: cranelift_entity::SecondaryMap<LayoutId, u32>,
+    depths: SecondaryMap<LayoutId, u32>,
+    effects: u32,
 }
 
 pub struct Recorder<'a> {
@@ -119,7 +129,10 @@ pub struct Recorder<'a> {
     /// Calls that have ended are used again, so that none allocates.
     spare_calls: Vec<Call>,
     volatiles: Volatiles,
+    memory_reader: MemoryReader<'a>,
     knows_addresses: bool,
+    /// Whether threads have synchronized, so that what they leave behind may depend on their turns.
+    has_shared_work: bool,
     time: Time,
     next_count_at: Time,
     edit: Option<Edit>,
@@ -139,7 +152,9 @@ impl<'a> Recorder<'a> {
             others: FxHashMap::default(),
             spare_calls: Vec::new(),
             volatiles: Volatiles::default(),
+            memory_reader: MemoryReader::default(),
             knows_addresses: false,
+            has_shared_work: false,
             time: 1,
             next_count_at: 0,
             edit: None,
@@ -172,7 +187,11 @@ impl<'a> Recorder<'a> {
         let layout = *self.layout_ids.entry(code.function.id()).or_insert_with(new);
         Plan {
             layout,
-            position: if step.site.is_in_prologue { None } else { self.layouts[layout].position(point, &mut self.record) },
+            position: if step.site.is_in_prologue {
+                None
+            } else {
+                self.layouts[layout].position(point, &mut self.record)
+            },
             action: Action::of(code, self.options.rounds_loosely),
             caller: Caller { routine: routine_key(point.scope.routine()), line: point.line.map_or(0, |at| at.line) },
             last_slots: Cell::new((i64::MIN, 0, 0)),
@@ -206,7 +225,28 @@ impl<'a> Recorder<'a> {
         self.thread_number = number;
     }
 
-    fn note_effect(&mut self) {
+    #[cold]
+    fn take_snapshot(&mut self, step: &Step<'_, 'a>, moment: Moment) {
+        let mut snapshot = Snapshot::default();
+        let mut reader = std::mem::take(&mut self.memory_reader);
+        reader.read(step, moment, |shown| {
+            let (value, stable) = self.value_of(shown.leaf, shown.bits);
+            snapshot.insert(
+                shown.leaf.key,
+                Kept { value, stable, bit_offset: shown.leaf.bit_offset, width: shown.leaf.width },
+            );
+        });
+        self.memory_reader = reader;
+        self.record.snapshots.insert(moment, snapshot);
+    }
+
+    fn note_effect(&mut self, step: &Step<'_, 'a>) {
+        let is_trusted =
+            !step.has_other_threads() && self.thread.stack.last().is_some_and(|top| top.distrust.is_none());
+        if let (Some(moment), true) = (Moment::of_effect(self.thread_number, self.thread.effects), is_trusted) {
+            self.take_snapshot(step, moment);
+        }
+        self.thread.effects = self.thread.effects.wrapping_add(1);
         self.time += 1;
         if !self.record.is_full {
             let thread = self.thread_number as usize;
@@ -226,7 +266,9 @@ impl<'a> Recorder<'a> {
             Aftermath::Nothing => {}
             Aftermath::OwnStore { slots, bytes } => self.after_own_store(step, slots, bytes),
             Aftermath::Store(range) => self.after_store(step, range),
-            Aftermath::Call { callee, arguments, size, caller } => self.after_call(step, callee, &arguments, size, caller),
+            Aftermath::Call { callee, arguments, size, caller } => {
+                self.after_call(step, callee, &arguments, size, caller)
+            }
         }
         if !step.transitions.is_empty() {
             self.change_calls(step, plan.layout);
@@ -257,14 +299,19 @@ impl<'a> Recorder<'a> {
                 {
                     self.examine(step, plan, core[reg]);
                 }
-                self.before_store(plan, address.resolve(core), size);
+                self.before_store(step, plan, address.resolve(core), size);
             }
             Action::StringStore { size, repeats } => {
-                self.before_store(plan, core[Reg::RDI], size.saturating_mul(if repeats { core[Reg::RCX] } else { 1 }));
+                self.before_store(
+                    step,
+                    plan,
+                    core[Reg::RDI],
+                    size.saturating_mul(if repeats { core[Reg::RCX] } else { 1 }),
+                );
             }
             Action::Atomic { address, size } => {
                 self.synchronize(step);
-                self.before_store(plan, address.resolve(core), size);
+                self.before_store(step, plan, address.resolve(core), size);
             }
             Action::Call(callee) => self.before_call(step, callee, plan.caller),
             Action::Return => self.before_return(step),

@@ -6,14 +6,22 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::Judge;
-use super::doubts::Difference;
+use super::WRONG_RETURN_VALUE;
+use super::doubts::{Difference, Home, Premises};
 use super::functions::{FunctionPlan, Passed};
 use super::plan::CopyId;
 use super::pointers::Likeness;
+use crate::diff::addresses::InFrame;
 use crate::diff::history::Time;
+use crate::diff::identity::key_of;
+use crate::diff::memory::Moment;
+use crate::diff::record::FrameObject;
 use crate::diff::record::{Caller, EdgeId, EdgeKey, Interval, LeafId};
-use crate::number::low_bits;
+use crate::eval::format::{Style, number_text};
+use crate::number::{Number, low_bits};
+use crate::program::stops::Point;
 use crate::report::Unchecked;
+use crate::report::{Evidence, Finding, Place};
 use crate::run::{Step, Transition};
 
 /// A call is looked for among this many of the reference's on either side of the next.
@@ -41,7 +49,15 @@ pub struct Match {
     pub arguments: SmallVec<[(LeafId, u64); 4]>,
 }
 
-pub struct Call {
+/// A call that a function is making.
+#[derive(Clone, Copy)]
+pub struct Calling<'a> {
+    pub caller: Caller,
+    pub copy: CopyId,
+    pub point: Point<'a>,
+}
+
+pub struct Call<'a> {
     pub serial: u64,
     pub frame: u64,
     pub function: Rc<FunctionPlan>,
@@ -49,7 +65,7 @@ pub struct Call {
     /// Its own interval if it is matched, and else that of the nearest caller that is.
     pub bounds: Interval,
     /// The last call that it made.
-    pub calling: Option<(Caller, CopyId)>,
+    pub calling: Option<Calling<'a>>,
     /// The edge and the end of the last call that was matched for it.
     last_child: Option<(EdgeId, Time)>,
 }
@@ -86,38 +102,104 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
-    fn enter(&mut self, step: &Step<'_, 'a>, tail_caller: Option<Call>) {
+    fn enter(&mut self, step: &Step<'_, 'a>, tail_caller: Option<Call<'a>>) {
         let code = &step.site.code;
         let new = || Rc::new(FunctionPlan::of(code, &mut self.planner, self.record));
         let function = self.functions.entry(code.function.id()).or_insert_with(new).clone();
         let key = self.planner.copies[function.copy].key;
         // A jump to a library is no tail call of what that library calls next.
-        let is_caller = |call: &Call| call.calling.is_some_and(|(caller, _)| caller.routine == key || self.edges_between.contains_key(&(caller.routine, key)));
+        let is_caller = |call: &Call<'a>| {
+            call.calling.is_some_and(|Calling { caller, .. }| {
+                caller.routine == key || self.edges_between.contains_key(&(caller.routine, key))
+            })
+        };
         let is_tail_call = tail_caller.as_ref().is_some_and(is_caller);
         let mut outer = if is_tail_call { tail_caller } else { self.thread.stack.pop() };
-        let (caller, copy) = outer.as_ref().and_then(|outer| outer.calling).unzip();
+        let calling = outer.as_ref().and_then(|outer| outer.calling);
+        let (caller, copy) = calling.map(|calling| (calling.caller, calling.copy)).unzip();
         let bounds = outer.as_ref().map_or(Interval::ALWAYS, |outer| outer.bounds);
         let last_child = outer.as_ref().and_then(|outer| outer.last_child);
-        let inherited = outer.as_ref().zip(copy).map(|(outer, copy)| self.source_of(copy, outer).map(|(source, matched)| Match { source, ..matched.clone() }));
+        let inherited = outer.as_ref().zip(copy).map(|(outer, copy)| {
+            self.source_of(copy, outer).map(|(source, matched)| Match { source, ..matched.clone() })
+        });
         if !is_tail_call {
             self.thread.stack.extend(outer.take());
         }
 
         let edge_key = EdgeKey { thread: step.call.thread, caller: caller.unwrap_or_default(), callee: key };
         let is_trusted = inherited.as_ref().is_none_or(Result::is_ok);
+        if let (Some(calling), Some(Ok(Match { edge: edge @ Some(_), interval, .. }))) = (calling, &inherited)
+            && code.address == code.function.entry
+            // What a library calls back has no line in its caller.
+            && step.previous_pc == code.module.bias.live(calling.point.address)
+        {
+            self.judge_call(step, edge_key, calling.point, *interval, Premises { edge: *edge, effects_of: None });
+        }
         let matched = match (self.record.edge_ids.get(&edge_key), inherited) {
             _ if code.address != code.function.entry => Err(Unchecked::SwitchedStacks),
             (Some(&edge), _) => self.match_on_edge(step, &function, edge, bounds, last_child, is_trusted),
             // The second half of a function that GCC has split is called by the first.
-            (None, Some(inherited)) if edge_key.caller.routine == key && !self.edges_between.contains_key(&(key, key)) => inherited,
+            (None, Some(inherited))
+                if edge_key.caller.routine == key && !self.edges_between.contains_key(&(key, key)) =>
+            {
+                inherited
+            }
             (None, _) => self.guess(step, &function, edge_key, bounds),
         };
         let own = matched.as_ref().ok();
-        if let (false, Some(outer), Some(Match { edge: Some(edge), interval, .. })) = (is_tail_call, self.thread.stack.last_mut(), own) {
+        if let (false, Some(outer), Some(Match { edge: Some(edge), interval, .. })) =
+            (is_tail_call, self.thread.stack.last_mut(), own)
+        {
             outer.last_child = Some((*edge, interval.end));
         }
         let bounds = own.map_or(bounds, |own| own.interval);
-        self.thread.stack.push(Call { serial: step.call.serial, frame: step.call.frame, function, matched, bounds, calling: None, last_child: None });
+        self.thread.stack.push(Call {
+            serial: step.call.serial,
+            frame: step.call.frame,
+            function,
+            matched,
+            bounds,
+            calling: None,
+            last_child: None,
+        });
+        if let Some(Call { matched: Ok(Match { edge: Some(edge), interval, .. }), .. }) = self.thread.stack.last()
+            && self.record.edges[*edge].calls.first() == Some(interval)
+        {
+            let (moment, premises) =
+                (Moment::Entry(self.record.edges[*edge].key), Premises { edge: Some(*edge), effects_of: None });
+            self.learn_homes(step);
+            self.judge_memory(step, moment, premises);
+        }
+    }
+
+    /// Where the reference passes the address of one of the caller's variables, the real argument says where that is.
+    #[cold]
+    fn learn_homes(&mut self, step: &Step<'_, 'a>) {
+        let [.., caller, Call { function, matched: Ok(Match { edge: Some(edge), interval, .. }), frame, .. }] =
+            &self.thread.stack[..]
+        else {
+            return;
+        };
+        for argument in
+            function.arguments.iter().filter(|argument| argument.passed.is_pointer && function.keeps_its_signature)
+        {
+            let history = self.record.edges[*edge].history(argument.leaf).filter(|history| history.distrust.is_none());
+            let expected = history.and_then(|history| history.values().get(history.first_from(interval.start, 0)));
+            let Some(place) = expected.and_then(|expected| InFrame::decode(*expected)) else { continue };
+            let mut objects = self.record.frame_objects[place.layout].iter();
+            let Some(object) = objects.find(|object| object.offset == i64::from(place.offset) && object.size > 0)
+            else {
+                continue;
+            };
+            let address = step.core()[argument.passed.reg];
+            if (*frame..caller.frame).contains(&address) {
+                let real = FrameObject { offset: address.wrapping_sub(caller.frame) as i64, ..*object };
+                let home = Home { function: caller.function.copy, variable: object.key, offset: real.offset };
+                if self.doubts.real_homes.insert(home, *edge).is_none() {
+                    caller.function.objects.borrow_mut().push(real);
+                }
+            }
+        }
     }
 
     fn match_on_edge(
@@ -174,7 +256,13 @@ impl<'a> Judge<'_, 'a> {
     }
 
     /// Matches a call whose line the reference does not have, as when the calls of two lines are merged.
-    fn guess(&mut self, step: &Step<'_, 'a>, function: &FunctionPlan, key: EdgeKey, bounds: Interval) -> Result<Match, Unchecked> {
+    fn guess(
+        &mut self,
+        step: &Step<'_, 'a>,
+        function: &FunctionPlan,
+        key: EdgeKey,
+        bounds: Interval,
+    ) -> Result<Match, Unchecked> {
         let edges = self.edges_between.get(&(key.caller.routine, key.callee)).into_iter().flatten().copied();
         let mut best: Option<(usize, Match)> = None;
         for id in edges.filter(|&id| self.record.edges[id].key.thread == key.thread) {
@@ -183,8 +271,10 @@ impl<'a> Judge<'_, 'a> {
                 return Err(reason);
             }
             let next = self.progress[id].next.max(edge.first_call_from(bounds.start));
-            let candidates = (next..edge.calls.len()).take(REACH).take_while(|&index| bounds.contains(edge.calls[index].start));
-            let found = candidates.into_iter().find_map(|index| Some((index, self.confirm(step, function, id, index).ok()?)));
+            let candidates =
+                (next..edge.calls.len()).take(REACH).take_while(|&index| bounds.contains(edge.calls[index].start));
+            let found =
+                candidates.into_iter().find_map(|index| Some((index, self.confirm(step, function, id, index).ok()?)));
             if let Some((index, matched)) = found
                 && best.as_ref().is_none_or(|(_, best)| matched.interval.start < best.interval.start)
             {
@@ -207,9 +297,14 @@ impl<'a> Judge<'_, 'a> {
         let interval = edge.calls[index];
         let mut arguments = SmallVec::new();
         for (number, argument) in function.arguments.iter().enumerate() {
-            let Some(history) = edge.history(argument.leaf).filter(|history| history.distrust.is_none()) else { continue };
+            let Some(history) = edge.history(argument.leaf).filter(|history| history.distrust.is_none()) else {
+                continue;
+            };
             let position = history.first_from(interval.start, index);
-            let Some(&expected) = history.values().get(position).filter(|_| history.time(position) <= interval.end) else { continue };
+            let Some(&expected) = history.values().get(position).filter(|_| history.time(position) <= interval.end)
+            else {
+                continue;
+            };
             match self.compare_passed(step, function, &argument.passed, expected) {
                 Likeness::Same => arguments.push((argument.leaf, expected)),
                 Likeness::Different => return Err(number),
@@ -222,7 +317,14 @@ impl<'a> Judge<'_, 'a> {
     fn compare_passed(&self, step: &Step<'_, 'a>, function: &FunctionPlan, passed: &Passed, expected: u64) -> Likeness {
         let (value, stack) = (step.core()[passed.reg] & low_bits(passed.width) as u64, &self.thread.stack);
         if passed.is_pointer {
-            self.pointers.compare(&self.pointers.translate(value, stack, function.language), stack, expected)
+            let pointer = self.pointers.translate(value, stack, function.language);
+            match self.pointers.compare(&pointer, stack, expected) {
+                // It may be the debug info that has the variable in the wrong place.
+                Likeness::Different if pointer.is_on_stack() && InFrame::decode(expected).is_some() => {
+                    Likeness::CannotTell
+                }
+                likeness => likeness,
+            }
         } else if value == expected {
             Likeness::Same
         } else {
@@ -232,8 +334,14 @@ impl<'a> Judge<'_, 'a> {
 
     /// Compares the result that a call is about to return with the reference's.
     pub(super) fn before_return(&mut self, step: &Step<'_, 'a>) {
-        let Some(Call { function, matched: Ok(Match { edge: Some(id), interval, .. }), .. }) = self.thread.stack.last() else { return };
-        let (Some(result), true) = (&function.result, function.keeps_its_signature) else { return };
+        if self.thread.stack.len() == 1 && self.thread_number == 1 && step.site.code.function.name() == "main" {
+            self.judge_memory(step, Moment::End, Premises { edge: None, effects_of: None });
+        }
+        let Some(Call { function, matched: Ok(Match { edge: Some(id), interval, .. }), .. }) = self.thread.stack.last()
+        else {
+            return;
+        };
+        let (Some(result), false) = (&function.result, function.is_marked_uncallable) else { return };
         let results = &self.record.edges[*id].results;
         let position = results.first_from(interval.end, self.progress[*id].next.saturating_sub(1)).wrapping_sub(1);
         let Some(&expected) = results.values().get(position) else { return };
@@ -241,10 +349,42 @@ impl<'a> Judge<'_, 'a> {
             return;
         }
         // LLVM drops the result of a function that always gives the same, and lets its callers know it.
-        let is_constant = || self.record.edges_of(self.record.edges[*id].routine).all(|edge| edge.results.values().iter().take(REACH).all(|value| *value == expected));
-        if self.compare_passed(step, function, result, expected) == Likeness::Different && (function.is_external || !is_constant()) {
-            self.note_difference(step, *id, format!("{} really returns another value", function.name));
+        let is_constant = || {
+            self.record
+                .edges_of(self.record.edges[*id].routine)
+                .all(|edge| edge.results.values().iter().take(REACH).all(|value| *value == expected))
+        };
+        if self.compare_passed(step, function, result, expected) != Likeness::Different {
+            return;
         }
+        if function.keeps_its_signature && (function.is_external || !is_constant()) {
+            return self.note_difference(step, *id, format!("{} really returns another value", function.name));
+        }
+        let (point, sources) = (step.site.point.outermost(), self.inputs.sources);
+        self.doubts.suspect(
+            WRONG_RETURN_VALUE,
+            key_of(&function.name),
+            step,
+            Premises { edge: Some(*id), effects_of: None },
+            || {
+                let ty = point.function().return_type();
+                let text = |bits: u64| {
+                    ty.and_then(|ty| Some(number_text(ty, Number::new(ty.scalar?, bits.into()), Style::Machine)))
+                };
+                let actual = text(step.core()[result.reg]);
+                let message = format!(
+                    "`finish` shows that {} returns {}, which it does not in the reference",
+                    function.name,
+                    actual.as_deref().unwrap_or_default()
+                );
+                let evidence = Evidence {
+                    actual,
+                    expected: if result.is_pointer { None } else { text(expected) },
+                    ..Evidence::default()
+                };
+                Finding::new(WRONG_RETURN_VALUE, message, Place::in_run(step, point, sources)).with(evidence)
+            },
+        );
     }
 
     #[cold]
@@ -257,7 +397,7 @@ impl<'a> Judge<'_, 'a> {
     }
 
     /// Where the reference has the calls that a copy of a routine stands for, within one call of the target.
-    pub(super) fn source_of<'c>(&self, copy: CopyId, call: &'c Call) -> Result<(Source, &'c Match), Unchecked> {
+    pub(super) fn source_of<'c>(&self, copy: CopyId, call: &'c Call<'a>) -> Result<(Source, &'c Match), Unchecked> {
         let copy = &self.planner.copies[copy];
         let Some((outer, caller)) = copy.inlined_at else {
             let matched = call.matched.as_ref().map_err(|reason| *reason)?;

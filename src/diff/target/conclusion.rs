@@ -4,9 +4,10 @@ use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Judge;
-use super::doubts::{Doubt, Premises};
+use super::doubts::{Doubt, Excuse, Premises, Suspicion};
 use super::tally::sum_up;
 use crate::diff::identity::Key;
+use crate::diff::record::Caller;
 use crate::diff::volatiles::Stores;
 use crate::program::names::without_arguments;
 use crate::report::{Finding, Place, Report, Unchecked, rules};
@@ -16,6 +17,7 @@ pub struct Observed {
     pub volatiles: FxHashMap<String, Stores>,
     /// The variables that had a location at some stop.
     pub shown: FxHashSet<Key>,
+    pub stopped_lines: FxHashSet<Caller>,
 }
 
 impl Judge<'_, '_> {
@@ -28,6 +30,31 @@ impl Judge<'_, '_> {
         premises.edge.is_none_or(|edge| self.is_exact(edge)) && premises.effects_of.is_none_or(has_all_effects)
     }
 
+    /// Whether the whole run has shown that a doubt's excuse does not apply.
+    fn voids_excuse(&self, doubt: &Doubt) -> bool {
+        match (doubt.kind.excuse, doubt.home) {
+            // The program has passed the variable's address, and that is not where the location says.
+            (Some(Excuse::Memory), Some(claimed)) => {
+                let real = || {
+                    self.doubts
+                        .real_homes
+                        .iter()
+                        .filter(|(real, _)| (real.function, real.variable) == (claimed.function, claimed.variable))
+                };
+                real().any(|(_, edge)| self.is_exact(*edge)) && real().all(|(real, _)| real.offset != claimed.offset)
+            }
+            // No part of the recursion has become a loop.
+            (Some(Excuse::Recursion), _) => {
+                let routine = self.planner.copies[self.planner.tracks[doubt.kind.track].copy].routine;
+                doubt.kind.test == super::doubts::Test::OutOfOrder
+                    && routine.is_some_and(|routine| {
+                        self.record.routines[routine].edges.iter().all(|edge| self.is_exact(*edge))
+                    })
+            }
+            _ => false,
+        }
+    }
+
     /// Adds one finding for each variable with a doubt that stands, and sets the counts.
     pub fn conclude(mut self, report: &mut Report) -> Observed {
         for id in self.planner.tracks.keys() {
@@ -36,7 +63,10 @@ impl Judge<'_, '_> {
         let differences = std::mem::take(&mut self.doubts.differences);
         let difference = differences.iter().find(|difference| self.is_exact(difference.edge));
         if let Some(difference) = difference {
-            let message = format!("nothing was judged from step {} on, because the builds compute different values: {}", difference.step, difference.what);
+            let message = format!(
+                "nothing was judged from step {} on, because the builds compute different values: {}",
+                difference.step, difference.what
+            );
             report.findings.push(Finding::new(rules::UNCHECKED, message, Place::default()));
             for (id, track) in &mut self.planner.tracks {
                 let since = track.tally.checked - difference.checked.get(id.index()).copied().unwrap_or(0);
@@ -45,11 +75,25 @@ impl Judge<'_, '_> {
             }
         }
         let mut best: FxHashMap<Key, Doubt> = FxHashMap::default();
-        for doubt in std::mem::take(&mut self.doubts.all) {
-            let is_after = difference.is_some_and(|it| doubt.finding.place.step >= Some(it.step) || it.calls.contains(&doubt.serial));
-            let withdrawal = if is_after { Some(Unchecked::BuildsDiffer) } else if self.hold(doubt.kind.premises) { None } else { Some(Unchecked::NoSuchCall) };
+        let is_after = |finding: &Finding, serial: u64| {
+            difference.is_some_and(|it| finding.place.step >= Some(it.step) || it.calls.contains(&serial))
+        };
+        for mut doubt in std::mem::take(&mut self.doubts.all) {
+            if self.voids_excuse(&doubt) {
+                doubt.kind.excuse = None;
+            }
+            let withdrawal = if is_after(&doubt.finding, doubt.serial) {
+                Some(Unchecked::BuildsDiffer)
+            } else if self.hold(doubt.kind.premises) {
+                None
+            } else {
+                Some(Unchecked::NoSuchCall)
+            };
             let track = &mut self.planner.tracks[doubt.kind.track];
-            track.tally.add(withdrawal.or(doubt.kind.excuse.map(|excuse| excuse.reason())).map_or(Ok(()), Err), doubt.finding.count);
+            track.tally.add(
+                withdrawal.or(doubt.kind.excuse.map(|excuse| excuse.reason())).map_or(Ok(()), Err),
+                doubt.finding.count,
+            );
             let rank = |doubt: &Doubt| (doubt.kind.excuse.is_some(), doubt.kind.test, doubt.finding.place.step);
             let key = self.planner.locals[track.local].key;
             if withdrawal.is_none() && best.get(&key).is_none_or(|known| rank(&doubt) < rank(known)) {
@@ -57,10 +101,33 @@ impl Judge<'_, '_> {
             }
         }
         let mut findings: Vec<Finding> = best.into_values().map(finding_of).collect();
+        let mut standing: FxHashMap<_, Finding> = FxHashMap::default();
+        for Suspicion { key, premises, serial, finding } in std::mem::take(&mut self.doubts.suspicions).into_values() {
+            // A pointer that is wrong itself leads to wrong values.
+            let is_explained = || {
+                findings.iter().any(|other| {
+                    other.place.function == finding.place.function && other.root_variable() == finding.root_variable()
+                })
+            };
+            if !self.hold(premises)
+                || is_after(&finding, serial)
+                || (finding.rule == rules::SUSPECT_VALUE && is_explained())
+            {
+                continue;
+            }
+            let known = standing.entry((finding.rule, key)).or_insert_with(|| Finding { count: 0, ..finding.clone() });
+            let count = known.count + finding.count;
+            if finding.place.step < known.place.step {
+                *known = finding;
+            }
+            known.count = count;
+        }
+        findings.extend(standing.into_values());
         findings.sort_by(|left, right| (left.place.step, &left.message).cmp(&(right.place.step, &right.message)));
         // Where the initializer is contradicted too, that finding names a cause.
         let subject = |finding: &Finding| (finding.place.function.clone(), finding.place.variable.clone());
-        let known: Vec<_> = report.findings.iter().filter(|finding| finding.rule == rules::WRONG_VALUE).map(subject).collect();
+        let known: Vec<_> =
+            report.findings.iter().filter(|finding| finding.rule == rules::WRONG_VALUE).map(subject).collect();
         report.findings.extend(findings.into_iter().filter(|finding| !known.contains(&subject(finding))));
 
         let planner = &mut self.planner;
@@ -73,9 +140,16 @@ impl Judge<'_, '_> {
             planner.locals[track.local].tally.add_all(&track.tally);
         }
         let shown = planner.locals.values().filter(|local| local.tally.checked + local.tally.unchecked() > 0);
-        let tallies = shown.clone().map(|local| ((without_arguments(&local.scope.routine().name), &*local.variable.name), local.tally));
-        report.gaps = sum_up(tallies, &mut report.counts);
-        Observed { shown: shown.map(|local| local.key).collect(), volatiles: self.volatiles.stores }
+        let tallies = shown
+            .clone()
+            .map(|local| ((without_arguments(&local.scope.routine().name), &*local.variable.name), local.tally));
+        report.gaps = sum_up(tallies, self.memory_tally, &mut report.counts);
+        report.counts.stops = self.judged_stops;
+        Observed {
+            stopped_lines: self.stopped_lines,
+            shown: shown.map(|local| local.key).collect(),
+            volatiles: self.volatiles.stores,
+        }
     }
 }
 

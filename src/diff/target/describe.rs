@@ -51,24 +51,37 @@ impl<'r, 'a> Judge<'r, 'a> {
         let operands = probe.operands.iter().map(|&id| &self.planner.tracks[id]);
         let reason = match (test, &possible[..]) {
             (Test::NeverTogether, _) => {
-                let shown = |operand: &Track<'r, 'a>| format!("{} = {}", operand.leaf.path, text_of(operand, operand.leaf.number(operand.settled.2)));
-                format!("which it never is in the reference while {}", operands.clone().map(shown).collect::<Vec<_>>().join(", "))
+                let shown = |operand: &Track<'r, 'a>| {
+                    format!("{} = {}", operand.leaf.path, text_of(operand, operand.leaf.number(operand.settled.2)))
+                };
+                format!(
+                    "which it never is in the reference while {}",
+                    operands.clone().map(shown).collect::<Vec<_>>().join(", ")
+                )
             }
             (_, [only]) => format!("where the reference has {}", text_of(track, *only)),
-            (Test::NeverHeld, _) if track.leaf.is_pointer => "where it never points in this call of the reference".into(),
+            (Test::NeverHeld, _) if track.leaf.is_pointer => {
+                "where it never points in this call of the reference".into()
+            }
             (Test::NeverHeld, _) => "which it never is in this call of the reference".into(),
             (Test::Stale { .. } | Test::Superseded { .. }, _) => "which the reference has replaced by now".into(),
             (Test::Early, _) => "which it is in the reference only after a later effect".into(),
-            (Test::OutOfOrder, _) => "after a value that comes later in the reference, so one of the two is wrong".into(),
+            (Test::OutOfOrder, _) => {
+                "after a value that comes later in the reference, so one of the two is wrong".into()
+            }
         };
         let (frame, subject) = (step.frame.at_view(probe.point.view), Bound::variable(probe.variable));
-        let operands: Vec<Bound<'a>> = operands.map(|operand| Bound::variable(self.planner.locals[operand.local].variable)).collect();
+        let operands: Vec<Bound<'a>> =
+            operands.map(|operand| Bound::variable(self.planner.locals[operand.local].variable)).collect();
         let mut evidence = evidence(&frame, &subject, &operands.iter().collect::<Vec<_>>());
         // A cause that only turns one truth value into the other explains nothing.
         if let [only] = possible[..]
             && bits > 1
         {
-            evidence.cause = Cause::ALL.iter().find(|cause| cause.fits(&frame, &subject, None, only)).map(|cause| cause.description());
+            evidence.cause = Cause::ALL
+                .iter()
+                .find(|cause| cause.fits(&frame, &subject, None, only))
+                .map(|cause| cause.description());
         }
         let actual = text_of(track, track.leaf.number(bits));
         let message = format!("`{}` reads {actual}, {reason}", track.leaf.path);

@@ -5,12 +5,18 @@ use rustc_hash::FxHashMap;
 
 use super::Judge;
 use super::calls::Match;
+use super::plan::CopyId;
+use super::pointers::Found;
 use super::tracks::{Course, Sighting, TrackId, UNSETTLED};
+use crate::diff::history::Time;
+use crate::diff::identity::Key;
 use crate::diff::record::EdgeId;
 use crate::eval::Marks;
+use crate::eval::storage::Place;
 use crate::number::Number;
 use crate::query::reading::excuse;
-use crate::report::{Finding, Unchecked};
+use crate::report::{Finding, Rule, Unchecked};
+use crate::run::Step;
 
 /// No more than this many of the places that have a value are looked into.
 const MAX_LOOKS: usize = 256;
@@ -23,12 +29,16 @@ pub enum Test {
     NeverHeld,
     NeverTogether,
     /// The value was superseded before the last effect, by the one at a position.
-    Stale { awaited: usize },
+    Stale {
+        awaited: usize,
+    },
     /// The value comes only after the next effect.
     Early,
     OutOfOrder,
     /// A constant was superseded before its line first ran.
-    Superseded { awaited: usize },
+    Superseded {
+        awaited: usize,
+    },
 }
 
 /// Why a value that is ruled out may be nobody's fault.
@@ -49,7 +59,9 @@ impl Excuse {
         match self {
             Self::Memory => "it is in memory, where a store may be late or left out, and a slot may be shared",
             Self::Recovered => "it rests on an entry value that no call site describes, so a debugger shows nothing",
-            Self::Rounding => "floating-point operations may be fused, reordered or folded, which changes the real value",
+            Self::Rounding => {
+                "floating-point operations may be fused, reordered or folded, which changes the real value"
+            }
             Self::SharedCode => "no such call of the reference runs this line, so the code may be shared with another",
             Self::Recursion => "the function is recursive, and as a loop it may show parts of two calls at once",
             Self::IndirectStore => "a callee assigns to it through a pointer, and that store may have been left out",
@@ -89,6 +101,25 @@ pub struct Doubt {
     pub kind: Kind,
     /// The call in which it was first met.
     pub serial: u64,
+    /// For a leaf in memory, where its location puts the variable.
+    pub home: Option<Home>,
+    pub finding: Finding,
+}
+
+/// Where a variable is in a function's frame.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Home {
+    pub function: CopyId,
+    pub variable: Key,
+    /// From the frame address.
+    pub offset: i64,
+}
+
+/// A finding about something other than a local's value, which stands if its premises hold.
+pub struct Suspicion {
+    pub key: Key,
+    pub premises: Premises,
+    pub serial: u64,
     pub finding: Finding,
 }
 
@@ -115,6 +146,9 @@ pub struct Doubts {
     pub all: Vec<Doubt>,
     by_kind: FxHashMap<Kind, usize>,
     pub differences: Vec<Difference>,
+    pub suspicions: FxHashMap<(Rule, Key, Premises), Suspicion>,
+    /// The places that the program has really passed the addresses of, each with the edge of the call.
+    pub real_homes: FxHashMap<Home, EdgeId>,
     /// How often each track's mismatches have been looked into closely.
     looks: FxHashMap<TrackId, usize>,
 }
@@ -122,6 +156,19 @@ pub struct Doubts {
 impl Doubts {
     pub fn wants_difference(&self, edge: EdgeId) -> bool {
         self.differences.len() < MAX_DIFFERENCES && self.differences.iter().all(|known| known.edge != edge)
+    }
+
+    /// Counts a suspicion, and has it described if it is new.
+    pub fn suspect(
+        &mut self,
+        rule: Rule,
+        key: Key,
+        step: &Step<'_, '_>,
+        premises: Premises,
+        describe: impl FnOnce() -> Finding,
+    ) {
+        let new = || Suspicion { key, premises, serial: step.call.serial, finding: Finding { count: 0, ..describe() } };
+        self.suspicions.entry((rule, key, premises)).or_insert_with(new).finding.count += 1;
     }
 
     fn add(&mut self, doubt: Doubt) {
@@ -156,16 +203,23 @@ impl<'r, 'a> Judge<'r, 'a> {
         let Ok(course) = track.course.clone() else { return };
         // A wrong call site is reported as such.
         let is_reported = marks.contains(Marks::FROM_CALL_SITE) && self.last_wrong_argument == Some(step.number);
-        if is_reported || excuse(step, probe.point.view, [probe.variable.location()]).is_some() || self.is_misread(&sighting, &course) {
+        if is_reported
+            || excuse(step, probe.point.view, [probe.variable.location()]).is_some()
+            || self.is_misread(&sighting, &course)
+        {
             return self.give_up(id, Unchecked::Excused);
         }
-        let Some(premises) = self.premises(&sighting, &course, test) else { return self.give_up(id, Unchecked::NoSuchCall) };
+        let Some(premises) = self.premises(&sighting, &course, test) else {
+            return self.give_up(id, Unchecked::NoSuchCall);
+        };
         let kind = Kind { track: id, test: test.in_general(), excuse: self.excuse(&sighting, &course, test), premises };
         if let Some(trace) = self.inputs.trace {
             trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), Err(None));
         }
         let serial = step.call.serial;
-        if let (Test::Stale { awaited } | Test::Superseded { awaited }, None | Some(Excuse::NoEffect)) = (test, kind.excuse) {
+        if let (Test::Stale { awaited } | Test::Superseded { awaited }, None | Some(Excuse::NoEffect)) =
+            (test, kind.excuse)
+        {
             match &mut self.planner.tracks[id].late {
                 Some(late) if late.doubt.kind == kind && late.awaited == awaited => late.doubt.finding.count += 1,
                 // One that has missed a second assignment is stuck, and not late.
@@ -175,18 +229,32 @@ impl<'r, 'a> Judge<'r, 'a> {
                 }
                 _ => {
                     let finding = self.describe_again(kind).unwrap_or_else(|| self.describe(&sighting, &course, test));
-                    self.planner.tracks[id].late = Some(Box::new(Late { awaited, doubt: Doubt { kind, serial, finding } }));
+                    self.planner.tracks[id].late =
+                        Some(Box::new(Late { awaited, doubt: Doubt { kind, serial, home: None, finding } }));
                 }
             }
         } else if let Some(&known) = self.doubts.by_kind.get(&kind) {
             self.doubts.all[known].finding.count += 1;
         } else {
             let finding = self.describe(&sighting, &course, test);
-            self.doubts.add(Doubt { kind, serial, finding });
+            self.doubts.add(Doubt { kind, serial, home: self.claimed_home(&sighting), finding });
         }
         if let Ok(course) = &mut self.planner.tracks[id].course {
             course.matched = None;
         }
+    }
+
+    /// Where a leaf's location puts its variable, if that is in memory and the function has only one copy of it.
+    fn claimed_home(&self, sighting: &Sighting<'_, 'a>) -> Option<Home> {
+        let (track, call) = (&self.planner.tracks[sighting.track], self.thread.stack.last()?);
+        let storage = sighting.step.frame.at_view(sighting.probe.point.view).locate(sighting.probe.expression).ok()?;
+        let (Place::Memory(address), skipped, ..) = storage.parts(track.leaf.bit_offset, 1).next()? else {
+            return None;
+        };
+        let start = address.wrapping_add(skipped / 8).wrapping_sub(track.leaf.bit_offset / 8);
+        let variable = self.planner.locals[track.local].key;
+        let home = Home { function: call.function.copy, variable, offset: start.wrapping_sub(call.frame) as i64 };
+        (!call.function.repeated.contains(&variable)).then_some(home)
     }
 
     fn give_up(&mut self, id: TrackId, reason: Unchecked) {
@@ -199,7 +267,12 @@ impl<'r, 'a> Judge<'r, 'a> {
 
     /// An earlier description of a late value, once one more would be of no use or cost too much.
     fn describe_again(&self, kind: Kind) -> Option<Finding> {
-        let excused = || self.doubts.by_kind.get(&Kind { excuse: Some(Excuse::MovedDown), ..kind }).filter(|&&known| self.doubts.all[known].finding.count > 16);
+        let excused = || {
+            self.doubts
+                .by_kind
+                .get(&Kind { excuse: Some(Excuse::MovedDown), ..kind })
+                .filter(|&&known| self.doubts.all[known].finding.count > 16)
+        };
         let known = self.doubts.by_kind.get(&kind).or_else(excused)?;
         Some(Finding { count: 1, ..self.doubts.all[*known].finding.clone() })
     }
@@ -220,31 +293,38 @@ impl<'r, 'a> Judge<'r, 'a> {
         let leaf = &self.planner.tracks[sighting.track].leaf;
         let shown = leaf.number(sighting.bits).as_signed();
         let is_cut_short = |value: &u64| *value > 0 && i128::from(*value) - (2 << value.ilog2()) == shown;
-        leaf.ty.plain().name().contains("_BitInt") && course.history.values()[course.span.clone()].iter().take(MAX_LOOKS).any(is_cut_short)
+        leaf.ty.plain().name().contains("_BitInt")
+            && course.history.values()[course.span.clone()].iter().take(MAX_LOOKS).any(is_cut_short)
     }
 
     fn excuse(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Option<Excuse> {
         let track = &self.planner.tracks[sighting.track];
         let copy = &self.planner.copies[track.copy];
         let (leaf, is_in_history) = (&track.leaf, !matches!(test, Test::NeverHeld | Test::NeverTogether));
-        let is_near = |value: &u64| leaf.number_behind(*value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)));
+        let is_near = |value: &u64| {
+            leaf.number_behind(*value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)))
+        };
         let has_run = |edge: &crate::diff::record::Edge| {
             let bounds = self.thread.stack.last().map(|call| call.bounds);
-            sighting.probe.line.zip(bounds).is_none_or(|(line, bounds)| edge.first_visit(line, bounds).is_some())
+            sighting.probe.line.zip(bounds).is_some_and(|(line, bounds)| edge.first_visit(line, bounds).is_some())
         };
         if let Some(excuse) = self.general_excuse(sighting.track) {
             Some(excuse)
         } else if sighting.marks.contains(Marks::RECOVERED) {
             Some(Excuse::Recovered)
-        } else if leaf.kind.is_float() && course.history.values()[course.cursor..course.span.end].iter().take(MAX_LOOKS).any(is_near) {
+        } else if leaf.kind.is_float()
+            && course.history.values()[course.cursor..course.span.end].iter().take(MAX_LOOKS).any(is_near)
+        {
             Some(Excuse::Rounding)
-        } else if !course.edge.is_none_or(has_run) && (copy.inlined_at.is_some() || !sighting.probe.variable.is_parameter) {
+        } else if !course.edge.is_none_or(has_run) && copy.inlined_at.is_some() {
             Some(Excuse::SharedCode)
         } else if is_in_history && course.is_recursive {
             Some(Excuse::Recursion)
         } else if matches!(test, Test::Superseded { .. }) {
             Some(Excuse::NoEffect)
-        } else if is_in_history && copy.routine.is_some_and(|routine| self.record.routines[routine].leaves[track.id].is_stored_by_callee) {
+        } else if is_in_history
+            && copy.routine.is_some_and(|routine| self.record.routines[routine].leaves[track.id].is_stored_by_callee)
+        {
             Some(Excuse::IndirectStore)
         } else {
             None
@@ -260,7 +340,10 @@ impl<'r, 'a> Judge<'r, 'a> {
         let holds_for_any_call = is_worth_a_look
             && match test {
                 Test::NeverHeld => !self.another_call_may_have(sighting, course, matched),
-                Test::NeverTogether => !self.holds_with_operands(sighting.probe, None, true) && self.planner.copies[self.planner.tracks[sighting.track].copy].inlined_at.is_some(),
+                Test::NeverTogether => {
+                    !self.holds_with_operands(sighting.probe, None, true)
+                        && self.planner.copies[self.planner.tracks[sighting.track].copy].inlined_at.is_some()
+                }
                 _ => false,
             };
         let edge = if holds_for_any_call { None } else { Some(matched.edge?) };
@@ -272,22 +355,28 @@ impl<'r, 'a> Judge<'r, 'a> {
     fn another_call_may_have(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, matched: &Match) -> bool {
         let (track, stack) = (&self.planner.tracks[sighting.track], &self.thread.stack[..]);
         let copies = &self.planner.copies;
-        let (Some(routine), Some(function)) = (copies[track.copy].routine, stack.last().and_then(|call| copies[call.function.copy].routine)) else { return true };
+        let (Some(routine), Some(function)) =
+            (copies[track.copy].routine, stack.last().and_then(|call| copies[call.function.copy].routine))
+        else {
+            return true;
+        };
         // The call may also be one from another line, if two calls have been merged.
-        let history = if copies[track.copy].inlined_at.is_some() { course.history } else { self.record.pooled(routine, track.id) };
-        if history.distrust.is_some() || self.kept_until[routine] != crate::diff::history::Time::MAX {
+        let history = if copies[track.copy].inlined_at.is_some() {
+            course.history
+        } else {
+            self.record.pooled(routine, track.id)
+        };
+        if history.distrust.is_some() || self.kept_until[routine] != Time::MAX {
             return true;
         }
-        let values = match track.leaf.is_pointer {
-            true => {
-                let pointer = self.pointers.translate(sighting.bits as u64, stack, sighting.probe.point.scope.routine().language);
-                match self.pointers.find(&pointer, stack, history, history.whole()) {
-                    super::pointers::Found::At(position) => history.values()[position],
-                    found => return found == super::pointers::Found::CannotTell,
-                }
+        let mut value = track.leaf.fingerprint(sighting.bits);
+        if track.leaf.is_pointer {
+            let pointer = self.pointers.translate(value, stack, sighting.probe.point.scope.routine().language);
+            match self.pointers.find(&pointer, stack, history, history.whole()) {
+                Found::At(position) => value = history.values()[position],
+                found => return found == Found::CannotTell,
             }
-            false => track.leaf.fingerprint(sighting.bits),
-        };
+        }
         let has_same_arguments = |position: usize| {
             let time = history.time(position);
             self.record.edges_of(function).any(|edge| {
@@ -295,12 +384,15 @@ impl<'r, 'a> Judge<'r, 'a> {
                 // In a recursion, any of the calls that are under way may have become this one.
                 let depth = if self.record.routines[function].is_recursive { MAX_LOOKS } else { 1 };
                 calls.iter().rev().take(depth).filter(|call| call.contains(time)).any(|call| {
-                    let is_passed = |&(leaf, value): &(_, u64)| edge.history(leaf).is_none_or(|own| own.values().get(own.first_from(call.start, 0)) == Some(&value));
+                    let is_passed = |&(leaf, value): &(_, u64)| {
+                        edge.history(leaf)
+                            .is_none_or(|own| own.values().get(own.first_from(call.start, 0)) == Some(&value))
+                    };
                     matched.arguments.iter().all(is_passed)
                 })
             })
         };
-        let positions: Vec<usize> = history.positions_from(values, 0).take(MAX_LOOKS + 1).collect();
+        let positions: Vec<usize> = history.positions_from(value, 0).take(MAX_LOOKS + 1).collect();
         positions.len() > MAX_LOOKS || positions.into_iter().any(has_same_arguments)
     }
 }

@@ -1,5 +1,7 @@
 //! What is worked out once for each function of the target: its real arguments and result, and its frame.
 
+use std::cell::RefCell;
+
 use rustc_hash::FxHashSet;
 
 use super::plan::{CopyId, Planner};
@@ -37,11 +39,14 @@ pub struct FunctionPlan {
     pub language: Language,
     pub keeps_its_signature: bool,
     pub is_external: bool,
+    pub is_marked_uncallable: bool,
     /// Those whose registers the calling convention and the debug info agree on.
     pub arguments: Vec<Argument>,
     pub result: Option<Passed>,
     /// The variables in its frame, by their offsets from the frame address.
-    pub objects: Vec<FrameObject>,
+    pub objects: RefCell<Vec<FrameObject>>,
+    /// The variables that it has more than one copy of.
+    pub repeated: FxHashSet<Key>,
     /// The variables of which some copy has no known place in the frame.
     unplaced: FxHashSet<Key>,
 }
@@ -56,11 +61,12 @@ impl Passed {
 /// The places that a variable has in the frame, as offsets from the frame address.
 fn offsets_in_frame<'a>(code: &Code<'a>, variable: &'a Variable<'a>) -> impl Iterator<Item = i64> {
     variable.location().entries.iter().filter_map(|entry| {
-        
         let offset_at = |address| {
             let there = Code::new(code.module, code.function, address);
             match (Shortcut::of(&there, View::LAST, &entry.expression, u64::MAX)?, &there.unwind?.cfa) {
-                (Shortcut::InFrame { base, offset }, &CfaRule::Register { reg, offset: size }) if base == reg => Some(offset - size),
+                (Shortcut::InFrame { base, offset }, &CfaRule::Register { reg, offset: size }) if base == reg => {
+                    Some(offset - size)
+                }
                 _ => None,
             }
         };
@@ -81,23 +87,29 @@ impl FunctionPlan {
             language: root.routine().language,
             keeps_its_signature: function.keeps_its_signature(),
             is_external: function.is_external(),
+            is_marked_uncallable: function.is_marked_uncallable(),
             arguments: Vec::new(),
             result: function.return_type().and_then(|ty| Passed::of(ty, Reg::RAX)),
-            objects: Vec::new(),
+            objects: RefCell::default(),
+            repeated: FxHashSet::default(),
             unplaced: FxHashSet::default(),
         };
         plan.find_arguments(code, record);
+        let (objects, mut seen) = (plan.objects.get_mut(), FxHashSet::default());
         for scope in function.scopes() {
             let routine = routine_key(scope.routine());
             for variable in scope.variables().iter().filter(|variable| !variable.is_static()) {
                 let (key, size) = (variable_key(routine, variable), variable.ty().size.unwrap_or(0));
-                let first = plan.objects.len();
+                if !seen.insert(key) {
+                    plan.repeated.insert(key);
+                }
+                let first = objects.len();
                 for object in offsets_in_frame(code, variable).map(|offset| FrameObject { offset, size, key }) {
-                    if !plan.objects[first..].contains(&object) {
-                        plan.objects.push(object);
+                    if !objects[first..].contains(&object) {
+                        objects.push(object);
                     }
                 }
-                if plan.objects.len() == first {
+                if objects.len() == first {
                     plan.unplaced.insert(key);
                 }
             }
@@ -118,7 +130,8 @@ impl FunctionPlan {
             let Some(reg) = registers.next() else { return };
             let shown = variable.location().at(function.entry, View::LAST).and_then(|expression| expression.register());
             // Only the debug info of optimized code says where an argument comes in.
-            let is_confirmed = shown == Some(reg) || (!function.is_optimized() && function.return_type().is_none_or(|ty| ty.scalar.is_some()));
+            let is_confirmed = shown == Some(reg)
+                || (!function.is_optimized() && function.return_type().is_none_or(|ty| ty.scalar.is_some()));
             let Some(passed) = Passed::of(ty, reg) else {
                 // How an aggregate is passed is only guessed, so what follows it must be confirmed.
                 if !function.is_optimized() {
@@ -129,7 +142,9 @@ impl FunctionPlan {
                 }
                 continue;
             };
-            let leaf = Leaf::all_of(variable, variable_key(key, variable)).pop().and_then(|leaf| routine.leaf_ids.get(&leaf.key).copied());
+            let leaf = Leaf::all_of(variable, variable_key(key, variable))
+                .pop()
+                .and_then(|leaf| routine.leaf_ids.get(&leaf.key).copied());
             if let Some(leaf) = leaf.filter(|leaf| is_confirmed && !routine.leaves[*leaf].is_unreadable) {
                 self.arguments.push(Argument { name: variable.name.to_string(), passed, leaf });
             }
@@ -138,6 +153,6 @@ impl FunctionPlan {
 
     /// Whether it is known where every copy of a variable is in the frame.
     pub fn places(&self, key: Key) -> bool {
-        self.objects.iter().any(|object| object.key == key) && !self.unplaced.contains(&key)
+        self.objects.borrow().iter().any(|object| object.key == key) && !self.unplaced.contains(&key)
     }
 }

@@ -5,6 +5,8 @@ mod conclusion;
 mod describe;
 mod doubts;
 mod functions;
+mod memory;
+mod places;
 mod plan;
 mod pointers;
 mod tally;
@@ -13,14 +15,16 @@ mod tracks;
 use std::rc::Rc;
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use conclusion::Observed;
+pub use places::{WRONG_FRAME, WRONG_LINE, WRONG_RETURN_VALUE};
 
 use super::addresses::AddressSpace;
 use super::callees::Callee;
 use super::history::Time;
 use super::identity::Key;
+use super::memory::{MemoryReader, Moment};
 use super::record::{Caller, EdgeId, Record, RoutineId};
 use super::volatiles::Volatiles;
 use crate::checks::{Check, Context, Error, Flow, GO_ON, Inputs, NewModule, NewSite};
@@ -31,11 +35,12 @@ use crate::program::die::DieId;
 use crate::query::reading::Reading;
 use crate::run::Step;
 use crate::x86::Reg;
-use calls::{Call, Progress};
-use doubts::{Doubts, Test};
+use calls::{Call, Calling, Progress};
+use doubts::{Doubts, Premises, Test};
 use functions::FunctionPlan;
 use plan::{Access, Action, Planner, Probe, SitePlan};
 use pointers::Pointers;
+use tally::Tally;
 use tracks::{Sighting, TrackId};
 
 /// A constant is held against the lines that have run only at a site's first hits.
@@ -48,22 +53,36 @@ enum Aftermath {
     Nothing,
     VolatileStore(u64),
     Call,
-    Allocation { caller: Caller, size: u64 },
+    Allocation {
+        caller: Caller,
+        size: u64,
+    },
 }
 
 #[derive(Default)]
-struct Thread {
+struct Thread<'a> {
     /// The outermost call comes first.
-    stack: Vec<Call>,
+    stack: Vec<Call<'a>>,
     /// How often it has written output, or stored to a volatile variable.
     effects: u32,
     aftermath: Aftermath,
 }
 
+/// What is known of the two builds before either runs.
+#[derive(Clone, Copy)]
+pub struct Traits<'r> {
+    /// Whether the target may fuse or reorder floating-point operations.
+    pub rounds_loosely: bool,
+    /// Two compilers give a statement of several lines, and its scopes, different lines.
+    pub is_same_compiler: bool,
+    /// The routines that the reference has code for.
+    pub routines: &'r FxHashSet<Key>,
+}
+
 pub struct Judge<'r, 'a> {
     record: &'r Record<'r>,
     inputs: Inputs<'r>,
-    rounds_loosely: bool,
+    traits: Traits<'r>,
     /// The reference's edges from all the lines of a routine to another.
     edges_between: FxHashMap<(Key, Key), Vec<EdgeId>>,
     /// The time until which all of a routine's edges were kept.
@@ -75,16 +94,20 @@ pub struct Judge<'r, 'a> {
     knows_volatiles: bool,
     knows_addresses: bool,
     /// The thread that was observed last is not among `others`.
-    thread: Thread,
+    thread: Thread<'a>,
     thread_number: u32,
-    others: FxHashMap<u32, Thread>,
+    others: FxHashMap<u32, Thread<'a>>,
+    memory_reader: MemoryReader<'a>,
+    memory_tally: Tally,
+    stopped_lines: FxHashSet<Caller>,
+    judged_stops: u64,
     progress: SecondaryMap<EdgeId, Progress>,
     doubts: Doubts,
     last_wrong_argument: Option<u64>,
 }
 
 impl<'r, 'a> Judge<'r, 'a> {
-    pub fn new(record: &'r Record<'r>, inputs: Inputs<'r>, rounds_loosely: bool) -> Self {
+    pub fn new(record: &'r Record<'r>, inputs: Inputs<'r>, traits: Traits<'r>) -> Self {
         let mut edges_between: FxHashMap<_, Vec<EdgeId>> = FxHashMap::default();
         let mut kept_until = SecondaryMap::with_default(Time::MAX);
         for (id, edge) in &record.edges {
@@ -94,7 +117,11 @@ impl<'r, 'a> Judge<'r, 'a> {
         Self {
             record,
             inputs,
-            rounds_loosely,
+            traits,
+            memory_reader: MemoryReader::default(),
+            memory_tally: Tally::default(),
+            stopped_lines: FxHashSet::default(),
+            judged_stops: 0,
             edges_between,
             kept_until,
             planner: Planner::new(record),
@@ -119,7 +146,6 @@ impl<'r, 'a> Judge<'r, 'a> {
         self.thread_number = number;
     }
 
-    
     #[inline(always)]
     fn see(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>, id: TrackId, bits: u128, marks: Marks) {
         let track = &mut self.planner.tracks[id];
@@ -145,11 +171,8 @@ impl<'r, 'a> Judge<'r, 'a> {
         let locate = || Object::filling(frame, probe.variable.ty(), frame.locate(probe.expression)?);
         let (reading, marks) = Reading::with_marks(frame, locate);
         let Some(Object { storage, .. }) = reading.value() else { return };
-        let bits_at = |offset, width| Some(storage.bits(frame, offset, width)).filter(|bits| bits.failure.is_none()).map(|bits| bits.value);
         for &id in &probe.tracks {
-            let leaf = &self.planner.tracks[id].leaf;
-            let is_active = leaf.guards.iter().all(|guard| bits_at(guard.bit_offset, guard.width).is_some_and(|tag| guard.admits(tag)));
-            let (true, Some(bits)) = (is_active, bits_at(leaf.bit_offset, leaf.width)) else { continue };
+            let Some(bits) = self.planner.tracks[id].leaf.read(frame, &storage) else { continue };
             self.see(step, probe, id, bits, marks);
             let is_constant = matches!(&probe.access, Access::FromRegisters(inputs) if inputs.is_empty());
             let failed = if !probe.operands.is_empty() && !self.holds_with_operands(probe, None, false) {
@@ -171,11 +194,20 @@ impl<'r, 'a> Judge<'r, 'a> {
     #[cold]
     fn trace(&self, step: &Step<'_, 'a>, probes: &[Probe<'a>]) {
         for probe in probes {
-            let is_right = |&id: &TrackId| self.planner.tracks[id].settled.0 == step.call.serial && self.planner.tracks[id].verdict.is_ok();
+            let is_right = |&id: &TrackId| {
+                self.planner.tracks[id].settled.0 == step.call.serial && self.planner.tracks[id].verdict.is_ok()
+            };
             if let (Some(trace), true) = (self.inputs.trace, probe.tracks.iter().all(is_right)) {
                 trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), Ok(()));
             }
         }
+    }
+
+    fn note_effect(&mut self, step: &Step<'_, 'a>) {
+        if let Some(moment) = Moment::of_effect(self.thread_number, self.thread.effects) {
+            self.judge_memory(step, moment, Premises { edge: None, effects_of: Some(self.thread_number) });
+        }
+        self.thread.effects = self.thread.effects.wrapping_add(1);
     }
 
     #[inline(always)]
@@ -183,20 +215,22 @@ impl<'r, 'a> Judge<'r, 'a> {
         match action {
             Action::Nothing => {}
             Action::Call { callee, caller, copy } => {
-                self.thread.effects = self.thread.effects.wrapping_add((callee == Callee::Output).into());
+                if callee == Callee::Output {
+                    self.note_effect(step);
+                }
                 self.thread.aftermath = match callee {
                     Callee::Allocator { size, .. } => Aftermath::Allocation { caller, size: step.core()[size] },
                     _ => Aftermath::Call,
                 };
                 if let Some(top) = self.thread.stack.last_mut() {
-                    top.calling = Some((caller, copy));
+                    top.calling = Some(Calling { caller, copy, point: step.site.point });
                 }
             }
             Action::Return => self.before_return(step),
             Action::Store(address) => {
                 let address = address.resolve(step.core());
                 if self.volatiles.has(address) {
-                    self.thread.effects = self.thread.effects.wrapping_add(1);
+                    self.note_effect(step);
                     self.thread.aftermath = Aftermath::VolatileStore(address);
                 }
             }
@@ -205,7 +239,7 @@ impl<'r, 'a> Judge<'r, 'a> {
 }
 
 impl<'a> Check<'a> for Judge<'_, 'a> {
-    type Plan = SitePlan<'a>;
+    type Plan = (SitePlan<'a>, places::Places<'a>);
 
     fn watch(&mut self, module: &mut NewModule<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<(), Error> {
         self.knows_volatiles = false;
@@ -221,11 +255,13 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
             self.knows_volatiles = true;
             self.volatiles.locate(site.modules);
         }
-        Ok(Some(self.planner.plan(site.site, self.inputs.region, !self.volatiles.is_empty())))
+        let plan = self.planner.plan(site.site, self.inputs.region, !self.volatiles.is_empty());
+        let places = self.plan_places(site.site, plan.is_call);
+        Ok(Some((plan, places)))
     }
 
     #[inline]
-    fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
+    fn observe(&mut self, step: &Step<'_, 'a>, (plan, places): &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
         if !self.knows_addresses {
             self.knows_addresses = true;
             self.pointers.own = AddressSpace::of(step.frame.modules, step.heap_start().unwrap_or(u64::MAX / 2));
@@ -245,7 +281,10 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
             self.change_calls(step, matches!(aftermath, Aftermath::Call | Aftermath::Allocation { .. }));
         }
         self.last_wrong_argument = context.last_wrong_argument;
-        plan.skipped.hits.update(|hits| hits + 1);
+        if plan.skipped.hits.replace(plan.skipped.hits.get() + 1) == 0 {
+            self.judge_scopes(step);
+        }
+        self.judge_places(step, places);
         for probe in &plan.probes {
             self.read(step, probe);
         }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::tally::Tally;
 use super::tracks::{Track, TrackId};
+use crate::addr::FileAddr;
 use crate::diff::callees::{Callee, live_instruction};
 use crate::diff::identity::{Key, Leaf, routine_key, variable_key};
 use crate::diff::record::{Caller, LeafId, LineId, Record, RoutineId};
@@ -17,7 +18,7 @@ use crate::engine::effects::Address;
 use crate::eval::shortcut::{Shortcut, register_inputs};
 use crate::program::die::DieId;
 use crate::program::function::Scope;
-use crate::program::ops::{Expression, OpKind};
+use crate::program::ops::{Expression, Op, OpKind};
 use crate::program::stops::Point;
 use crate::program::variable::Variable;
 use crate::query::Region;
@@ -94,6 +95,8 @@ pub struct SitePlan<'a> {
     pub probes: Vec<Probe<'a>>,
     pub skipped: Rc<Skipped>,
     pub action: Action,
+    /// Whether its frames are those of a caller while the instruction runs.
+    pub is_call: bool,
 }
 
 pub struct Planner<'r, 'a> {
@@ -106,10 +109,31 @@ pub struct Planner<'r, 'a> {
     pub skipped: Vec<Rc<Skipped>>,
 }
 
-/// Whether some part of a location is memory.
-fn is_in_memory(expression: &Expression<'_>) -> bool {
-    let mut parts = expression.ops.split(|op| matches!(op.kind, OpKind::Piece { .. }));
-    parts.any(|part| part.last().is_some_and(|last| !last.kind.gives_value() && !matches!(last.kind, OpKind::Register(_))))
+/// The operations that give a leaf's first bit. There are none if the location leaves it out.
+fn part_for<'e, 'a>(expression: &'e Expression<'a>, bit_offset: u64) -> &'e [Op<'a>] {
+    let mut end = 0;
+    for part in expression.ops.split_inclusive(|op| matches!(op.kind, OpKind::Piece { .. })) {
+        let [ops @ .., Op { kind: OpKind::Piece { bits, .. }, .. }] = part else { return part };
+        end += bits;
+        if bit_offset < end {
+            return ops;
+        }
+    }
+    &[]
+}
+
+fn is_memory(part: &[Op<'_>]) -> bool {
+    part.last().is_some_and(|last| !last.kind.gives_value() && !matches!(last.kind, OpKind::Register(_)))
+}
+
+/// Whether a location needs a register that a callee need not keep, so that no debugger can show it in a caller.
+fn names_scratch_register(expression: &Expression<'_>) -> bool {
+    expression.ops.iter().any(|op| match op.kind {
+        OpKind::Register(reg) | OpKind::RegisterValue { reg, .. } | OpKind::TypedRegister(reg, _) => {
+            !reg.is_callee_saved()
+        }
+        _ => false,
+    })
 }
 
 impl<'r, 'a> Planner<'r, 'a> {
@@ -129,14 +153,22 @@ impl<'r, 'a> Planner<'r, 'a> {
         let (mut probes, mut skipped) = (Vec::new(), Skipped::default());
         // Statements that left no code mostly share all their locations, and always those of outer frames.
         let mut seen: Vec<(*const Expression<'a>, Option<u32>)> = Vec::new();
-        for frame in site.stops.iter().flat_map(|&stop| region.frames_at(stop)) {
+        let instruction = site.code.module.program.instruction_at(site.code.address);
+        let is_call = x86::is_call(&instruction);
+        let mut frames: Vec<Point<'a>> = site.stops.iter().flat_map(|&stop| region.frames_at(stop)).collect();
+        if is_call {
+            // A debugger looks a caller's variables up at the last byte of its call.
+            frames.extend(region.frames_at(Point { address: FileAddr(instruction.next_ip() - 1), ..site.point }));
+        }
+        for frame in frames {
             let first = probes.len();
             for variable in frame.locals().filter(|variable| !variable.is_static()) {
                 let Some(expression) = variable.location().at(frame.address, frame.view) else { continue };
                 let identity = (std::ptr::from_ref(expression), frame.line.map(|at| at.line));
                 // Until the prologue ends, only a list says where things are.
                 let is_placed = variable.location().is_list || !site.is_in_prologue;
-                if is_placed && !expression.ops.is_empty() && !seen.contains(&identity) {
+                let is_lost_in_call = frame.address != site.code.address && names_scratch_register(expression);
+                if is_placed && !is_lost_in_call && !expression.ops.is_empty() && !seen.contains(&identity) {
                     seen.push(identity);
                     probes.extend(self.probe(site, frame, variable, expression, &mut skipped));
                 }
@@ -147,7 +179,7 @@ impl<'r, 'a> Planner<'r, 'a> {
         if !skipped.readings.is_empty() {
             self.skipped.push(skipped.clone());
         }
-        SitePlan { probes, skipped, action: self.action(site, has_volatiles) }
+        SitePlan { probes, skipped, is_call, action: self.action(site, has_volatiles) }
     }
 
     fn action(&mut self, site: &Site<'a>, has_volatiles: bool) -> Action {
@@ -157,10 +189,16 @@ impl<'r, 'a> Planner<'r, 'a> {
             let caller = Caller { routine: self.copies[copy].key, line: site.point.line.map_or(0, |at| at.line) };
             return Action::Call { callee, caller, copy };
         }
-        let stores = || InstructionInfoFactory::new().info(&instruction).used_memory().iter().any(|used| x86::writes(used.access()));
+        let stores = || {
+            InstructionInfoFactory::new().info(&instruction).used_memory().iter().any(|used| x86::writes(used.access()))
+        };
         if x86::is_return(&instruction) {
             Action::Return
-        } else if has_volatiles && stores() && !instruction.is_stack_instruction() && !instruction.is_string_instruction() {
+        } else if has_volatiles
+            && stores()
+            && !instruction.is_stack_instruction()
+            && !instruction.is_string_instruction()
+        {
             Address::of(&instruction).map_or(Action::Nothing, Action::Store)
         } else {
             Action::Nothing
@@ -186,8 +224,15 @@ impl<'r, 'a> Planner<'r, 'a> {
         *self.local_ids.entry(variable.die.id()).or_insert_with(|| {
             let key = variable_key(self.copies[copy].key, variable);
             let routine = self.copies[copy].routine.map(|routine| &self.record.routines[routine]);
-            let id_of = |leaf: &Leaf<'a>| routine?.leaf_ids.get(&leaf.key).copied().filter(|id| routine.is_some_and(|it| !it.leaves[*id].is_unreadable));
-            let leaves: Vec<_> = Leaf::all_of(variable, key).into_iter().map(|leaf| (leaf.clone(), id_of(&leaf))).collect();
+            let id_of = |leaf: &Leaf<'a>| {
+                routine?
+                    .leaf_ids
+                    .get(&leaf.key)
+                    .copied()
+                    .filter(|id| routine.is_some_and(|it| !it.leaves[*id].is_unreadable))
+            };
+            let leaves: Vec<_> =
+                Leaf::all_of(variable, key).into_iter().map(|leaf| (leaf.clone(), id_of(&leaf))).collect();
             let tracks = [vec![None; leaves.len()], vec![None; leaves.len()]];
             self.locals.push(Local { variable, scope, key, leaves, tracks, tally: Tally::default() })
         })
@@ -214,26 +259,35 @@ impl<'r, 'a> Planner<'r, 'a> {
         let is_whole = !expression.ops.iter().any(|op| matches!(op.kind, OpKind::Piece { .. }));
         // In unoptimized code no store is late or left out, but a library's may be unknown to the reference.
         let may_lag = site.code.function.is_optimized() && (!is_list || (!is_scalar && is_whole));
-        let is_at_home = is_in_memory(expression) && (is_exposed || may_lag);
-        if local.leaves.is_empty() || (is_at_home && local.leaves.len() > MAX_LEAVES_AT_HOME) {
+        if local.leaves.is_empty()
+            || (is_whole && is_memory(&expression.ops) && local.leaves.len() > MAX_LEAVES_AT_HOME)
+        {
             if variable.ty().size != Some(0) {
-                skip(if is_in_memory(expression) { Unchecked::InMemory } else { Unchecked::NotInReference });
+                skip(if is_memory(&expression.ops) { Unchecked::InMemory } else { Unchecked::NotInReference });
             }
             return None;
         }
-        let line = point.line.and_then(|at| routine.line_ids.get(&at.line)).copied();
-        let is_own_frame = self.copies[copy].inlined_at.is_none();
-        // A list gives a variable a place only once it has a value, so the statement that sets it does not count.
-        let is_unset = |line: LineId, leaf| if is_list { &routine.unset[line].on_leaving } else { &routine.unset[line].on_arrival }.contains(leaf);
+        let number = point.line.map_or(0, |at| at.line);
+        let line = routine.line_ids.get(&number).copied();
+        // On a line that has not run, which may be the wrong one, only what always has a value can be judged.
+        let may_be_unset = |leaf: LeafId| match routine.unset.get(&number) {
+            // A list gives a variable a place only once it has a value, so the statement that sets it does not count.
+            Some(unset) if is_list => unset.on_leaving.contains(leaf),
+            Some(unset) => unset.on_arrival.contains(leaf),
+            None => routine.leaves[leaf].is_ever_left_unset || !(is_list || variable.is_parameter),
+        };
         let mut tracks = SmallVec::new();
-        for ((leaf, leaf_id), track) in local.leaves.iter().zip(&mut local.tracks[usize::from(is_at_home)]) {
-            match (*leaf_id, line) {
-                _ if !has_bits(expression, leaf) => {}
-                (None, _) => skip(Unchecked::NotInReference),
-                (Some(leaf_id), Some(line)) if is_unset(line, leaf_id) => skip(Unchecked::Unset),
-                (_, None) if !(is_own_frame && variable.is_parameter) => skip(Unchecked::NoSuchCall),
-                (Some(leaf_id), _) => {
-                    tracks.push(*track.get_or_insert_with(|| self.tracks.push(Track::new(id, copy, leaf.clone(), leaf_id, is_at_home))));
+        for (index, (leaf, leaf_id)) in local.leaves.iter().enumerate() {
+            let part = part_for(expression, leaf.bit_offset);
+            let is_at_home = is_memory(part) && (is_exposed || may_lag);
+            match *leaf_id {
+                _ if part.is_empty() => {}
+                None => skip(Unchecked::NotInReference),
+                Some(leaf_id) if may_be_unset(leaf_id) => skip(Unchecked::Unset),
+                Some(_) if is_at_home && local.leaves.len() > MAX_LEAVES_AT_HOME => skip(Unchecked::InMemory),
+                Some(leaf_id) => {
+                    let new = || self.tracks.push(Track::new(id, copy, leaf.clone(), leaf_id, is_at_home));
+                    tracks.push(*local.tracks[usize::from(is_at_home)][index].get_or_insert_with(new));
                 }
             }
         }
@@ -243,33 +297,30 @@ impl<'r, 'a> Planner<'r, 'a> {
             (_, Some(inputs)) => Access::FromRegisters(inputs),
             _ => Access::General,
         };
-        (!tracks.is_empty()).then_some(Probe { point, variable, expression, access, tracks, line, operands: SmallVec::new() })
+        (!tracks.is_empty()).then_some(Probe {
+            point,
+            variable,
+            expression,
+            access,
+            tracks,
+            line,
+            operands: SmallVec::new(),
+        })
     }
 
     /// Tells each salvaged expression of one frame which of the frame's other variables it is computed from.
     fn link_operands(&self, probes: &mut [Probe<'a>]) {
         probes.sort_by_key(|probe| !matches!(probe.access, Access::Direct(_)));
-        let (direct, others) = probes.split_at_mut(probes.partition_point(|probe| matches!(probe.access, Access::Direct(_))));
+        let (direct, others) =
+            probes.split_at_mut(probes.partition_point(|probe| matches!(probe.access, Access::Direct(_))));
         for probe in others.iter_mut().filter(|probe| probe.variable.ty().scalar.is_some()) {
             let Access::FromRegisters(inputs) = &probe.access else { continue };
             for input in inputs {
-                // Of several variables in one register, the one that was declared last is the likeliest source.
-                let holder = direct.iter().find(|other| matches!(other.access, Access::Direct(Shortcut::Register(reg)) if reg == *input));
+                let holder = direct
+                    .iter()
+                    .find(|other| matches!(other.access, Access::Direct(Shortcut::Register(reg)) if reg == *input));
                 probe.operands.extend(holder.map(|holder| holder.tracks[0]));
             }
         }
     }
-}
-
-/// Whether a location says where a leaf's first bit is.
-fn has_bits(expression: &Expression<'_>, leaf: &Leaf<'_>) -> bool {
-    let mut start = 0;
-    for part in expression.ops.split_inclusive(|op| matches!(op.kind, OpKind::Piece { .. })) {
-        let Some(OpKind::Piece { bits, .. }) = part.last().map(|op| &op.kind) else { return true };
-        start += bits;
-        if leaf.bit_offset < start {
-            return part.len() > 1;
-        }
-    }
-    false
 }

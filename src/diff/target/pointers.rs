@@ -36,7 +36,9 @@ pub enum Found {
 enum Area {
     /// It is null, or no address at all.
     Nothing,
-    Stack { is_in_variable: bool },
+    Stack {
+        is_in_variable: bool,
+    },
     Image,
     /// The heap, or a block outside it that the allocator gave, while both runs have had the same blocks.
     Heap,
@@ -53,6 +55,12 @@ pub struct Pointer {
     /// What it may be in the reference's terms. One past an object's end is also the start of the next.
     translations: SmallVec<[u64; 4]>,
     language: Language,
+}
+
+impl Pointer {
+    pub fn is_on_stack(&self) -> bool {
+        matches!(self.area, Area::Stack { .. })
+    }
 }
 
 pub struct Pointers<'r, 'a> {
@@ -75,7 +83,14 @@ impl<'r, 'a> Pointers<'r, 'a> {
                 homes.entry(object.key).or_default().push(InFrame { layout, offset: object.offset as i32 });
             }
         }
-        Self { record, own: AddressSpace::default(), homes, allocations: FxHashMap::default(), blocks: BTreeMap::new(), is_heap_shifted: false }
+        Self {
+            record,
+            own: AddressSpace::default(),
+            homes,
+            allocations: FxHashMap::default(),
+            blocks: BTreeMap::new(),
+            is_heap_shifted: false,
+        }
     }
 
     /// An optimizer may leave an allocation out, and then later blocks lie elsewhere.
@@ -85,7 +100,8 @@ impl<'r, 'a> Pointers<'r, 'a> {
         let expected = self.record.allocations.get(&key).and_then(|blocks| blocks.get(*count)).copied();
         *count += 1;
         if let Some(offset) = self.own.heap_offset(address) {
-            self.is_heap_shifted |= expected.and_then(|expected| self.record.addresses.heap_offset(expected)) != Some(offset);
+            self.is_heap_shifted |=
+                expected.and_then(|expected| self.record.addresses.heap_offset(expected)) != Some(offset);
         } else if expected == Some(address) {
             self.blocks.insert(address, address.saturating_add(size));
         } else {
@@ -93,19 +109,24 @@ impl<'r, 'a> Pointers<'r, 'a> {
         }
     }
 
-    pub fn translate(&self, address: u64, stack: &[Call], language: Language) -> Pointer {
+    pub fn translate(&self, address: u64, stack: &[Call<'_>], language: Language) -> Pointer {
         let mut translations = SmallVec::new();
-        let frames = stack.last().zip(stack.first()).map(|(top, first)| top.frame.saturating_sub(MAX_FRAME_SIZE)..first.frame);
+        let frames =
+            stack.last().zip(stack.first()).map(|(top, first)| top.frame.saturating_sub(MAX_FRAME_SIZE)..first.frame);
         let area = if frames.is_some_and(|frames| frames.contains(&address)) {
             let owner = stack.partition_point(|call| call.frame > address).saturating_sub(1);
             let mut is_in_variable = false;
             for call in &stack[owner..stack.len().min(owner + 2)] {
-                for object in &call.function.objects {
+                for object in call.function.objects.borrow().iter() {
                     let offset = address.wrapping_sub(call.frame.wrapping_add_signed(object.offset));
                     is_in_variable |= offset <= object.size;
                     if offset.wrapping_add(MARGIN) <= object.size + 2 * MARGIN {
                         let homes = self.homes.get(&object.key).into_iter().flatten();
-                        translations.extend(homes.map(|home| InFrame { offset: home.offset.wrapping_add(offset as i32), ..*home }.encode()));
+                        translations.extend(
+                            homes.map(|home| {
+                                InFrame { offset: home.offset.wrapping_add(offset as i32), ..*home }.encode()
+                            }),
+                        );
                     }
                 }
             }
@@ -113,7 +134,8 @@ impl<'r, 'a> Pointers<'r, 'a> {
         } else if self.own.is_in_image(address) {
             for symbol in self.own.symbols_near(address, MARGIN) {
                 let offset = address.wrapping_sub(symbol.range.start);
-                translations.extend(self.record.addresses.starts_of(symbol.key).iter().map(|start| start.wrapping_add(offset)));
+                translations
+                    .extend(self.record.addresses.starts_of(symbol.key).iter().map(|start| start.wrapping_add(offset)));
             }
             Area::Image
         } else if let Some(offset) = self.own.heap_offset(address.wrapping_add(MARGIN)) {
@@ -126,16 +148,20 @@ impl<'r, 'a> Pointers<'r, 'a> {
             Area::Nothing
         };
         // At a fixed address, a number that is kept in a pointer can look like an address.
-        if address <= u32::MAX.into() || matches!(area, Area::Nothing | Area::Elsewhere) || translations.is_empty() && area == Area::Heap {
+        if address <= u32::MAX.into()
+            || matches!(area, Area::Nothing | Area::Elsewhere)
+            || translations.is_empty() && area == Area::Heap
+        {
             translations.push(address);
         }
         Pointer { address, area, translations, language }
     }
 
     /// The first position in a span of a history that a pointer matches.
-    pub fn find(&self, pointer: &Pointer, stack: &[Call], history: &History, span: Span) -> Found {
+    pub fn find(&self, pointer: &Pointer, stack: &[Call<'_>], history: &History, span: Span) -> Found {
         let near_end = span.end.min(span.start + MAX_COMPARED);
-        let exact = |span: Span| pointer.translations.iter().filter_map(|value| history.find(*value, span.clone())).min();
+        let exact =
+            |span: Span| pointer.translations.iter().filter_map(|value| history.find(*value, span.clone())).min();
         let is_exact_area = matches!(pointer.area, Area::Heap | Area::Nothing);
         if is_exact_area && let Some(position) = exact(span.clone()) {
             return Found::At(position);
@@ -157,7 +183,7 @@ impl<'r, 'a> Pointers<'r, 'a> {
         }
     }
 
-    pub fn compare(&self, pointer: &Pointer, stack: &[Call], expected: u64) -> Likeness {
+    pub fn compare(&self, pointer: &Pointer, stack: &[Call<'_>], expected: u64) -> Likeness {
         let differs_if = |is_certain: bool| if is_certain { Likeness::Different } else { Likeness::CannotTell };
         let theirs = &self.record.addresses;
         if pointer.translations.contains(&expected) {
@@ -176,7 +202,10 @@ impl<'r, 'a> Pointers<'r, 'a> {
                 // Blocks are aligned wherever they lie.
                 Area::ShiftedHeap => differs_if(is_in_heap && pointer.address % 8 != expected % 8),
                 Area::Elsewhere => differs_if(is_in_heap && !self.is_heap_shifted),
-                _ => differs_if(is_in_heap && !self.is_heap_shifted || pointer.area == Area::Image && pointer.language == Language::C),
+                _ => differs_if(
+                    is_in_heap && !self.is_heap_shifted
+                        || pointer.area == Area::Image && pointer.language == Language::C,
+                ),
             }
         } else {
             differs_if(pointer.language != Language::Rust || !(1..=4096).contains(&expected))
@@ -184,7 +213,7 @@ impl<'r, 'a> Pointers<'r, 'a> {
     }
 
     /// Whether an address in a frame of the reference is in a variable that the target is known to keep somewhere too.
-    fn is_placed_alike(&self, pointer: &Pointer, stack: &[Call], place: InFrame) -> bool {
+    fn is_placed_alike(&self, pointer: &Pointer, stack: &[Call<'_>], place: InFrame) -> bool {
         let Some(objects) = self.record.frame_objects.get(place.layout) else { return false };
         let offset_in = |start: i64| i64::from(place.offset).wrapping_sub(start) as u64;
         let Some(holder) = objects.iter().find(|object| offset_in(object.offset) < object.size) else { return false };
@@ -203,7 +232,9 @@ impl<'r, 'a> Pointers<'r, 'a> {
     fn compare_statics(&self, pointer: &Pointer, expected: u64) -> Likeness {
         let theirs = &self.record.addresses;
         // Constants are merged and moved, so they are known by their contents.
-        if let (Some((own_before, _)), Some((before, _))) = (self.own.constants_around(pointer.address), theirs.constants_around(expected)) {
+        if let (Some((own_before, _)), Some((before, _))) =
+            (self.own.constants_around(pointer.address), theirs.constants_around(expected))
+        {
             return if self.own.text_at(pointer.address) == theirs.text_at(expected) {
                 Likeness::Same
             } else if own_before.last_chunk::<4>() == before.last_chunk::<4>() || pointer.language == Language::Rust {
@@ -214,7 +245,11 @@ impl<'r, 'a> Pointers<'r, 'a> {
         }
         let mut symbols = theirs.symbols_near(expected, 0).peekable();
         let is_named = symbols.peek().is_some();
-        let is_known = if is_named { symbols.all(|symbol| !self.own.starts_of(symbol.key).is_empty()) } else { theirs.constants_around(expected).is_some() };
+        let is_known = if is_named {
+            symbols.all(|symbol| !self.own.starts_of(symbol.key).is_empty())
+        } else {
+            theirs.constants_around(expected).is_some()
+        };
         // Functions that are alike are merged too, and a constant with addresses in it is not told by its bytes.
         let may_be_merged = pointer.area == Area::Image && (pointer.language != Language::C || !is_named);
         if is_known && !may_be_merged { Likeness::Different } else { Likeness::CannotTell }

@@ -38,16 +38,22 @@ impl Tally {
 
     /// The commonest reason comes first.
     fn reasons(&self) -> Vec<(Unchecked, u64)> {
-        let mut reasons: Vec<_> = Unchecked::ALL.into_iter().zip(self.unchecked).filter(|(_, count)| *count > 0).collect();
+        let mut reasons: Vec<_> =
+            Unchecked::ALL.into_iter().zip(self.unchecked).filter(|(_, count)| *count > 0).collect();
         reasons.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         reasons
     }
 }
 
-/// Sums up the tallies of variables, which are given with the names of their functions and their own.
-pub fn sum_up<'t>(tallies: impl Iterator<Item = ((String, &'t str), Tally)>, counts: &mut Counts) -> Gaps {
+/// Sums up the tallies of variables, which are given with the names of their functions and their own, and adds them
+/// to that of all else.
+pub fn sum_up<'t>(
+    tallies: impl Iterator<Item = ((String, &'t str), Tally)>,
+    mut total: Tally,
+    counts: &mut Counts,
+) -> Gaps {
     let mut by_name: FxHashMap<_, Tally> = FxHashMap::default();
-    let mut total = Tally::default();
+
     for (name, tally) in tallies {
         by_name.entry(name).or_default().add_all(&tally);
         total.add_all(&tally);
@@ -61,7 +67,9 @@ pub fn sum_up<'t>(tallies: impl Iterator<Item = ((String, &'t str), Tally)>, cou
             by_variable.push(UncheckedVariable { function, variable: variable.into(), checked, unchecked, reason });
         }
     }
-    by_variable.sort_by(|left, right| (right.unchecked, &left.function, &left.variable).cmp(&(left.unchecked, &right.function, &right.variable)));
+    by_variable.sort_by(|left, right| {
+        (right.unchecked, &left.function, &left.variable).cmp(&(left.unchecked, &right.function, &right.variable))
+    });
     by_variable.truncate(MAX_NAMED);
     Gaps { by_reason: total.reasons(), by_variable }
 }

@@ -66,7 +66,19 @@ pub const UNSETTLED: (u64, u32, u128) = (u64::MAX, 0, 0);
 impl<'a> Track<'_, 'a> {
     pub fn new(local: LocalId, copy: CopyId, leaf: Leaf<'a>, id: LeafId, is_at_home: bool) -> Self {
         let course = Err(Unchecked::NoSuchCall);
-        Self { settled: UNSETTLED, verdict: Ok(()), tally: Tally::default(), local, copy, leaf, id, is_at_home, serial: u64::MAX, course, late: None }
+        Self {
+            settled: UNSETTLED,
+            verdict: Ok(()),
+            tally: Tally::default(),
+            local,
+            copy,
+            leaf,
+            id,
+            is_at_home,
+            serial: u64::MAX,
+            course,
+            late: None,
+        }
     }
 }
 
@@ -91,7 +103,12 @@ impl<'r, 'a> Judge<'r, 'a> {
         } else if interval.end >= kept_until {
             return Err(Unchecked::OverBudget);
         }
-        let hint = track.course.as_ref().ok().filter(|last| std::ptr::eq(last.history, history)).map_or(0, |last| last.span.start);
+        let hint = track
+            .course
+            .as_ref()
+            .ok()
+            .filter(|last| std::ptr::eq(last.history, history))
+            .map_or(0, |last| last.span.start);
         let start = history.first_from(interval.start, hint);
         let span = start..history.first_from(interval.end + 1, start);
         if span.is_empty() {
@@ -104,7 +121,9 @@ impl<'r, 'a> Judge<'r, 'a> {
     pub(super) fn between_effects(&self, track: &Track<'r, 'a>, course: &Course<'r>) -> Span {
         let times = self.record.effects.get(self.thread_number as usize).map_or(&[][..], Vec::as_slice);
         let count = self.thread.effects as usize;
-        let (Some(edge), true) = (course.edge, count <= times.len() && !self.record.is_full) else { return course.span.clone() };
+        let (Some(edge), true) = (course.edge, count <= times.len() && !self.record.is_full) else {
+            return course.span.clone();
+        };
         let (history, span) = (course.history, &course.span);
         let mut last = count.checked_sub(1).map_or(0, |last| times[last]);
         let mut next = times.get(count).copied().unwrap_or(Time::MAX);
@@ -161,7 +180,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         let track = &self.planner.tracks[id];
         if track.is_at_home {
             Some(Excuse::Memory)
-        } else if self.rounds_loosely && track.leaf.kind.is_float() {
+        } else if self.traits.rounds_loosely && track.leaf.kind.is_float() {
             Some(Excuse::Rounding)
         } else {
             None
@@ -184,7 +203,9 @@ impl<'r, 'a> Judge<'r, 'a> {
     fn locate(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>) -> Result<Option<usize>, Test> {
         let track = &self.planner.tracks[sighting.track];
         let (stack, history) = (&self.thread.stack[..], course.history);
-        let pointer = track.leaf.is_pointer.then(|| self.pointers.translate(sighting.bits as u64, stack, sighting.probe.point.scope.routine().language));
+        let pointer = track.leaf.is_pointer.then(|| {
+            self.pointers.translate(sighting.bits as u64, stack, sighting.probe.point.scope.routine().language)
+        });
         let value = track.leaf.fingerprint(sighting.bits);
         let find = |span: Span| match &pointer {
             Some(pointer) => self.pointers.find(pointer, stack, history, span),
@@ -212,9 +233,14 @@ impl<'r, 'a> Judge<'r, 'a> {
         let mut claims = smallvec::SmallVec::<[Claim<'_>; 3]>::new();
         for (index, &id) in probe.tracks.iter().chain(&probe.operands).enumerate() {
             let track = &self.planner.tracks[id];
-            let Ok(Course { history, span, cursor, matched: Some(matched), is_recursive: false, edge: Some(_) }) = &track.course else { return true };
+            let Ok(Course { history, span, cursor, matched: Some(matched), is_recursive: false, edge: Some(_) }) =
+                &track.course
+            else {
+                return true;
+            };
             let value = if index == 0 { value } else { None }.unwrap_or(history.values()[*matched]);
-            let span = if in_any_call { history.whole() } else { span.start.max(cursor.saturating_sub(SLACK))..span.end };
+            let span =
+                if in_any_call { history.whole() } else { span.start.max(cursor.saturating_sub(SLACK))..span.end };
             claims.push(Claim { history, value, span });
         }
         ever_hold_together(&mut claims)
@@ -223,9 +249,14 @@ impl<'r, 'a> Judge<'r, 'a> {
     /// The position of the value that a leaf should show at least, if the one that it shows was superseded before its
     /// line first ran in this call.
     pub(super) fn superseded(&self, probe: &Probe<'a>, id: TrackId) -> Option<usize> {
-        let Ok(Course { history, edge: Some(edge), matched: Some(matched), span, .. }) = &self.planner.tracks[id].course else { return None };
+        let Ok(Course { history, edge: Some(edge), matched: Some(matched), span, .. }) =
+            &self.planner.tracks[id].course
+        else {
+            return None;
+        };
         let first_visit = edge.first_visit(probe.line?, self.thread.stack.last()?.bounds)?;
         let in_force = history.first_from(first_visit, *matched).checked_sub(1)?;
-        (history.find(history.values()[*matched], in_force..span.end).is_none() && in_force > *matched).then_some(in_force)
+        (history.find(history.values()[*matched], in_force..span.end).is_none() && in_force > *matched)
+            .then_some(in_force)
     }
 }

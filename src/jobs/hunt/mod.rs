@@ -79,7 +79,7 @@ pub struct Totals {
 
 impl Totals {
     fn add(&mut self, entry: &Entry) {
-        self.counts += Counts { steps: 0, checked: entry.checked, unchecked: entry.unchecked };
+        self.counts += Counts { checked: entry.checked, unchecked: entry.unchecked, ..Counts::default() };
         self.errors += entry.errors;
         self.warnings += entry.warnings;
         match entry.outcome {

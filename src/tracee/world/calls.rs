@@ -78,7 +78,15 @@ impl Outside {
     }
 
     fn about(subject: Subject) -> Self {
-        Self { subject, only_looks: false, opens: false, maps: false, destination: None, source: None, structures: Vec::new() }
+        Self {
+            subject,
+            only_looks: false,
+            opens: false,
+            maps: false,
+            destination: None,
+            source: None,
+            structures: Vec::new(),
+        }
     }
 
     fn looking(self) -> Self {
@@ -155,18 +163,73 @@ pub(super) fn classify(number: i64, arguments: [u64; 6], memory: &Memory) -> Cla
     };
     match number {
         SYS_mmap if arguments[3] & MAP_ANONYMOUS as u64 != 0 => Class::Own,
-        SYS_brk | SYS_munmap | SYS_mprotect | SYS_mremap | SYS_madvise | SYS_msync | SYS_mincore | SYS_mlock
-        | SYS_munlock | SYS_mlockall | SYS_munlockall | SYS_membarrier | SYS_get_mempolicy | SYS_memfd_create
-        | SYS_rt_sigaction | SYS_rt_sigprocmask | SYS_rt_sigreturn | SYS_rt_sigsuspend | SYS_rt_sigtimedwait
-        | SYS_rt_sigpending | SYS_sigaltstack | SYS_pause | SYS_restart_syscall | SYS_alarm | SYS_setitimer
-        | SYS_getitimer | SYS_timer_create | SYS_timer_settime | SYS_timer_gettime | SYS_timer_delete
-        | SYS_timerfd_settime | SYS_nanosleep | SYS_clock_nanosleep | SYS_clock_getres | SYS_futex | SYS_sched_yield
-        | SYS_sched_getaffinity | SYS_sched_setaffinity | SYS_sched_getparam | SYS_sched_getscheduler
-        | SYS_sched_get_priority_max | SYS_sched_get_priority_min | SYS_getpriority | SYS_exit | SYS_exit_group
-        | SYS_arch_prctl | SYS_prctl | SYS_personality | SYS_set_tid_address | SYS_set_robust_list | SYS_rseq
-        | SYS_prlimit64 | SYS_getrlimit | SYS_setrlimit | SYS_umask | SYS_getuid | SYS_geteuid | SYS_getgid
-        | SYS_getegid | SYS_getgroups | SYS_getresuid | SYS_getresgid | SYS_wait4 | SYS_waitid => Class::Own,
-        SYS_pipe | SYS_pipe2 | SYS_socketpair | SYS_eventfd | SYS_eventfd2 | SYS_timerfd_create | SYS_signalfd4 => Class::Channel,
+        SYS_brk
+        | SYS_munmap
+        | SYS_mprotect
+        | SYS_mremap
+        | SYS_madvise
+        | SYS_msync
+        | SYS_mincore
+        | SYS_mlock
+        | SYS_munlock
+        | SYS_mlockall
+        | SYS_munlockall
+        | SYS_membarrier
+        | SYS_get_mempolicy
+        | SYS_memfd_create
+        | SYS_rt_sigaction
+        | SYS_rt_sigprocmask
+        | SYS_rt_sigreturn
+        | SYS_rt_sigsuspend
+        | SYS_rt_sigtimedwait
+        | SYS_rt_sigpending
+        | SYS_sigaltstack
+        | SYS_pause
+        | SYS_restart_syscall
+        | SYS_alarm
+        | SYS_setitimer
+        | SYS_getitimer
+        | SYS_timer_create
+        | SYS_timer_settime
+        | SYS_timer_gettime
+        | SYS_timer_delete
+        | SYS_timerfd_settime
+        | SYS_nanosleep
+        | SYS_clock_nanosleep
+        | SYS_clock_getres
+        | SYS_futex
+        | SYS_sched_yield
+        | SYS_sched_getaffinity
+        | SYS_sched_setaffinity
+        | SYS_sched_getparam
+        | SYS_sched_getscheduler
+        | SYS_sched_get_priority_max
+        | SYS_sched_get_priority_min
+        | SYS_getpriority
+        | SYS_exit
+        | SYS_exit_group
+        | SYS_arch_prctl
+        | SYS_prctl
+        | SYS_personality
+        | SYS_set_tid_address
+        | SYS_set_robust_list
+        | SYS_rseq
+        | SYS_prlimit64
+        | SYS_getrlimit
+        | SYS_setrlimit
+        | SYS_umask
+        | SYS_getuid
+        | SYS_geteuid
+        | SYS_getgid
+        | SYS_getegid
+        | SYS_getgroups
+        | SYS_getresuid
+        | SYS_getresgid
+        | SYS_wait4
+        | SYS_waitid => Class::Own,
+        SYS_pipe | SYS_pipe2 | SYS_socketpair | SYS_eventfd | SYS_eventfd2 | SYS_timerfd_create | SYS_signalfd4 => {
+            Class::Channel
+        }
         SYS_close => Class::Close(first as u32..=first as u32),
         SYS_close_range => Class::Close(first as u32..=second as u32),
         SYS_dup | SYS_dup2 | SYS_dup3 => Class::Duplicate,
@@ -193,8 +256,10 @@ fn on_path(number: i64, arguments: [u64; 6], memory: &Memory) -> Option<Outside>
         path if path.is_empty() => Outside::about(Subject::Descriptor(first as i32)),
         path => Outside::about(Subject::Path(path)),
     };
-    let open = |call: Outside, flags: u64| {
-        Outside { opens: true, only_looks: flags as i32 & (O_ACCMODE | O_CREAT | O_TRUNC) == O_RDONLY, ..call }
+    let open = |call: Outside, flags: u64| Outside {
+        opens: true,
+        only_looks: flags as i32 & (O_ACCMODE | O_CREAT | O_TRUNC) == O_RDONLY,
+        ..call
     };
     Some(match number {
         SYS_open => open(at(first), second),
@@ -208,8 +273,8 @@ fn on_path(number: i64, arguments: [u64; 6], memory: &Memory) -> Option<Outside>
         SYS_faccessat | SYS_faccessat2 => at(second).looking(),
         SYS_readlink => at(first).looking().reading(second, third),
         SYS_readlinkat => at(second).looking().reading(third, fourth),
-        SYS_unlink | SYS_mkdir | SYS_rmdir | SYS_rename | SYS_link | SYS_symlink | SYS_chmod | SYS_chown | SYS_lchown
-        | SYS_truncate | SYS_utime | SYS_utimes | SYS_mknod | SYS_chdir | SYS_symlinkat => at(first),
+        SYS_unlink | SYS_mkdir | SYS_rmdir | SYS_rename | SYS_link | SYS_symlink | SYS_chmod | SYS_chown
+        | SYS_lchown | SYS_truncate | SYS_utime | SYS_utimes | SYS_mknod | SYS_chdir | SYS_symlinkat => at(first),
         SYS_unlinkat | SYS_mkdirat | SYS_renameat | SYS_renameat2 | SYS_linkat | SYS_fchmodat | SYS_fchownat
         | SYS_utimensat | SYS_mknodat => from_folder(),
         _ => return None,
@@ -219,7 +284,8 @@ fn on_path(number: i64, arguments: [u64; 6], memory: &Memory) -> Option<Outside>
 fn on_descriptor(number: i64, arguments: [u64; 6], memory: &Memory) -> Option<Outside> {
     let [first, second, third, fourth, fifth, sixth] = arguments;
     let on = |descriptor: u64| Outside::about(Subject::Descriptor(descriptor as i32));
-    let (plain, vector) = (Buffer::Plain { address: second, size: third }, Buffer::Vector { address: second, count: third });
+    let (plain, vector) =
+        (Buffer::Plain { address: second, size: third }, Buffer::Vector { address: second, count: third });
     Some(match number {
         SYS_read | SYS_pread64 | SYS_getdents64 => on(first).reading(second, third),
         SYS_readv | SYS_preadv | SYS_preadv2 => Outside { destination: Some(vector), ..on(first) },
@@ -229,8 +295,9 @@ fn on_descriptor(number: i64, arguments: [u64; 6], memory: &Memory) -> Option<Ou
         SYS_mmap => Outside { maps: true, ..on(fifth) },
         SYS_fstat => on(first).filling_a::<stat>(second),
         SYS_fstatfs => on(first).filling_a::<statfs>(second),
-        SYS_lseek | SYS_ftruncate | SYS_fsync | SYS_fdatasync | SYS_flock | SYS_fadvise64 | SYS_fallocate | SYS_fchmod
-        | SYS_fchown | SYS_fchdir | SYS_connect | SYS_bind | SYS_listen | SYS_shutdown | SYS_setsockopt | SYS_sendmsg => on(first),
+        SYS_lseek | SYS_ftruncate | SYS_fsync | SYS_fdatasync | SYS_flock | SYS_fadvise64 | SYS_fallocate
+        | SYS_fchmod | SYS_fchown | SYS_fchdir | SYS_connect | SYS_bind | SYS_listen | SYS_shutdown
+        | SYS_setsockopt | SYS_sendmsg => on(first),
         SYS_accept | SYS_accept4 => Outside { opens: true, ..on(first).filling_sized(second, third, memory) },
         SYS_getsockname | SYS_getpeername => on(first).filling_sized(second, third, memory),
         SYS_getsockopt => on(first).filling_sized(fourth, fifth, memory),

@@ -58,7 +58,10 @@ impl Topic {
 
     pub(super) fn of_path(number: i64, path: &[u8]) -> Self {
         let start = &path[..path.len().min(4)];
-        Self { exact: FxBuildHasher.hash_one((number, path)), loose: Some(FxBuildHasher.hash_one((number, start, path.len()))) }
+        Self {
+            exact: FxBuildHasher.hash_one((number, path)),
+            loose: Some(FxBuildHasher.hash_one((number, start, path.len()))),
+        }
     }
 }
 
@@ -220,7 +223,8 @@ mod tests {
         }
         log.close();
         let mut cursor = Cursor::default();
-        let results = ["config", "/tmp/aZZZ", "config", "/tmp/aAAA", "other"].map(|path| Some(cursor.next(&log, open(path))?.result));
+        let results = ["config", "/tmp/aZZZ", "config", "/tmp/aAAA", "other"]
+            .map(|path| Some(cursor.next(&log, open(path))?.result));
         assert_eq!(results, [Some(4), Some(3), Some(5), None, None]);
     }
 }

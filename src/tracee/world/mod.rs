@@ -177,11 +177,13 @@ impl Gate {
             Pending::Duplicate(None) => drop(self.outside.remove(&(result as i32))),
             Pending::Restore(entered) => *regs = Registers { rax: result, ..entered },
             // An interrupted call is made again.
-            Pending::Record { .. } if result as i64 == -libc::EINTR as i64 || (-516..=-512).contains(&(result as i64)) => {}
+            Pending::Record { .. }
+                if result as i64 == -libc::EINTR as i64 || (-516..=-512).contains(&(result as i64)) => {}
             Pending::Record { topic, call, entered } => self.record(topic, &call, &entered, result, memory),
             Pending::Answer { answer, call, entered } => {
                 let is_real = (call.opens || call.maps) && !has_failed(answer.result);
-                *regs = Registers { rax: if is_real { result } else { answer.result }, orig_rax: regs.orig_rax, ..entered };
+                *regs =
+                    Registers { rax: if is_real { result } else { answer.result }, orig_rax: regs.orig_rax, ..entered };
                 if has_failed(regs.rax) {
                     return;
                 }
