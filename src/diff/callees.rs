@@ -20,6 +20,8 @@ pub enum Callee {
     Synchronization,
     /// It waits for a thread, whose results are read next.
     Join,
+    /// It is a function of C++ or Rust, and so may be one instance of a template.
+    Mangled,
     Other,
 }
 
@@ -50,6 +52,7 @@ impl Callee {
             | "cnd_wait" => Self::Synchronization,
             "pthread_join" | "thrd_join" | "_ZNSt6thread4joinEv" => Self::Join,
             _ if name.starts_with("GOMP_") || name.starts_with("__kmpc_dispatch") => Self::Synchronization,
+            _ if symbol.starts_with("_Z") || symbol.starts_with("_R") => Self::Mangled,
             _ => Self::Other,
         }
     }

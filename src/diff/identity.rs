@@ -7,8 +7,9 @@ use crate::eval::frame::Frame;
 use crate::eval::storage::Storage;
 use crate::number::{Kind, Number};
 use crate::program::function::Routine;
-use crate::program::names::last_component;
+use crate::program::names::without_arguments;
 use crate::program::types::{Member, Record, Shape, Type};
+use crate::program::unit::Language;
 use crate::program::variable::Variable;
 
 /// A variable with more parts than this stays in memory in any build, and is not judged.
@@ -33,11 +34,24 @@ pub fn mix(left: u64, right: u64) -> Key {
     fold(fold(left ^ 0x243f_6a88_85a3_08d3, 0x9e37_79b9_7f4a_7c15) ^ right, 0xd6e8_feb8_6659_fd93)
 }
 
-/// Compilers spell scopes, template arguments and the types in operators' names in their own ways, so those are left out.
+/// The last two parts of a routine's name, as in `vector::push_back`. Compilers spell template arguments and the types in
+/// operators' names in their own ways, so those are left out.
+pub fn short_name(routine: &Routine<'_>) -> String {
+    let name = without_arguments(routine.name.split("operator").next().unwrap_or_default());
+    name.rmatch_indices("::").nth(1).map_or(&name[..], |(at, _)| &name[at + 2..]).into()
+}
+
 pub fn routine_key(routine: &Routine<'_>) -> Key {
-    let name = last_component(routine.name.split("operator").next().unwrap_or_default());
-    let name = name.split('<').next();
-    key_of((name, routine.declared_at.map(|at| (at.file.path.file_name(), at.line))))
+    let (name, place) = (short_name(routine), routine.declared_at.map(|at| (at.file.path.file_name(), at.line)));
+    if routine.language != Language::Cpp {
+        key_of((name, place))
+    } else if routine.name.contains("operator()") {
+        // Lambdas have no name to be told apart by.
+        key_of(place)
+    } else {
+        // For a member that is defined outside its class, GCC and clang give different places.
+        key_of((name, routine.name.split_once("operator").and_then(|(_, rest)| rest.get(..2))))
+    }
 }
 
 pub fn is_pointer(ty: &Type<'_>) -> bool {

@@ -63,6 +63,10 @@ pub struct Edge {
     /// They come in order of their starts. There are none if the routine is inlined even in the reference.
     pub calls: Vec<Interval>,
     pub call_count: u64,
+    /// A digest of the lines that its calls have run, in order.
+    pub path: u64,
+    /// Whether a second run took the same path. If not, its Nth call may be another in the target.
+    pub repeats_path: bool,
     pub histories: Vec<History>,
     /// The values that were returned, each at its call's end.
     pub results: History,
@@ -217,6 +221,8 @@ impl Record<'_> {
                 routine,
                 calls: Vec::new(),
                 call_count: 0,
+                path: 0,
+                repeats_path: true,
                 histories: Vec::new(),
                 results: History::default(),
                 visits: Vec::new(),
@@ -250,6 +256,7 @@ impl Record<'_> {
                 continue;
             };
             edge.distrust = edge.distrust.or(twin.distrust);
+            edge.repeats_path = edge.path == twin.path;
             if edge.results.digest != twin.results.digest {
                 edge.results.distrust = Some(Unchecked::Unrepeatable);
             }

@@ -54,6 +54,15 @@ fn wide_register(instruction: &Instruction, operand: u32) -> Option<Reg> {
     if register.size() >= 4 { general_register(register) } else { None }
 }
 
+/// Whether the instruction before a move has loaded all 64 bits of its source, so that the move cuts a word short.
+fn follows_wide_write(code: &Code<'_>, instruction: &Instruction) -> bool {
+    // A load from the frame is of one of these sizes.
+    [4, 7].into_iter().any(|size| {
+        let before = code.module.program.instruction_at(FileAddr(code.address.0.wrapping_sub(size)));
+        before.next_ip() == code.address.0 && before.op0_register() == instruction.op1_register().full_register()
+    })
+}
+
 impl Action {
     pub fn of(code: &Code<'_>, rounds_loosely: bool) -> Self {
         use Mnemonic::*;
@@ -67,8 +76,16 @@ impl Action {
         let registers = [0, 1].map(|operand| wide_register(&instruction, operand));
         match instruction.mnemonic() {
             Ret => Self::Return,
+            Mov if instruction.op1_register().is_gpr32() && follows_wide_write(code, &instruction) => {
+                Self::Examine([registers[1], None])
+            }
             Test | Xor if registers[0] == registers[1] => Self::Nothing,
             And if registers[0] == Some(Reg::RSP) => Self::Nothing,
+            // GCC works on truth values with 32 bits, of which only the low 8 are set.
+            Xor if instruction.op0_register().is_gpr32() => Self::Nothing,
+            And if instruction.op0_register().is_gpr32() && instruction.try_immediate(1).unwrap_or(1) == 1 => {
+                Self::Nothing
+            }
             And | Test | Shl | Shr | Sar | Rol | Ror if registers[0].is_some() => Self::Examine([registers[0], None]),
             Xor | Imul if instruction.op_count() == 2 && registers[0].is_some() => Self::Examine(registers),
             Mul | Imul | Div | Idiv if instruction.op_count() == 1 => Self::Examine([Some(Reg::RAX), registers[0]]),

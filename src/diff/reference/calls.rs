@@ -4,7 +4,7 @@ use cranelift_entity::EntityRef;
 use fixedbitset::FixedBitSet;
 
 use super::layout::PositionId;
-use super::{Aftermath, Call, Recorder, Role};
+use super::{Aftermath, Call, Plan, Recorder, Role};
 use crate::diff::callees::Callee;
 
 use crate::diff::identity::is_pointer;
@@ -37,7 +37,8 @@ impl<'a> Recorder<'a> {
         let (layout, thread) = (&self.layouts[id], self.thread_number);
         let outer = self.thread.stack.last();
         let caller = outer.map_or(Caller::default(), |outer| outer.calling);
-        let edges = self.known_edges.entry((thread, caller, id)).or_insert_with(|| {
+        let expression = outer.map_or(0, |outer| outer.calling_expression);
+        let edges = self.known_edges.entry((thread, caller, expression, id)).or_insert_with(|| {
             let edges = layout.copies.iter().enumerate().map(|(index, copy)| {
                 let key = EdgeKey { thread, caller: if index == 0 { caller } else { copy.caller }, callee: copy.key };
                 self.record.edge_id(key, copy.routine, !self.record.is_full)
@@ -67,6 +68,7 @@ impl<'a> Recorder<'a> {
             position: None,
             unset,
             calling,
+            calling_expression: 0,
             stack_pointer: 0,
             arguments: None,
             distrust: None,
@@ -146,6 +148,8 @@ impl<'a> Recorder<'a> {
                 }
             }
         }
+        let path = &mut self.record.edges[call.edges[0]].path;
+        *path = (path.rotate_left(7) ^ position.key).wrapping_add(1);
         for own @ &(copy, line) in &position.lines {
             let edge = &mut self.record.edges[call.edges[copy]];
             if self.time >= edge.kept_until {
@@ -169,11 +173,12 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub(super) fn before_call(&mut self, step: &Step<'_, 'a>, callee: Callee, caller: Caller) {
-        let core = step.core();
+    pub(super) fn before_call(&mut self, step: &Step<'_, 'a>, callee: Callee, plan: &Plan<'a>) {
+        let (core, caller) = (step.core(), plan.caller);
         match callee {
             Callee::Output => self.note_effect(step),
             Callee::Synchronization => self.synchronize(step),
+            Callee::Mangled => self.last_mangled = plan.symbol.map(|symbol| (plan.expression, symbol)),
             Callee::Join if self.has_shared_work => self.distrust(Unchecked::Threads),
             _ => {}
         }
@@ -182,6 +187,7 @@ impl<'a> Recorder<'a> {
             Aftermath::Call { callee, arguments: INTEGER_ARGUMENTS.map(|reg| core[reg]), size, caller };
         if let Some(top) = self.thread.stack.last_mut() {
             top.calling = caller;
+            top.calling_expression = plan.expression;
             top.stack_pointer = core[Reg::RSP];
         }
     }
@@ -225,6 +231,10 @@ impl<'a> Recorder<'a> {
                 self.edit = Some(Edit::Register(Reg::RAX, u64::from(doubled as u32)));
             }
             Callee::Comparison => {}
+            Callee::Mangled => {
+                self.calls_of_libraries.extend(self.last_mangled.take());
+                self.note_library_writes(step, arguments);
+            }
             _ => self.note_library_writes(step, arguments),
         }
     }

@@ -6,7 +6,7 @@ use cranelift_entity::EntityRef;
 
 use super::layout::Slot;
 use super::{Aftermath, Call, Plan, Recorder};
-use crate::diff::addresses::InFrame;
+use crate::diff::addresses::{HIGH_ADDRESSES, InFrame};
 use crate::diff::identity::{Leaf, mix};
 use crate::machine::Machine;
 use crate::number::low_bits;
@@ -51,7 +51,7 @@ fn is_active(machine: &impl Machine, slot: &Slot<'_>, base: u64) -> bool {
 
 impl<'a> Recorder<'a> {
     #[inline(always)]
-    pub(super) fn before_store(&mut self, step: &Step<'_, 'a>, plan: &Plan, address: u64, size: u64) {
+    pub(super) fn before_store(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>, address: u64, size: u64) {
         let Some(top) = self.thread.stack.last() else { return };
         let Some(base) = top.base else { return };
         let offset = address.wrapping_sub(base) as i64;
@@ -199,7 +199,15 @@ impl<'a> Recorder<'a> {
                         || (leaf.width > 64 && (bits as u64 == garbage as u64 || bits >> 64 == garbage >> 64)))
             }
         };
-        if is_garbage {
+        // The low bits of an address that another member holds are the same in both our runs, and not in the target.
+        let holds_address = || {
+            let word = machine.load(base.wrapping_add_signed(slot.bytes.start) & !7, 8).unwrap_or(0) as u64;
+            word > u32::MAX.into()
+                && (self.record.addresses.is_in_image(word)
+                    || HIGH_ADDRESSES.contains(&word)
+                    || self.record.addresses.heap_offset(word).is_some())
+        };
+        if is_garbage || (leaf.is_in_union && !leaf.is_pointer && holds_address()) {
             return self.thread.stack[depth].unset.insert(index);
         }
         let (value, stable) = self.value_of(leaf, bits);

@@ -51,14 +51,14 @@ impl<'a> Recorder<'a> {
 
     /// An instruction is about to look at the bits of a value. Heap addresses are alike in both builds.
     #[inline(always)]
-    pub(super) fn examine(&mut self, step: &Step<'_, 'a>, plan: &Plan, value: u64) {
+    pub(super) fn examine(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>, value: u64) {
         if value > u32::MAX.into() || plan.has_low_addresses {
             self.examine_closely(step, plan, value);
         }
     }
 
     #[inline(never)]
-    fn examine_closely(&mut self, step: &Step<'_, 'a>, plan: &Plan, value: u64) {
+    fn examine_closely(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>, value: u64) {
         let is_address = self.record.addresses.is_in_image(value) || self.in_frame(value).is_some();
         if is_address && !*plan.feeds_assertion.get_or_init(|| feeds_assertion(&step.site.code)) {
             self.distrust(Unchecked::Addresses);

@@ -61,6 +61,8 @@ pub struct Constant {
 
 /// One line of one scope.
 pub struct Position<'a> {
+    /// This is the same for it in every run.
+    pub key: Key,
     point: Point<'a>,
     /// For each frame from the innermost on, the index of its copy and its line.
     pub lines: Vec<(usize, LineId)>,
@@ -70,6 +72,8 @@ pub struct Position<'a> {
     pub unset_on_arrival: FixedBitSet,
     pub unset_on_leaving: FixedBitSet,
     pub visits: u64,
+    /// Whether the run has come to a stop of it, and not only to the middle of a statement.
+    pub has_stopped: bool,
 }
 
 /// A scope whose variables have no value each time that it is entered.
@@ -328,11 +332,13 @@ impl<'a> Layout<'a> {
         let none = FixedBitSet::with_capacity(self.slots.len());
         let id = self.positions.push(Position {
             point,
+            key: key_of((line, self.copies[lines[0].0].key)),
             lines,
             blocks,
             unset_on_arrival: none.clone(),
             unset_on_leaving: none,
             visits: 0,
+            has_stopped: false,
         });
         self.by_line.entry(line).or_default().push(id);
         Some(id)
@@ -389,7 +395,7 @@ impl<'a> Layout<'a> {
         let is_bracket = function.line_at(function.entry) == Some(at)
             || (function.unit().producer.is_gcc() || self.return_type.is_none())
                 && statements.iter().max() == Some(&at.line);
-        if statements.contains(&at.line) && !is_bracket {
+        if position.has_stopped && !is_bracket {
             let place = || Place {
                 function: Some(without_arguments(&point.scope.routine().name)),
                 file: Some(at.file.name.clone()),

@@ -12,13 +12,13 @@ use std::ops::{ControlFlow, Range};
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use fixedbitset::FixedBitSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Error;
 use super::addresses::AddressSpace;
 use super::callees::Callee;
 use super::history::{History, Time};
-use super::identity::routine_key;
+use super::identity::{Key, key_of, routine_key, short_name};
 use super::memory::{Kept, MemoryReader, Moment, Snapshot};
 use super::record::{Caller, EdgeId, LayoutId, Record};
 use super::volatiles::Volatiles;
@@ -27,6 +27,7 @@ use crate::program::Program;
 use crate::program::die::DieId;
 use crate::report::Unchecked;
 use crate::run::{BySite, Edit, Interest, Observer, Step};
+use crate::syntax::is_word_char;
 use crate::x86::Reg;
 use action::Action;
 use layout::{Layout, PositionId};
@@ -50,11 +51,15 @@ pub struct Options {
     pub keeps_every_visit: bool,
 }
 
-struct Plan {
+struct Plan<'a> {
+    /// The symbol that it calls, if any.
+    symbol: Option<&'a str>,
     layout: LayoutId,
     position: Option<PositionId>,
     action: Action,
     caller: Caller,
+    /// This stands for its place in the source, to the column.
+    expression: Key,
     /// For a store, the offset in its own frame that it last went to, and the slots there.
     last_slots: Cell<(i64, usize, usize)>,
     feeds_assertion: OnceCell<bool>,
@@ -79,6 +84,7 @@ struct Call {
     unset: FixedBitSet,
     /// The line of the last call that it made, and the stack pointer then.
     calling: Caller,
+    calling_expression: Key,
     stack_pointer: u64,
     /// What that call was passed, if it went to a library that has called back and so is not over yet.
     arguments: Option<[u64; 6]>,
@@ -117,11 +123,15 @@ struct Thread {
 pub struct Recorder<'a> {
     options: Options,
     record: Record<'a>,
-    plans: BySite<Plan>,
+    plans: BySite<Plan<'a>>,
     layouts: PrimaryMap<LayoutId, Layout<'a>>,
     layout_ids: FxHashMap<DieId, LayoutId>,
     /// The edges of each function's copies, by the thread and the line that call it.
-    known_edges: FxHashMap<(u32, Caller, LayoutId), Vec<EdgeId>>,
+    known_edges: FxHashMap<(u32, Caller, Key, LayoutId), Vec<EdgeId>>,
+    /// The expressions that have called a function of C++ or Rust which is not watched, each with its symbol.
+    calls_of_libraries: FxHashSet<(Key, &'a str)>,
+    /// The expression and the symbol of the last call of such a function, watched or not.
+    last_mangled: Option<(Key, &'a str)>,
     /// The thread that was observed last is not among `others`.
     thread: Thread,
     thread_number: u32,
@@ -147,6 +157,8 @@ impl<'a> Recorder<'a> {
             layouts: PrimaryMap::new(),
             layout_ids: FxHashMap::default(),
             known_edges: FxHashMap::default(),
+            calls_of_libraries: FxHashSet::default(),
+            last_mangled: None,
             thread: Thread::default(),
             thread_number: 1,
             others: FxHashMap::default(),
@@ -166,6 +178,22 @@ impl<'a> Recorder<'a> {
             layout.finish(&mut self.record);
             self.record.frame_objects[id].clone_from(&layout.objects);
         }
+        // A library has some instances of a template ready made. The target may have its own, with calls that we missed.
+        let mut symbols: FxHashMap<Key, Vec<&str>> = FxHashMap::default();
+        for &(expression, symbol) in &self.calls_of_libraries {
+            symbols.entry(expression).or_default().push(symbol);
+        }
+        for ((_, _, expression, layout), edges) in &self.known_edges {
+            let is_namesake = |symbol: &&str| {
+                let name = short_name(self.layouts[*layout].root.routine());
+                name.split("::")
+                    .filter(|part| part.chars().all(is_word_char))
+                    .all(|part| part == "std" || symbol.contains(part))
+            };
+            if symbols.get(expression).is_some_and(|symbols| symbols.iter().any(is_namesake)) {
+                self.record.edges[edges[0]].distrust.get_or_insert(Unchecked::NoSuchCall);
+            }
+        }
         self.record.volatiles = self.volatiles.stores;
         self.record
     }
@@ -176,7 +204,7 @@ impl<'a> Recorder<'a> {
     }
 
     #[cold]
-    fn plan(&mut self, step: &Step<'_, 'a>) -> Plan {
+    fn plan(&mut self, step: &Step<'_, 'a>) -> Plan<'a> {
         if !self.knows_addresses {
             self.knows_addresses = true;
             self.record.addresses = AddressSpace::of(step.frame.modules, step.heap_start().unwrap_or(u64::MAX / 2));
@@ -185,15 +213,19 @@ impl<'a> Recorder<'a> {
         let (code, point) = (&step.site.code, step.site.point);
         let new = || self.layouts.push(Layout::of(code, &mut self.record));
         let layout = *self.layout_ids.entry(code.function.id()).or_insert_with(new);
+        let position =
+            if step.site.is_in_prologue { None } else { self.layouts[layout].position(point, &mut self.record) };
+        if let Some(position) = position {
+            self.layouts[layout].positions[position].has_stopped |= !step.site.stops.is_empty();
+        }
+        let caller = Caller { routine: routine_key(point.scope.routine()), line: point.line.map_or(0, |at| at.line) };
         Plan {
             layout,
-            position: if step.site.is_in_prologue {
-                None
-            } else {
-                self.layouts[layout].position(point, &mut self.record)
-            },
+            position,
             action: Action::of(code, self.options.rounds_loosely),
-            caller: Caller { routine: routine_key(point.scope.routine()), line: point.line.map_or(0, |at| at.line) },
+            caller,
+            symbol: code.module.program.callee_symbol(&code.module.program.instruction_at(code.address)),
+            expression: key_of((caller, point.column())),
             last_slots: Cell::new((i64::MIN, 0, 0)),
             feeds_assertion: OnceCell::new(),
             has_low_addresses: code.module.bias.0 == 0,
@@ -258,7 +290,7 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline(always)]
-    fn follow(&mut self, step: &Step<'_, 'a>, plan: &Plan) {
+    fn follow(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>) {
         if step.call.thread != self.thread_number {
             self.switch_to(step.call.thread);
         }
@@ -289,7 +321,7 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline(always)]
-    fn act(&mut self, step: &Step<'_, 'a>, plan: &Plan) {
+    fn act(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>) {
         let core = step.core();
         match plan.action {
             Action::Nothing => {}
@@ -313,7 +345,7 @@ impl<'a> Recorder<'a> {
                 self.synchronize(step);
                 self.before_store(step, plan, address.resolve(core), size);
             }
-            Action::Call(callee) => self.before_call(step, callee, plan.caller),
+            Action::Call(callee) => self.before_call(step, callee, plan),
             Action::Return => self.before_return(step),
             Action::Examine(registers) => {
                 for reg in registers.into_iter().flatten() {

@@ -19,6 +19,7 @@ use crate::diff::record::FrameObject;
 use crate::diff::record::{Caller, EdgeId, EdgeKey, Interval, LeafId};
 use crate::eval::format::{Style, number_text};
 use crate::number::{Number, low_bits};
+use crate::program::names::without_arguments;
 use crate::program::stops::Point;
 use crate::report::Unchecked;
 use crate::report::{Evidence, Finding, Place};
@@ -28,6 +29,9 @@ use crate::run::{Step, Transition};
 const REACH: usize = 128;
 /// That search is given up on an edge once it has failed this often in a row.
 const MAX_FAILURES: u32 = 32;
+
+/// A call whose caller is not known is looked for only if the reference calls its routine from no more lines than this.
+const MAX_GUESSED_EDGES: usize = 16;
 
 /// Which of a routine's calls in the reference a frame may be.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +49,9 @@ pub struct Match {
     pub interval: Interval,
     /// The match is certain if this edge turns out to be exact. With none, it is a guess.
     pub edge: Option<EdgeId>,
+    /// Under a caller that has no match, the reference may have made the call where we did not see it. Nothing can
+    /// then be ruled out unless this edge turns out to be exact.
+    pub anchor: Option<EdgeId>,
     /// The reference's values of the arguments that confirmed it.
     pub arguments: SmallVec<[(LeafId, u64); 4]>,
 }
@@ -133,10 +140,13 @@ impl<'a> Judge<'_, 'a> {
             // What a library calls back has no line in its caller.
             && step.previous_pc == code.module.bias.live(calling.point.address)
         {
-            self.judge_call(step, edge_key, calling.point, *interval, Premises { edge: *edge, effects_of: None });
+            self.judge_call(step, edge_key, calling.point, *interval, Premises { edge: *edge, ..Premises::default() });
         }
-        let matched = match (self.record.edge_ids.get(&edge_key), inherited) {
+        let outer_anchor =
+            inherited.as_ref().map(|outer| outer.as_ref().map(|outer| outer.anchor).map_err(|reason| *reason));
+        let mut matched = match (self.record.edge_ids.get(&edge_key), inherited) {
             _ if code.address != code.function.entry => Err(Unchecked::SwitchedStacks),
+
             (Some(&edge), _) => self.match_on_edge(step, &function, edge, bounds, last_child, is_trusted),
             // The second half of a function that GCC has split is called by the first.
             (None, Some(inherited))
@@ -146,6 +156,14 @@ impl<'a> Judge<'_, 'a> {
             }
             (None, _) => self.guess(step, &function, edge_key, bounds),
         };
+        if let Ok(own) = &mut matched {
+            own.anchor = match (outer_anchor, own.source) {
+                (_, Source::Edge(edge)) if own.edge.is_some() && !bounds.contains(own.interval.start) => Some(edge),
+                (Some(Ok(anchor)), _) => own.anchor.or(anchor),
+                (Some(Err(Unchecked::NoSuchCall)), Source::Edge(edge)) => Some(edge),
+                _ => own.anchor,
+            };
+        }
         let own = matched.as_ref().ok();
         if let (false, Some(outer), Some(Match { edge: Some(edge), interval, .. })) =
             (is_tail_call, self.thread.stack.last_mut(), own)
@@ -166,7 +184,7 @@ impl<'a> Judge<'_, 'a> {
             && self.record.edges[*edge].calls.first() == Some(interval)
         {
             let (moment, premises) =
-                (Moment::Entry(self.record.edges[*edge].key), Premises { edge: Some(*edge), effects_of: None });
+                (Moment::Entry(self.record.edges[*edge].key), Premises { edge: Some(*edge), ..Premises::default() });
             self.learn_homes(step);
             self.judge_memory(step, moment, premises);
         }
@@ -217,6 +235,15 @@ impl<'a> Judge<'_, 'a> {
         if let Some(reason) = edge.distrust.or(self.record.routines[edge.routine].distrust) {
             return Err(reason);
         }
+        if !edge.repeats_path || edge.call_count == 0 {
+            return Ok(Match {
+                source: Source::Edge(id),
+                interval: Interval::ALWAYS,
+                edge: None,
+                anchor: None,
+                arguments: SmallVec::new(),
+            });
+        }
         // The calls before this time were inlined or left out, if they have not been made.
         let earliest = last_child.filter(|(edge, _)| *edge == id).map_or(bounds.start, |(_, end)| end);
         if edge.calls.get(progress.next).is_some_and(|call| call.start < earliest) {
@@ -225,9 +252,7 @@ impl<'a> Judge<'_, 'a> {
         }
         let (next, is_searching) = (progress.next, progress.failures < MAX_FAILURES);
         progress.next += 1;
-        if edge.call_count == 0 {
-            return Ok(Match { source: Source::Edge(id), interval: bounds, edge: None, arguments: SmallVec::new() });
-        } else if next >= edge.calls.len() && edge.kept_until != Time::MAX {
+        if next >= edge.calls.len() && edge.kept_until != Time::MAX {
             return Err(Unchecked::OverBudget);
         }
         let mut differing = None;
@@ -248,9 +273,19 @@ impl<'a> Judge<'_, 'a> {
             return Ok(matched);
         }
         progress.failures += 1;
+        // The calls of two lines may have been merged, and given the line of one.
+        if is_searching && let Ok(matched) = self.guess(step, function, edge.key, bounds) {
+            self.progress[id].has_skipped = true;
+            self.progress[id].next = next;
+            return Ok(matched);
+        }
         if let Some(argument) = differing.filter(|_| is_caller_trusted && function.keeps_its_signature) {
-            let what = format!("{} is really passed another `{}`", function.name, function.arguments[argument].name);
-            self.note_difference(step, id, what);
+            let what = format!(
+                "{} is really passed another `{}`",
+                without_arguments(&function.name),
+                function.arguments[argument].name
+            );
+            self.note_difference(step, id, function.arguments[argument].passed, what);
         }
         Err(Unchecked::NoSuchCall)
     }
@@ -263,11 +298,19 @@ impl<'a> Judge<'_, 'a> {
         key: EdgeKey,
         bounds: Interval,
     ) -> Result<Match, Unchecked> {
-        let edges = self.edges_between.get(&(key.caller.routine, key.callee)).into_iter().flatten().copied();
+        let from_same_routine = self.edges_between.get(&(key.caller.routine, key.callee));
+        // A tail call or a merged function can hide who the caller is.
+        let routine = self.record.routine_ids.get(&key.callee).map(|&id| &self.record.routines[id].edges);
+        let edges = from_same_routine
+            .or(routine.filter(|edges| edges.len() <= MAX_GUESSED_EDGES))
+            .into_iter()
+            .flatten()
+            .copied();
+        let is_from_same_routine = from_same_routine.is_some();
         let mut best: Option<(usize, Match)> = None;
         for id in edges.filter(|&id| self.record.edges[id].key.thread == key.thread) {
             let edge = &self.record.edges[id];
-            if let Some(reason) = edge.distrust {
+            if let Some(reason) = edge.distrust.or((!edge.repeats_path).then_some(Unchecked::Unrepeatable)) {
                 return Err(reason);
             }
             let next = self.progress[id].next.max(edge.first_call_from(bounds.start));
@@ -288,7 +331,7 @@ impl<'a> Judge<'_, 'a> {
             progress.next = index + 1;
             progress.made += 1;
         }
-        Ok(matched)
+        Ok(Match { anchor: if is_from_same_routine { None } else { matched.edge }, ..matched })
     }
 
     /// Fails with the index of the first argument that one of the reference's calls does not share.
@@ -311,7 +354,7 @@ impl<'a> Judge<'_, 'a> {
                 Likeness::CannotTell => {}
             }
         }
-        Ok(Match { source: Source::Edge(id), interval, edge: Some(id), arguments })
+        Ok(Match { source: Source::Edge(id), interval, edge: Some(id), anchor: None, arguments })
     }
 
     fn compare_passed(&self, step: &Step<'_, 'a>, function: &FunctionPlan, passed: &Passed, expected: u64) -> Likeness {
@@ -323,6 +366,7 @@ impl<'a> Judge<'_, 'a> {
                 Likeness::Different if pointer.is_on_stack() && InFrame::decode(expected).is_some() => {
                     Likeness::CannotTell
                 }
+
                 likeness => likeness,
             }
         } else if value == expected {
@@ -335,7 +379,7 @@ impl<'a> Judge<'_, 'a> {
     /// Compares the result that a call is about to return with the reference's.
     pub(super) fn before_return(&mut self, step: &Step<'_, 'a>) {
         if self.thread.stack.len() == 1 && self.thread_number == 1 && step.site.code.function.name() == "main" {
-            self.judge_memory(step, Moment::End, Premises { edge: None, effects_of: None });
+            self.judge_memory(step, Moment::End, Premises::default());
         }
         let Some(Call { function, matched: Ok(Match { edge: Some(id), interval, .. }), .. }) = self.thread.stack.last()
         else {
@@ -358,14 +402,19 @@ impl<'a> Judge<'_, 'a> {
             return;
         }
         if function.keeps_its_signature && (function.is_external || !is_constant()) {
-            return self.note_difference(step, *id, format!("{} really returns another value", function.name));
+            return self.note_difference(
+                step,
+                *id,
+                *result,
+                format!("{} really returns another value", without_arguments(&function.name)),
+            );
         }
         let (point, sources) = (step.site.point.outermost(), self.inputs.sources);
         self.doubts.suspect(
             WRONG_RETURN_VALUE,
             key_of(&function.name),
             step,
-            Premises { edge: Some(*id), effects_of: None },
+            Premises { edge: Some(*id), ..Premises::default() },
             || {
                 let ty = point.function().return_type();
                 let text = |bits: u64| {
@@ -388,8 +437,11 @@ impl<'a> Judge<'_, 'a> {
     }
 
     #[cold]
-    fn note_difference(&mut self, step: &Step<'_, 'a>, edge: EdgeId, what: String) {
-        if self.doubts.wants_difference(edge) {
+    fn note_difference(&mut self, step: &Step<'_, 'a>, edge: EdgeId, passed: Passed, what: String) {
+        if passed.is_pointer && self.pointers.own.heap_offset(step.core()[passed.reg]).is_some() {
+            // A library has allocated something else, where we could not see it.
+            self.pointers.is_heap_shifted |= !self.progress[edge].has_skipped;
+        } else if self.doubts.wants_difference(edge) {
             let calls = self.thread.stack.iter().map(|call| call.serial).collect();
             let checked = self.planner.tracks.values().map(|track| track.tally.checked).collect();
             self.doubts.differences.push(Difference { edge, step: step.number, calls, checked, what });

@@ -27,7 +27,9 @@ impl Judge<'_, '_> {
             let theirs = self.record.effects.get(thread as usize).map_or(0, Vec::len);
             self.record.is_full || own.is_some_and(|own| own.effects as usize == theirs)
         };
-        premises.edge.is_none_or(|edge| self.is_exact(edge)) && premises.effects_of.is_none_or(has_all_effects)
+        premises.edge.is_none_or(|edge| self.is_exact(edge))
+            && premises.effects_of.is_none_or(has_all_effects)
+            && (!premises.same_heap || self.pointers.has_had_same_blocks())
     }
 
     /// Whether the whole run has shown that a doubt's excuse does not apply.
@@ -46,7 +48,7 @@ impl Judge<'_, '_> {
             // No part of the recursion has become a loop.
             (Some(Excuse::Recursion), _) => {
                 let routine = self.planner.copies[self.planner.tracks[doubt.kind.track].copy].routine;
-                doubt.kind.test == super::doubts::Test::OutOfOrder
+                matches!(doubt.kind.test, super::doubts::Test::OutOfOrder { .. })
                     && routine.is_some_and(|routine| {
                         self.record.routines[routine].edges.iter().all(|edge| self.is_exact(*edge))
                     })
@@ -96,8 +98,17 @@ impl Judge<'_, '_> {
             );
             let rank = |doubt: &Doubt| (doubt.kind.excuse.is_some(), doubt.kind.test, doubt.finding.place.step);
             let key = self.planner.locals[track.local].key;
-            if withdrawal.is_none() && best.get(&key).is_none_or(|known| rank(&doubt) < rank(known)) {
-                best.insert(key, doubt);
+            match best.get_mut(&key) {
+                _ if withdrawal.is_some() => {}
+                None => drop(best.insert(key, doubt)),
+                Some(known) => {
+                    if rank(&doubt) < rank(known) {
+                        std::mem::swap(known, &mut doubt);
+                    }
+                    if doubt.kind.excuse == known.kind.excuse {
+                        known.finding.count += doubt.finding.count;
+                    }
+                }
             }
         }
         let mut findings: Vec<Finding> = best.into_values().map(finding_of).collect();

@@ -59,6 +59,13 @@ impl<'r, 'a> Judge<'r, 'a> {
                     operands.clone().map(shown).collect::<Vec<_>>().join(", ")
                 )
             }
+            (Test::OutOfOrder { .. }, _) => match course.leap {
+                Some((pc, line, bits)) => format!(
+                    "and has read {} on line {line}, at {pc}; the reference has those in the other order, so one is wrong",
+                    text_of(track, track.leaf.number(bits))
+                ),
+                None => "which the reference has replaced several times by now".into(),
+            },
             (_, [only]) => format!("where the reference has {}", text_of(track, *only)),
             (Test::NeverHeld, _) if track.leaf.is_pointer => {
                 "where it never points in this call of the reference".into()
@@ -66,9 +73,6 @@ impl<'r, 'a> Judge<'r, 'a> {
             (Test::NeverHeld, _) => "which it never is in this call of the reference".into(),
             (Test::Stale { .. } | Test::Superseded { .. }, _) => "which the reference has replaced by now".into(),
             (Test::Early, _) => "which it is in the reference only after a later effect".into(),
-            (Test::OutOfOrder, _) => {
-                "after a value that comes later in the reference, so one of the two is wrong".into()
-            }
         };
         let (frame, subject) = (step.frame.at_view(probe.point.view), Bound::variable(probe.variable));
         let operands: Vec<Bound<'a>> =

@@ -10,7 +10,7 @@ use super::pointers::Found;
 use super::tracks::{Course, Sighting, TrackId, UNSETTLED};
 use crate::diff::history::Time;
 use crate::diff::identity::Key;
-use crate::diff::record::EdgeId;
+use crate::diff::record::{EdgeId, Interval};
 use crate::eval::Marks;
 use crate::eval::storage::Place;
 use crate::number::Number;
@@ -34,7 +34,10 @@ pub enum Test {
     },
     /// The value comes only after the next effect.
     Early,
-    OutOfOrder,
+    /// The value is at a position well before the cursor.
+    OutOfOrder {
+        position: usize,
+    },
     /// A constant was superseded before its line first ran.
     Superseded {
         awaited: usize,
@@ -52,6 +55,7 @@ pub enum Excuse {
     IndirectStore,
     MovedDown,
     NoEffect,
+    OtherCompiler,
 }
 
 impl Excuse {
@@ -65,6 +69,7 @@ impl Excuse {
             Self::SharedCode => "no such call of the reference runs this line, so the code may be shared with another",
             Self::Recursion => "the function is recursive, and as a loop it may show parts of two calls at once",
             Self::IndirectStore => "a callee assigns to it through a pointer, and that store may have been left out",
+            Self::OtherCompiler => "the reference's compiler may evaluate the parts of an expression in another order",
             Self::MovedDown => "the assignment has been moved, and still runs later",
             Self::NoEffect => "no effect lies between the assignment and this line, so the line may have been moved up",
         }
@@ -80,8 +85,10 @@ impl Excuse {
 }
 
 /// What must turn out to hold for a doubt to stand.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Premises {
+    /// Both runs have got the same blocks from the allocator.
+    pub same_heap: bool,
     /// The target has made just the calls of this edge.
     pub edge: Option<EdgeId>,
     /// This thread has had as many effects as in the reference.
@@ -188,6 +195,7 @@ impl Test {
         match self {
             Self::Stale { .. } => Self::Stale { awaited: 0 },
             Self::Superseded { .. } => Self::Superseded { awaited: 0 },
+            Self::OutOfOrder { .. } => Self::OutOfOrder { position: 0 },
             _ => self,
         }
     }
@@ -241,6 +249,10 @@ impl<'r, 'a> Judge<'r, 'a> {
         }
         if let Ok(course) = &mut self.planner.tracks[id].course {
             course.matched = None;
+            // It may be the earlier reading that was wrong, and that must not make all later ones so.
+            if let Test::OutOfOrder { position } = test {
+                course.cursor = position;
+            }
         }
     }
 
@@ -318,6 +330,8 @@ impl<'r, 'a> Judge<'r, 'a> {
             Some(Excuse::Rounding)
         } else if !course.edge.is_none_or(has_run) && copy.inlined_at.is_some() {
             Some(Excuse::SharedCode)
+        } else if matches!(test, Test::OutOfOrder { .. }) && !self.traits.is_same_compiler {
+            Some(Excuse::OtherCompiler)
         } else if is_in_history && course.is_recursive {
             Some(Excuse::Recursion)
         } else if matches!(test, Test::Superseded { .. }) {
@@ -346,9 +360,23 @@ impl<'r, 'a> Judge<'r, 'a> {
                 }
                 _ => false,
             };
-        let edge = if holds_for_any_call { None } else { Some(matched.edge?) };
+        // Two compilers may make the calls of one expression in different orders.
+        if !holds_for_any_call
+            && !self.traits.is_same_compiler
+            && matched.arguments.is_empty()
+            && matched.interval.end != Interval::ALWAYS.end
+        {
+            return None;
+        }
+        let edge = if holds_for_any_call { matched.anchor } else { Some(matched.edge?) };
         let effects_of = (test != Test::NeverHeld).then_some(self.thread_number);
-        Some(Premises { edge, effects_of })
+        let (track, stack) = (&self.planner.tracks[sighting.track], &self.thread.stack[..]);
+        let same_heap = track.leaf.is_pointer && {
+            let pointer =
+                self.pointers.translate(sighting.bits as u64, stack, sighting.probe.point.scope.routine().language);
+            self.pointers.find(&pointer.in_shifted_heap(), stack, course.history, course.span.clone()) != Found::Nowhere
+        };
+        Some(Premises { same_heap, edge, effects_of })
     }
 
     /// Whether the reference has a value in some other call with the same arguments, which this one may really be.

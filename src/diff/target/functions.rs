@@ -21,6 +21,7 @@ use crate::x86::abi::INTEGER_ARGUMENTS;
 const MAX_TRIED: usize = 32;
 
 /// An integer or a pointer that the machine really passes or returns in a register.
+#[derive(Clone, Copy)]
 pub struct Passed {
     pub reg: Reg,
     pub width: u32,
@@ -131,7 +132,9 @@ impl FunctionPlan {
             let shown = variable.location().at(function.entry, View::LAST).and_then(|expression| expression.register());
             // Only the debug info of optimized code says where an argument comes in.
             let is_confirmed = shown == Some(reg)
-                || (!function.is_optimized() && function.return_type().is_none_or(|ty| ty.scalar.is_some()));
+                || (!function.is_optimized()
+                    && self.language == Language::C
+                    && function.return_type().is_none_or(|ty| ty.scalar.is_some()));
             let Some(passed) = Passed::of(ty, reg) else {
                 // How an aggregate is passed is only guessed, so what follows it must be confirmed.
                 if !function.is_optimized() {

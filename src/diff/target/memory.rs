@@ -95,6 +95,7 @@ impl<'a> Judge<'_, 'a> {
             }
         };
         let (leaf, sources) = (shown.leaf, self.inputs.sources);
+        let premises = Premises { same_heap: leaf.is_pointer, ..premises };
         self.doubts.suspect(rule, key_of(shown.variable.origin.id()), step, premises, || {
             let text = |value| number_text(leaf.ty, value, Style::Machine);
             let mut evidence = evidence(&step.frame, &Bound::variable(shown.variable), &[]);

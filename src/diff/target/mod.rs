@@ -205,7 +205,7 @@ impl<'r, 'a> Judge<'r, 'a> {
 
     fn note_effect(&mut self, step: &Step<'_, 'a>) {
         if let Some(moment) = Moment::of_effect(self.thread_number, self.thread.effects) {
-            self.judge_memory(step, moment, Premises { edge: None, effects_of: Some(self.thread_number) });
+            self.judge_memory(step, moment, Premises { effects_of: Some(self.thread_number), ..Premises::default() });
         }
         self.thread.effects = self.thread.effects.wrapping_add(1);
     }

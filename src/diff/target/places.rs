@@ -66,6 +66,7 @@ fn is_own(point: Point<'_>) -> bool {
 impl<'a> Judge<'_, 'a> {
     pub(super) fn plan_places(&mut self, site: &Site<'a>, is_call: bool) -> Places<'a> {
         let mut places = Places::default();
+        let has_own_lines = self.traits.is_same_compiler && (site.code.function.is_optimized() || !site.is_in_prologue);
         let stops = site.stops.iter().map(|&stop| (stop, true));
         for (innermost, is_stop) in stops.chain(is_call.then_some((site.point, false))) {
             let frames: Vec<Point<'a>> = innermost.frames().collect();
@@ -79,7 +80,7 @@ impl<'a> Judge<'_, 'a> {
                 let routine = routine
                     .map(|id| &self.record.routines[id])
                     .filter(|routine| routine.statement_lines.contains(&number));
-                let line = if is_stop && depth == 0 {
+                let line = if is_stop && depth == 0 && has_own_lines {
                     routine.and_then(|routine| routine.line_ids.get(&number).copied())
                 } else {
                     None
@@ -125,7 +126,7 @@ impl<'a> Judge<'_, 'a> {
             let Ok((_, matched)) = self.source_of(copy.inlined_at.map_or(frame.copy, |(outer, _)| outer), call) else {
                 continue;
             };
-            let (interval, premises) = (matched.interval, Premises { edge: matched.edge, effects_of: None });
+            let (interval, premises) = (matched.interval, Premises { edge: matched.edge, ..Premises::default() });
             let edge = match self.source_of(frame.copy, call) {
                 Ok((Source::Edge(edge), _)) => Some(&self.record.edges[edge]),
                 Ok((Source::AnyEdge, _)) | Err(crate::report::Unchecked::NoSuchCall) => None,
@@ -221,25 +222,18 @@ impl<'a> Judge<'_, 'a> {
                 }
                 let (name, sources) = (&variable.name, self.inputs.sources);
                 let hides = visible.iter().any(|(_, other)| *other == key_of(name));
-                self.doubts.suspect(
-                    WRONG_SCOPE,
-                    key_of((own, hides)),
-                    step,
-                    Premises { edge: None, effects_of: None },
-                    || {
-                        let what =
-                            if hides { "and hides the one that the source has here" } else { "outside its scope" };
-                        let place = Place::in_run(step, stop, sources).of_variable(name);
-                        let message = format!(
-                            "the `{name}` of line {} is visible {what}",
-                            variable.declared_at.map_or(0, |at| at.line)
-                        );
-                        Finding {
-                            level: if hides { Level::Warning } else { Level::Note },
-                            ..Finding::new(WRONG_SCOPE, message, place)
-                        }
-                    },
-                );
+                self.doubts.suspect(WRONG_SCOPE, key_of((own, hides)), step, Premises::default(), || {
+                    let what = if hides { "and hides the one that the source has here" } else { "outside its scope" };
+                    let place = Place::in_run(step, stop, sources).of_variable(name);
+                    let message = format!(
+                        "the `{name}` of line {} is visible {what}",
+                        variable.declared_at.map_or(0, |at| at.line)
+                    );
+                    Finding {
+                        level: if hides { Level::Warning } else { Level::Note },
+                        ..Finding::new(WRONG_SCOPE, message, place)
+                    }
+                });
             }
         }
     }

@@ -269,8 +269,14 @@ impl<'r, 'a> Planner<'r, 'a> {
         }
         let number = point.line.map_or(0, |at| at.line);
         let line = routine.line_ids.get(&number).copied();
+        // clang ends the prologue of some unoptimized functions before it has stored their parameters.
+        let function = site.code.function;
+        let is_opening = variable.is_parameter
+            && !function.is_optimized()
+            && function.line_at(function.entry).is_some_and(|at| at.line >= number);
         // On a line that has not run, which may be the wrong one, only what always has a value can be judged.
         let may_be_unset = |leaf: LeafId| match routine.unset.get(&number) {
+            _ if !is_list && (point.is_before_declaration(variable) || is_opening) => true,
             // A list gives a variable a place only once it has a value, so the statement that sets it does not count.
             Some(unset) if is_list => unset.on_leaving.contains(leaf),
             Some(unset) => unset.on_arrival.contains(leaf),

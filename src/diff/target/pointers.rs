@@ -58,6 +58,11 @@ pub struct Pointer {
 }
 
 impl Pointer {
+    /// The same pointer, if the two runs turn out to have had different blocks.
+    pub fn in_shifted_heap(self) -> Self {
+        Self { area: if self.area == Area::Heap { Area::ShiftedHeap } else { self.area }, ..self }
+    }
+
     pub fn is_on_stack(&self) -> bool {
         matches!(self.area, Area::Stack { .. })
     }
@@ -72,7 +77,7 @@ pub struct Pointers<'r, 'a> {
     allocations: FxHashMap<(u32, Caller), usize>,
     /// The ends of the blocks outside the heap that were the same in both runs, by their starts.
     blocks: BTreeMap<u64, u64>,
-    is_heap_shifted: bool,
+    pub is_heap_shifted: bool,
 }
 
 impl<'r, 'a> Pointers<'r, 'a> {
@@ -107,6 +112,12 @@ impl<'r, 'a> Pointers<'r, 'a> {
         } else {
             self.blocks.clear();
         }
+    }
+
+    /// Whether the whole run has had the same blocks as the reference.
+    pub fn has_had_same_blocks(&self) -> bool {
+        let is_same = |(key, blocks): (_, &Vec<u64>)| self.allocations.get(key) == Some(&blocks.len());
+        !self.is_heap_shifted && self.record.allocations.iter().all(is_same)
     }
 
     pub fn translate(&self, address: u64, stack: &[Call<'_>], language: Language) -> Pointer {

@@ -9,6 +9,7 @@ use super::doubts::{Excuse, Late, Test};
 use super::plan::{CopyId, LocalId, Probe};
 use super::pointers::Found;
 use super::tally::{Tally, Verdict};
+use crate::addr::FileAddr;
 use crate::diff::history::{Claim, History, Span, Time, ever_hold_together};
 use crate::diff::identity::Leaf;
 use crate::diff::record::{Edge, LeafId};
@@ -48,6 +49,8 @@ pub struct Course<'r> {
     pub cursor: usize,
     /// The position that the last reading matched.
     pub matched: Option<usize>,
+    /// The last reading that took the cursor a long way, which may have been a wrong one.
+    pub leap: Option<(FileAddr, u32, u128)>,
     pub is_recursive: bool,
 }
 
@@ -114,7 +117,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         if span.is_empty() {
             return Err(Unchecked::Unset);
         }
-        Ok(Course { history, edge, span, cursor: start, matched: None, is_recursive: routine.is_recursive })
+        Ok(Course { history, edge, span, cursor: start, matched: None, leap: None, is_recursive: routine.is_recursive })
     }
 
     /// The part of a course that lies between the last effect and the next.
@@ -163,7 +166,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         let track = &self.planner.tracks[id];
         let verdict = match &track.course {
             Ok(course) => match self.locate(&sighting, course) {
-                Ok(found) => self.accept(id, found),
+                Ok(found) => self.accept(&sighting, found),
                 Err(test) => return self.doubt(sighting, test),
             },
             Err(reason) => Err(*reason),
@@ -187,10 +190,14 @@ impl<'r, 'a> Judge<'r, 'a> {
         }
     }
 
-    fn accept(&mut self, id: TrackId, position: Option<usize>) -> Verdict {
+    fn accept(&mut self, sighting: &Sighting<'_, 'a>, position: Option<usize>) -> Verdict {
+        let (id, point) = (sighting.track, sighting.probe.point);
         let track = &mut self.planner.tracks[id];
         if let Ok(course) = &mut track.course {
             course.matched = position;
+            if position > Some(course.cursor + SLACK) {
+                course.leap = Some((point.address, point.line.map_or(0, |at| at.line), sighting.bits));
+            }
             course.cursor = course.cursor.max(position.unwrap_or(0));
         }
         if track.late.as_ref().is_some_and(|late| position >= Some(late.awaited)) {
@@ -221,8 +228,11 @@ impl<'r, 'a> Judge<'r, 'a> {
                 Found::CannotTell => Ok(None),
                 Found::Nowhere => Err(Test::NeverHeld),
                 Found::At(position) if position >= end => Err(Test::Early),
-                Found::At(_) if find(allowed.start..start) != Found::Nowhere => Err(Test::OutOfOrder),
-                Found::At(_) => Err(Test::Stale { awaited: allowed.start }),
+                Found::At(_) => match find(allowed.start..start) {
+                    Found::At(position) => Err(Test::OutOfOrder { position }),
+                    Found::CannotTell => Ok(None),
+                    Found::Nowhere => Err(Test::Stale { awaited: allowed.start }),
+                },
             },
         }
     }
@@ -233,9 +243,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         let mut claims = smallvec::SmallVec::<[Claim<'_>; 3]>::new();
         for (index, &id) in probe.tracks.iter().chain(&probe.operands).enumerate() {
             let track = &self.planner.tracks[id];
-            let Ok(Course { history, span, cursor, matched: Some(matched), is_recursive: false, edge: Some(_) }) =
-                &track.course
-            else {
+            let Ok(Course { history, span, cursor, matched: Some(matched), edge: Some(_), .. }) = &track.course else {
                 return true;
             };
             let value = if index == 0 { value } else { None }.unwrap_or(history.values()[*matched]);
