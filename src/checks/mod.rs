@@ -1,7 +1,10 @@
 //! The checks, and the one driver that runs any set of them over a program.
 //!
-//! A check is independent of the others. It says which code it wants to see, plans its work once for each site, does
-//! that work at each step there, and tells the [`Collector`] what it finds.
+//! A check says which code it wants to see, plans its work once for each site, does that work at each step there, and
+//! tells the [`Collector`] what it finds. Checks share only the [`Context`] and a site's subjects, and are called in the
+//! order in which they were added, so one that reads what another writes is added after it.
+
+pub mod assignments;
 
 pub mod bools;
 pub mod call_sites;
@@ -13,7 +16,9 @@ pub mod expectations;
 pub mod initializers;
 pub mod lint;
 pub mod locations;
+mod passages;
 mod relation;
+pub mod steadiness;
 pub mod trace;
 pub mod unwinding;
 
@@ -27,7 +32,9 @@ pub use relation::{Relation, Truths};
 use crate::eval::modules::Modules;
 use crate::program::Program;
 use crate::program::die::DieId;
+use crate::program::function::Function;
 use crate::program::stops::Point;
+use crate::program::variable::Variable;
 use crate::query::{self, Region, Subject, Watchlist};
 use crate::report::{Collector, Place};
 use crate::run::{self, Ending, Interest, Site, Step};
@@ -101,10 +108,36 @@ impl<'a> Context<'_, 'a> {
         Place::in_run(step, point, self.inputs.sources).of_variable(variable)
     }
 
+    /// Whether the source's own evidence is to be sought for a variable: it was asked for, or all were, and no written
+    /// expectation is about it.
+    fn is_open_to_judge(&self, variable: &Variable<'a>) -> bool {
+        !self.expected_variables.contains(&variable.origin.id())
+            && self.watchlist.as_ref().is_none_or(|watchlist| watchlist.request.has_variable(&variable.name))
+    }
+
+    /// The functions that have such a variable.
+    fn functions_to_judge(&self, program: &'a Program<'a>) -> Vec<&'a Function<'a>> {
+        let has_variable = |function: &&'a Function<'a>| {
+            let scopes = function.scopes().filter(|scope| self.inputs.region.has_routine(*scope));
+            scopes.flat_map(|scope| scope.variables()).any(|variable| self.is_open_to_judge(variable))
+        };
+        let units = program.units().iter().filter(|unit| passages::is_searched(unit, self.inputs.sources));
+        units.flat_map(|unit| unit.functions()).filter(has_variable).collect()
+    }
+
     /// The subjects that `var` shows at an instruction, whether or not a statement starts there.
     pub fn shown_at(&mut self, site: &NewSite<'_, 'a>) -> Vec<Subject<'a>> {
         self.watchlist.as_mut().map_or(Vec::new(), |watchlist| watchlist.shown_at(site.site, site.modules))
     }
+}
+
+/// Which variables a check judges.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    /// Those that the driver gives it.
+    Subjects,
+    /// All of the program's that it can.
+    Program,
 }
 
 /// A module that has been loaded for the first time.
@@ -141,7 +174,7 @@ pub trait Check<'a> {
 
     fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow;
 
-    /// The program is about to run by itself, and may write where the check does.
+    /// The program is about to run by itself. A check that prints must flush, so that their outputs stay in order.
     fn pause(&mut self) -> Result<(), Error> {
         Ok(())
     }

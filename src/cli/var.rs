@@ -1,6 +1,6 @@
 //! `dwcheck TARGET var`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::options::{RunOptions, TargetOptions};
 use super::session::Session;
@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Use this DWARF expression in place of the variable's own, to try a fix
     #[arg(long, value_name = "EXPR")]
     location: Option<String>,
+    /// Judge by an unoptimized build too, or by the source to build it from
+    #[arg(long, value_name = "FILE", conflicts_with = "location")]
+    reference: Option<PathBuf>,
     /// Show the value at every instruction, changed or not
     #[arg(long, conflicts_with = "at")]
     every_step: bool,
@@ -54,7 +57,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     };
     let repeats = arguments.every_step || selection.request.region.line.is_some();
     let timeline = sink.map(|sink| Timeline::new(sink, repeats));
-    let report = var::run(&arguments.target.named(path), &session.settings, &selection, timeline);
+    let report = var::run(&arguments.target.named(path), arguments.reference.as_deref(), &session.settings, &selection, timeline);
     clear_progress();
     text.finish()?;
     json.flush()?;

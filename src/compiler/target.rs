@@ -71,6 +71,15 @@ impl Target {
         })
     }
 
+    pub fn can_be_built_unoptimized(&self) -> bool {
+        self.build.as_ref().is_some_and(|build| matches!(build.kind, SourceKind::Compiled(_)))
+    }
+
+    pub fn unoptimized(source: &Path, compiler: Option<&Compiler>, limits: Limits<'_>) -> Result<Self, Error> {
+        let kind = SourceKind::of_file(source).ok_or_else(|| Error::NoReference(source.into()))?;
+        Self::build(source, kind, compiler, Optimization::Off, limits)
+    }
+
     fn build(
         source: &Path,
         kind: SourceKind,

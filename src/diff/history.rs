@@ -32,8 +32,8 @@ pub struct History {
 }
 
 impl History {
-    /// What keeping one change takes, with its share of the index and of spare capacity.
-    pub const CHANGE_SIZE: usize = 20;
+    /// What keeping one change takes, with its share of the index.
+    pub const CHANGE_SIZE: usize = 16;
 
     /// Takes a change into the digest. `stable` is the value in a form that does not depend on where things are loaded.
     #[inline(always)]

@@ -19,15 +19,19 @@ mod volatiles;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::checks::call_sites::CallSites;
 use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
-use crate::checks::{self, Driver, Inputs, Subjects};
+use crate::checks::steadiness::Steadiness;
+use crate::checks::{self, Driver, Inputs, Search, Subjects};
 use crate::program::Program;
+use crate::program::function::Scope;
 
 use crate::report::{Finding, Gaps, Place, Purpose, Report, Shortfall, Unchecked, Unjudged, rules};
 use crate::run::{self, Options};
+use crate::tracee::world::Log;
 use crate::tracee::{Exit, Input};
 
 use runs::Recording;
@@ -95,6 +99,8 @@ pub struct Reference<'s, 'a> {
     setup: Setup<'s>,
     recording: Option<Recording<'a>>,
     keeps_every_visit: bool,
+    /// What an earlier run of the program has got from outside, if there was one.
+    earlier_run: Option<Arc<Log>>,
 }
 
 pub struct Comparison {
@@ -106,7 +112,12 @@ pub struct Comparison {
 impl<'s, 'a> Reference<'s, 'a> {
     pub fn new(program: &'a Program<'a>, setup: Setup<'s>) -> Result<Self, Error> {
         sameness::require_unoptimized(program)?;
-        Ok(Self { program, outline: Outline::of(program), setup, recording: None, keeps_every_visit: false })
+        Ok(Self { program, outline: Outline::of(program), setup, recording: None, keeps_every_visit: false, earlier_run: None })
+    }
+
+    /// Gives even the reference's first run the world of one that has been made already.
+    pub fn replay(&mut self, log: Arc<Log>) {
+        self.earlier_run = Some(log);
     }
 
     /// Compares the two builds, and if they behave alike, gives the reference's values line by line.
@@ -131,7 +142,7 @@ impl<'s, 'a> Reference<'s, 'a> {
             Some(recording) => recording,
             None => {
                 let rounds_loosely = sameness::rounds_loosely(target, inputs.build_command);
-                Recording::make(self.program, &self.setup, rounds_loosely, self.keeps_every_visit)?
+                Recording::make(self.program, &self.setup, rounds_loosely, self.keeps_every_visit, self.earlier_run.take())?
             }
         };
         let traits = Traits {
@@ -164,12 +175,21 @@ fn compare<'t>(
     driver.add(Locations);
     driver.add(CallSites::Used);
     if setup.checks_initializers {
-        driver.add(Initializers::of_subjects(inputs.sources));
+        driver.add(Initializers::new(inputs.sources, Search::Subjects));
+        // Where the reference cannot speak, the source still can.
+        let is_distrusted = |scope: Scope<'_>| recording.record.is_distrusted(identity::routine_key(scope.routine()));
+        driver.add(Steadiness::new(inputs.sources, Search::Subjects).only_in(is_distrusted));
     }
     driver.add(&mut judge);
     let mut report = driver.run(target, setup.launch(target, &output, recording.world()), setup.options)?;
     report.findings.retain(|finding| finding.rule != rules::UNCHECKED);
+    let checked_by_source = report.counts.checked;
     let observed = judge.conclude(&mut report);
+    // The readings that the source has judged are not told apart from the others, so they count only if they are all.
+    if report.counts.checked == 0 {
+        report.counts.checked = checked_by_source;
+        report.counts.unchecked = report.counts.unchecked.saturating_sub(checked_by_source);
+    }
     let has_readings = report.counts.unchecked > 0;
     report.purpose = Purpose::Judge(if has_readings { Unjudged::ReferenceIsSilent } else { Unjudged::NoLocalsReached });
     if report.build_without_variables.is_none() {

@@ -277,5 +277,38 @@ impl Record<'_> {
         for (name, own) in &mut self.volatiles {
             own.may_vary |= second.volatiles.get(name) != Some(own);
         }
+        self.distrust_lucky_lookups();
+    }
+
+    /// A lookup in a small table that is hashed by addresses finds the same slot in both runs by chance. So once a
+    /// routine's result has varied, no address that it has returned is trusted, wherever that goes.
+    fn distrust_lucky_lookups(&mut self) {
+        let mut returned: FxHashSet<u64> = FxHashSet::default();
+        for routine in self.routines.keys() {
+            if self.edges_of(routine).any(|edge| edge.results.distrust.is_some()) {
+                let results = self.edges_of(routine).flat_map(|edge| edge.results.values());
+                returned.extend(results.filter(|value| self.addresses.heap_offset(**value).is_some()));
+            }
+        }
+        if returned.is_empty() {
+            return;
+        }
+        for history in self.edges.values_mut().flat_map(|edge| edge.histories.iter_mut().chain([&mut edge.results])) {
+            if history.values().iter().any(|value| returned.contains(value)) {
+                history.distrust.get_or_insert(Unchecked::Unrepeatable);
+            }
+        }
+    }
+
+    /// Whether the record says nothing of some of a routine's calls.
+    pub fn is_distrusted(&self, key: Key) -> bool {
+        self.routine_ids.get(&key).is_some_and(|&routine| {
+            self.routines[routine].distrust.is_some() || self.edges_of(routine).any(|edge| edge.distrust.is_some())
+        })
+    }
+
+    /// Whether all calls of a routine have gone the same way in both runs. If some have not, others may have by chance.
+    pub fn repeats_paths(&self, routine: RoutineId) -> bool {
+        self.edges_of(routine).all(|edge| edge.repeats_path && edge.distrust != Some(Unchecked::Unrepeatable))
     }
 }

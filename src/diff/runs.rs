@@ -65,10 +65,12 @@ impl<'a> Recording<'a> {
         setup: &Setup<'_>,
         rounds_loosely: bool,
         keeps_every_visit: bool,
+        earlier_run: Option<Arc<Log>>,
     ) -> Result<Self, Error> {
         let options = reference::Options { role: Role::First, budget: setup.budget, rounds_loosely, keeps_every_visit };
-        let log = Arc::new(Log::default());
-        let (record, report, output) = run_once(program, setup, options, World::Recorded(log.clone()))?;
+        let world = earlier_run.as_ref().map(later_world);
+        let log = earlier_run.unwrap_or_default();
+        let (record, report, output) = run_once(program, setup, options, world.unwrap_or(World::Recorded(log.clone())))?;
         log.close();
         let mut recording = Self {
             record,
@@ -100,6 +102,10 @@ impl<'a> Recording<'a> {
 
     /// The world for a later run.
     pub fn world(&self) -> World {
-        if self.unreplayable().is_some() { World::Real } else { World::Replayed(self.log.clone()) }
+        later_world(&self.log)
     }
+}
+
+fn later_world(log: &Arc<Log>) -> World {
+    if log.unreplayable().is_some() { World::Real } else { World::Replayed(log.clone()) }
 }

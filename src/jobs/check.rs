@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::{Named, Settings, Workspace};
+use crate::checks::assignments::Assignments;
 use crate::checks::call_sites::CallSites;
 use crate::checks::dexter::DexterTest;
 use crate::checks::expectations::{self, Expectations};
 use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
-use crate::checks::{Driver, Subjects};
+use crate::checks::steadiness::Steadiness;
+use crate::checks::{Driver, Search, Subjects};
 use crate::compiler::Target;
 use crate::error::Error;
 use crate::expect::update::{Filling, fill_blanks};
@@ -145,7 +147,9 @@ pub(super) fn judge<'a>(
         let mut driver = Driver::new(workspace.inputs(region), Subjects::None);
         driver.add(&mut expectations);
         if named.is_empty() && !workspace.settings.skips_initializers {
-            driver.add(Initializers::of_program(&workspace.sources));
+            driver.add(Initializers::new(&workspace.sources, Search::Program));
+            driver.add(Steadiness::new(&workspace.sources, Search::Program));
+            driver.add(Assignments::new(&workspace.sources));
             driver.add(Locations);
             driver.add(CallSites::Used);
         }

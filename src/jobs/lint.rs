@@ -3,11 +3,13 @@
 use rustc_hash::FxHashSet;
 
 use super::{Named, Settings, Workspace};
+use crate::checks::assignments::Assignments;
 use crate::checks::bools::Bools;
 use crate::checks::call_sites::CallSites;
 use crate::checks::locations::Locations;
+use crate::checks::steadiness::Steadiness;
 use crate::checks::unwinding::Unwinding;
-use crate::checks::{Driver, Subjects, lint};
+use crate::checks::{Driver, Search, Subjects, lint};
 use crate::error::Error;
 use crate::program::{Loader, Program};
 use crate::query::Region;
@@ -32,6 +34,10 @@ fn with_run<'a>(workspace: &Workspace<'_>, program: &'a Program<'a>, region: &Re
     driver.add(CallSites::All);
     driver.add(&mut unwinding);
     driver.add(Bools);
+    if !workspace.settings.skips_initializers {
+        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
+        driver.add(Assignments::new(&workspace.sources));
+    }
     let mut report = driver.run(program, workspace.launch(program), &workspace.settings.run)?;
     // A fault that both see is told as the run saw it, with its values.
     let subject = |it: &Finding| (it.rule, it.place.function.clone(), it.place.variable.clone());

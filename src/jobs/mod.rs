@@ -76,6 +76,10 @@ impl Named {
         Target::prepare(&self.path, self.compiler.as_ref(), limits)
     }
 
+    pub fn unoptimized(&self, limits: Limits<'_>) -> Result<Target, compiler::Error> {
+        Target::unoptimized(&self.path, self.compiler.as_ref(), limits)
+    }
+
     /// Gives the target and its reference, which is built from the target's source if none is named.
     pub fn with_reference(
         &self,

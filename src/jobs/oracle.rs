@@ -26,7 +26,7 @@ impl Oracle<'_, '_> {
         region: &Region,
     ) -> Result<Report, Error> {
         match self {
-            Self::Given(selection) => var::judge(workspace, program, selection, None),
+            Self::Given(selection) => var::judge(workspace, program, selection),
             Self::Source => Ok(check::judge(workspace, program, region, check::Options::default())?.0),
             Self::Reference(reference) => Ok(reference.judge(program, workspace.inputs(region))?.report),
         }

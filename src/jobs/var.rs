@@ -1,19 +1,27 @@
 //! `var`: show some variables through a run, and check them.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use super::{Named, Settings, Workspace};
+use crate::checks::assignments::Assignments;
 use crate::checks::call_sites::CallSites;
 use crate::checks::expectations::Expectations;
 use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
-use crate::checks::{Driver, Subjects};
+use crate::checks::steadiness::Steadiness;
+use crate::checks::{Driver, Search, Subjects};
+use crate::compiler::Target;
 use crate::error::Error;
 use crate::expect::Expectation;
 use crate::expr::Expr;
 use crate::program::{Loader, Program};
 use crate::query::{Region, Request, SubjectId};
-use crate::report::{Purpose, Report};
+use crate::report::{Finding, Place, Purpose, Report, Witness, rules};
 use crate::syntax::SyntaxError;
 use crate::timeline::Timeline;
+use crate::tracee::world::{Log, World};
+use crate::tracee::{Input, Launch};
 
 /// Some expressions, with what the user says that they must be.
 #[derive(Clone, Default)]
@@ -47,6 +55,12 @@ impl Selection {
         self.expectations.extend(expectations.into_iter().map(|expectation| (id, expectation)));
     }
 
+    /// Whether it names a plain variable, and nothing says what that must be.
+    fn can_use_a_reference(&self) -> bool {
+        let is_plain = |subject: &Expr| subject.names() == [subject.text.as_str()];
+        self.expectations.is_empty() && self.request.location.is_none() && self.request.subjects.values().any(is_plain)
+    }
+
     /// The checks that know what the subjects must be.
     pub(super) fn oracles<'w, 'a>(
         &self,
@@ -54,32 +68,112 @@ impl Selection {
     ) -> (Expectations<'a>, Option<Initializers<'w, 'a>>) {
         let uses_initializers = self.expectations.is_empty() && !workspace.settings.skips_initializers;
         let expectations = Expectations::for_subjects(&self.expectations, self.request.region.line.is_some());
-        (expectations, uses_initializers.then(|| Initializers::of_subjects(&workspace.sources)))
+        (expectations, uses_initializers.then(|| Initializers::new(&workspace.sources, Search::Subjects)))
     }
 }
 
+/// Without a `reference`, one is built from a source target if nothing else has judged a variable.
 pub fn run(
     named: &Named,
+    reference: Option<&Path>,
     settings: &Settings<'_>,
     selection: &Selection,
     timeline: Option<Timeline<'_>>,
 ) -> Result<Report, Error> {
-    let target = named.prepare(settings.limits())?;
-    let workspace = Workspace::new(&target, settings);
+    let (target, given) = match reference {
+        Some(_) => named.with_reference(reference, settings.limits()).map(|(target, given)| (target, Some(given)))?,
+        None => (named.prepare(settings.limits())?, None),
+    };
     let loader = Loader::default();
     let program = loader.open(&target.program)?;
-    let mut report = judge(&workspace, program, selection, timeline)?;
+    let can_build = target.can_be_built_unoptimized()
+        && program.functions().iter().any(|function| function.is_optimized())
+        && selection.can_use_a_reference()
+        && !settings.skips_initializers;
+    let may_compare = given.is_some() || can_build;
+    // Someone at a terminal answers the run that is shown, and later runs get no input.
+    let later = if may_compare { settings.repeatable()? } else { settings.clone() };
+    let workspace = Workspace::new(&target, if matches!(later.input, Input::Nothing) { settings } else { &later });
+    let log = Arc::new(Log::default());
+    let world = if may_compare { World::Recorded(log.clone()) } else { World::Real };
+    let mut report = judge_in(&workspace, program, selection, timeline, Launch { world, ..workspace.launch(program) })?;
+    log.close();
+    report.subjects = selection.request.subjects.values().map(|subject| subject.text.clone()).collect();
+    let lacks_a_witness = report.subjects.iter().any(|subject| !report.witnesses.has_any(subject));
+    // The effects of a program that cannot be replayed are repeated only for a reference that was asked for.
+    let is_wanted = given.is_some() || (can_build && lacks_a_witness && log.unreplayable().is_none());
+    if is_wanted && report.program_exit().is_some() {
+        let unoptimized = given.map_or_else(|| named.unoptimized(settings.limits()), Ok)?;
+        let compared = compare(&Workspace::new(&target, &later), program, &unoptimized, &selection.request, log);
+        match compared {
+            Ok(compared) => add_comparison(&mut report, compared, &selection.request, reference.is_some()),
+            Err(error) if reference.is_some() || matches!(error, Error::Interrupted) => return Err(error),
+            Err(error) => report.findings.push(not_compared(error)),
+        }
+    }
     // A variable that nothing can judge is still worth showing, and a note says so.
     report.purpose = Purpose::Show;
     workspace.complete(&mut report, program);
     Ok(report)
 }
 
-pub(super) fn judge<'a>(
+fn compare<'a>(
+    workspace: &Workspace<'_>,
+    program: &'a Program<'a>,
+    unoptimized: &Target,
+    request: &Request,
+    log: Arc<Log>,
+) -> Result<Report, Error> {
+    let loader = Loader::default();
+    let mut reference = workspace.reference(unoptimized, &loader)?;
+    reference.replay(log);
+    Ok(reference.judge(program, workspace.inputs(&request.region))?.report)
+}
+
+fn not_compared(reason: impl std::fmt::Display) -> Finding {
+    Finding::new(rules::UNCHECKED, format!("an unoptimized build was of no use: {reason}"), Place::default())
+}
+
+/// Takes from a comparison what it says of the subjects. It is a shortfall that it failed only if it `was_asked_for`.
+fn add_comparison(report: &mut Report, compared: Report, request: &Request, was_asked_for: bool) {
+    if was_asked_for {
+        report.shortfalls.extend(compared.shortfalls.iter().cloned());
+    } else {
+        report.findings.extend(compared.shortfalls.iter().map(not_compared));
+    }
+    if !compared.shortfalls.is_empty() {
+        return;
+    }
+    let is_judged = |name: &str| compared.witnesses.has_any(name);
+    for subject in report.subjects.iter().filter(|subject| is_judged(subject)) {
+        report.witnesses.add(subject, Witness::Reference);
+    }
+    // Tests refer to findings by their indexes, and a variable with a test has no note that it was not checked.
+    if report.tests.is_empty() {
+        report.findings.retain(|it| it.rule != rules::UNCHECKED || !it.place.variable.as_deref().is_some_and(is_judged));
+    }
+    for finding in compared.findings {
+        let is_on_subject = finding.root_variable().is_some_and(|name| request.has_variable(name));
+        let is_known = |known: &Finding| {
+            (known.rule, &known.place.function, &known.place.variable)
+                == (finding.rule, &finding.place.function, &finding.place.variable)
+        };
+        if is_on_subject && !finding.is_common_loss() && !report.findings.iter().any(is_known) {
+            report.findings.push(finding);
+        }
+    }
+}
+
+pub(super) fn judge<'a>(workspace: &Workspace<'_>, program: &'a Program<'a>, selection: &Selection) -> Result<Report, Error> {
+    judge_in(workspace, program, selection, None, workspace.launch(program))
+}
+
+fn judge_in<'a>(
     workspace: &Workspace<'_>,
     program: &'a Program<'a>,
     selection: &Selection,
     timeline: Option<Timeline<'_>>,
+    launch: Launch,
 ) -> Result<Report, Error> {
     let request = &selection.request;
     let mut driver = Driver::new(workspace.inputs(&request.region), Subjects::Requested(request));
@@ -92,6 +186,8 @@ pub(super) fn judge<'a>(
     driver.add(expectations);
     if let Some(initializers) = initializers {
         driver.add(initializers);
+        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
+        driver.add(Assignments::new(&workspace.sources));
     }
-    Ok(driver.run(program, workspace.launch(program), &workspace.settings.run)?)
+    Ok(driver.run(program, launch, &workspace.settings.run)?)
 }

@@ -88,6 +88,10 @@ impl Flow {
         Some(simple_fast(&self.graph, *self.roots.first()?))
     }
 
+    pub fn has_cycle_without(&self, is_left_out: impl Fn(Node) -> bool) -> bool {
+        petgraph::algo::is_cyclic_directed(&petgraph::visit::NodeFiltered::from_fn(&self.graph, |node| !is_left_out(node)))
+    }
+
     /// The nodes that can be reached from `starts` without running one that `blocks`.
     pub fn reach(&self, starts: Vec<Node>, blocks: impl Fn(Node) -> bool) -> FixedBitSet {
         self.flood(starts, blocks, petgraph::Outgoing)

@@ -123,6 +123,15 @@ impl<'a> Loops<'a> {
         }
     }
 
+    pub fn points_of(&self, found: &Loop) -> impl Iterator<Item = Point<'a>> {
+        nodes_of(&found.body).map(|node| self.function.point_at(self.flow.address(node)))
+    }
+
+    /// Whether every cycle of the code goes through the header of a loop, so that no round can pass unseen.
+    pub fn are_all_natural(&self) -> bool {
+        !self.flow.has_cycle_without(|node| self.all.iter().any(|found| found.header == self.flow.address(node)))
+    }
+
     fn row_of(&self, node: Node) -> Option<&'a Row> {
         self.function.row_at(self.flow.address(node))
     }

@@ -2,6 +2,7 @@
 //!
 //! Everything borrows from a [`Loader`], so that functions, variables and types can point at each other.
 
+pub mod arguments;
 pub mod assemble;
 pub mod calls;
 pub mod census;

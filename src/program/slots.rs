@@ -37,6 +37,8 @@ pub(super) struct Slots<'a> {
     objects: FxHashMap<FileAddr, FileAddr>,
     /// The symbol whose address each slot gets.
     names: FxHashMap<FileAddr, &'a str>,
+    /// The address in this file that each slot without a symbol gets.
+    local_targets: FxHashMap<FileAddr, FileAddr>,
     /// The thread-locals at offset 0, or `None` if there is no symbol table to tell.
     first_thread_locals: Option<Vec<&'a str>>,
     exported_thread_locals: Vec<&'a str>,
@@ -63,6 +65,10 @@ impl<'a> Slots<'a> {
             let kind = match r_type {
                 elf::R_X86_64_GLOB_DAT => {
                     slots.objects.insert(FileAddr(value), address);
+                    continue;
+                }
+                elf::R_X86_64_RELATIVE => {
+                    slots.local_targets.insert(address, FileAddr(relocation.addend() as u64));
                     continue;
                 }
                 elf::R_X86_64_DTPMOD64 => TlsSlotKind::ModuleIndex,
@@ -134,6 +140,7 @@ impl<'a> Elf<'a> {
     }
 
     pub(super) fn symbol_in_slot(&self, slot: FileAddr) -> Option<&'a str> {
-        self.slots().names.get(&slot).copied()
+        let slots = self.slots();
+        slots.names.get(&slot).copied().or_else(|| self.symbol_at(*slots.local_targets.get(&slot)?))
     }
 }

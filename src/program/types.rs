@@ -176,6 +176,10 @@ impl<'a> Type<'a> {
         self.die.map_or_else(|| self.to_string(), |die| die.spelled(spelling))
     }
 
+    pub fn can_change_unseen(&'a self) -> bool {
+        self.has_qualifier("volatile") || self.has_qualifier("_Atomic")
+    }
+
     pub fn has_qualifier(&self, wanted: &str) -> bool {
         self.aliases().any(|ty| matches!(ty.shape, Shape::Alias { qualifier: Some(found), .. } if found == wanted))
     }

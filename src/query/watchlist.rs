@@ -32,6 +32,13 @@ pub struct Request {
     pub location: Option<Assembled>,
 }
 
+impl Request {
+    /// Whether a variable is a subject by itself, and is to be read through its own location.
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.location.is_none() && (self.subjects.is_empty() || self.subjects.values().any(|it| it.text == name))
+    }
+}
+
 /// How the search for one of the request's expressions has gone.
 #[derive(Clone, Default)]
 struct Search<'a> {

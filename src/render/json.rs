@@ -62,6 +62,10 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
         for variable in &section.report.gaps.by_variable {
             write_in(out, case, "least-checked", variable)?;
         }
+        for subject in &section.report.subjects {
+            let witnesses: Vec<_> = section.report.witnesses.of(subject).collect();
+            write_in(out, case, "judged", json!({ "variable": subject, "by": witnesses }))?;
+        }
         for culprit in &section.report.culprits {
             write_in(out, case, "culprit", culprit)?;
         }

@@ -8,7 +8,7 @@ use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
 use super::{Section, counted, inert, short_path};
 use crate::compiler::tool;
 use crate::eval::narrate::Narrated;
-use crate::report::{Counts, Finding, Level, Place, Report, Rule, Verdict};
+use crate::report::{Counts, Finding, Level, Place, Report, Rule, Verdict, Witness};
 use crate::run::Ending;
 
 const MAX_OF_A_RULE: usize = 10;
@@ -55,7 +55,20 @@ pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
         }
     }
     parts.extend([counted(report.count(Level::Error), "error"), counted(report.count(Level::Warning), "warning")]);
-    parts.join(", ") + &ending(report)
+    parts.join(", ") + &ending(report) + &witnesses(report)
+}
+
+/// What has judged each of `var`'s subjects.
+fn witnesses(report: &Report) -> String {
+    let clause = |subject: &String| {
+        let words: Vec<_> = report.witnesses.of(subject).map(Witness::words).collect();
+        if words.is_empty() {
+            format!("; nothing could judge `{}`", inert(subject))
+        } else {
+            format!("; `{}` was judged by {}", inert(subject), words.join(" and "))
+        }
+    };
+    report.subjects.iter().map(clause).collect()
 }
 
 /// The last clause of a summary.

@@ -41,6 +41,7 @@ pub struct Collector {
     /// Each finding comes with the last stop at which it was counted.
     by_key: FxHashMap<(Rule, Key), (FindingId, Option<Stop>)>,
     pub counts: Counts,
+    pub witnesses: super::Witnesses,
     pub tests: Vec<TestResult>,
     pub dexter_results: Vec<DexterResult>,
     pub shortfalls: Vec<Shortfall>,
@@ -82,6 +83,17 @@ impl Collector {
         self.meet(finding.rule, Key::Message(finding.message.clone()), || finding);
     }
 
+    /// Takes over the faults of another collector that are not known here.
+    pub fn adopt(&mut self, other: Self) {
+        let mut faults: Vec<_> = other.by_key.into_iter().collect();
+        faults.sort_by_key(|(_, (id, _))| *id);
+        for ((rule, key), (id, _)) in faults {
+            if self.find(rule, &key).is_none() {
+                self.meet(rule, key, || other.findings[id].clone());
+            }
+        }
+    }
+
     pub fn find(&self, rule: Rule, key: &Key) -> Option<FindingId> {
         self.by_key.get(&(rule, key.clone())).map(|(id, _)| *id)
     }
@@ -97,6 +109,7 @@ impl Collector {
         report.findings = self.findings.into_iter().map(|(_, finding)| finding).collect();
         report.counts += self.counts;
         report.tests = self.tests;
+        report.witnesses = self.witnesses;
         report.dexter_results = self.dexter_results;
         report.shortfalls.extend(self.shortfalls);
     }

@@ -8,6 +8,7 @@ mod outcome;
 mod rule;
 pub mod rules;
 mod unchecked;
+mod witness;
 
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,7 @@ pub use finding::{Evidence, Finding, Operand, Place};
 pub use outcome::{Conclusion, Outcome, Purpose, Shortfall, Unjudged};
 pub use rule::{Level, Rule};
 pub use unchecked::{Gaps, Unchecked, UncheckedVariable};
+pub use witness::{Witness, Witnesses};
 
 use crate::run::{self, Ending};
 use crate::tracee::Exit;
@@ -100,6 +102,9 @@ pub struct Report {
     pub counts: Counts,
     /// Only a comparison says why its readings were not checked.
     pub gaps: Gaps,
+    pub witnesses: Witnesses,
+    /// The expressions that `var` was asked for.
+    pub subjects: Vec<String>,
     /// How the program's run ended, or `None` if it was not run.
     pub ending: Option<Ending>,
     /// A build whose debug info has line tables only. Whatever was counted in it, no variable was judged.

@@ -48,7 +48,13 @@ impl Step<'_, '_> {
     /// instead. GCC numbers the statements on both sides of a label alike.
     pub fn may_have_bypassed(&self, location: &Location<'_>, view: View) -> bool {
         let at = |view| location.at(self.site.code.address, view).map(|found| std::ptr::from_ref(found).addr());
-        self.site.falls_from.is_some_and(|before| before != self.previous_pc) && at(view) != at(View::LAST)
+        self.has_come_by_jump() && at(view) != at(View::LAST)
+    }
+
+    /// Whether the instruction before this one can fall through to it, and has not.
+    #[inline]
+    pub fn has_come_by_jump(&self) -> bool {
+        self.site.falls_from.is_some_and(|before| before != self.previous_pc)
     }
 
     /// The registers that were recorded when the call began.

@@ -10,7 +10,8 @@ use crate::syntax::is_word_char;
 
 const SYSTEM_FOLDERS: [&str; 3] = ["/usr/include", "/usr/include/x86_64-linux-gnu", "/usr/local/include"];
 /// The compiler's own headers, which are in no fixed folder.
-const BUILT_IN: [&str; 12] = [
+const BUILT_IN: [&str; 13] = [
+    "arm_neon.h",
     "stddef.h",
     "stdarg.h",
     "stdbool.h",
@@ -25,6 +26,8 @@ const BUILT_IN: [&str; 12] = [
     "omp.h",
 ];
 
+const CALLING_CONVENTIONS: [&str; 6] = ["ms_abi", "regcall", "vectorcall", "preserve_none", "swift", "interrupt)"];
+
 #[derive(Default)]
 pub(super) struct Macros {
     /// The words of each macro's definitions, less its parameters. Both branches of every `#if` count.
@@ -36,6 +39,8 @@ pub(super) struct Macros {
     pub missing_header: Option<String>,
     /// Whether one of these files may declare an operator that takes a reference which is not `const`.
     pub overloads_operators: bool,
+    /// Whether one of them names a calling convention other than the system's.
+    pub names_calling_convention: bool,
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -68,6 +73,7 @@ impl Macros {
         self.overloads_operators |= parameters
             .into_iter()
             .any(|parameter| parameter.contains('&') && !parameter.contains("const") && !parameter.contains("stream"));
+        self.names_calling_convention |= CALLING_CONVENTIONS.iter().any(|name| text.contains(name));
         let mut headers = Vec::new();
         for directive in text
             .lines()
@@ -82,9 +88,13 @@ impl Macros {
                 let free = words(body).filter(|word| words(parameters).all(|parameter| parameter != *word));
                 let known = self.bodies.entry(name.into()).or_default();
                 known.extend(free.map(Into::into));
-                // Pasting can make any name.
-                if body.contains("##") {
+                // Pasting can make any name, and a brace that is left open can put what follows into a loop.
+                if body.contains("##") || body.matches('{').count() != body.matches('}').count() {
                     known.push("##".into());
+                }
+                let without_tests = ["==", "!=", "&&"].iter().fold(body.to_string(), |text, test| text.replace(test, " "));
+                if ["=", "++", "--", "&"].iter().any(|operator| without_tests.contains(operator)) {
+                    known.push("=".into());
                 }
             } else if let Some(included) = directive.strip_prefix("include").map(str::trim_start) {
                 let name = included.split(['"', '<', '>']).nth(1).unwrap_or(included);
@@ -130,11 +140,21 @@ impl Macros {
 
     /// Whether a macro could expand to something that names `variable`, or that jumps into its scope.
     pub fn may_touch(&self, name: &str, variable: &str) -> bool {
+        self.may_expand_to(name, &[variable, "##", "case", "default"])
+    }
+
+    /// Whether a macro is known, and has nothing that could assign to an argument or take its address.
+    pub fn only_reads(&self, name: &str) -> bool {
+        let writers = ["=", "##", "asm", "__asm__", "va_arg", "va_start"];
+        self.defines(name) && self.missing_header.is_none() && !self.may_expand_to(name, &writers)
+    }
+
+    pub fn may_expand_to(&self, name: &str, words: &[&str]) -> bool {
         let mut seen = FxHashSet::default();
         let mut pending = vec![name];
         while let Some(next) = pending.pop() {
             for word in self.bodies.get(next).into_iter().flatten().filter(|word| seen.insert(*word)) {
-                if [variable, "##", "case", "default"].contains(&word.as_str()) {
+                if words.contains(&word.as_str()) {
                     return true;
                 }
                 pending.push(word);

@@ -4,6 +4,7 @@
 mod c_family;
 pub mod declaration;
 mod macros;
+mod mentions;
 pub mod ownership;
 mod rust;
 
@@ -125,6 +126,10 @@ impl Source {
             trees: Default::default(),
             macros: OnceCell::new(),
         })
+    }
+
+    fn macros(&self) -> &macros::Macros {
+        self.macros.get_or_init(|| macros::Macros::of(&self.path, &self.bytes))
     }
 
     pub fn md5(&self) -> u128 {

@@ -1,9 +1,11 @@
-//! Initializers in Rust, where a binding without `mut` cannot change.
+//! Declarations in Rust, where a binding without `mut` cannot change.
 
 use tree_sitter::Node;
 
-use super::declaration::{Declaration, Objection, refuse};
+use super::declaration::{Binding, Declaration, InnerLoop, Objection, Trend, refuse};
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
+
+const LOOPS: [&str; 3] = ["for_expression", "while_expression", "loop_expression"];
 
 /// The `let`, parameter or pattern that an identifier is bound by, if it is a binding.
 fn binder_of(name: Node<'_>) -> Option<Node<'_>> {
@@ -25,16 +27,17 @@ fn is_immutable(name: Node<'_>) -> bool {
     })
 }
 
-pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declaration, Objection> {
-    let [name] = on_line.iter().copied().filter(|node| binder_of(*node).is_some()).collect::<Vec<_>>()[..] else {
-        return refuse("its line does not declare it exactly once");
-    };
-    let statement = name.parent().filter(|parent| parent.kind() == "let_declaration").ok_or("it has no initializer")?;
-    let value = statement.child_by_field_name("value").ok_or("it has no initializer")?;
-    if !is_immutable(name) {
-        return refuse("it is `mut`");
+/// Among the uses of a name on a line, the one that binds it.
+fn sole_binding<'t>(on_line: &[Node<'t>]) -> Result<Node<'t>, Objection> {
+    match on_line.iter().copied().filter(|node| binder_of(*node).is_some()).collect::<Vec<_>>()[..] {
+        [name] => Ok(name),
+        _ => refuse("its line does not declare it exactly once"),
     }
-    let function = ancestors(statement)
+}
+
+/// Refuses a function whose text may not be what was compiled.
+fn function_around<'t>(source: &Source, inner: Node<'t>) -> Result<Node<'t>, Objection> {
+    let function = ancestors(inner)
         .find(|node| matches!(node.kind(), "function_item" | "closure_expression"))
         .ok_or("it is not in a function")?;
     let is_inert = |attribute: Node<'_>| {
@@ -46,8 +49,66 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
         .take_while(|node| node.kind() == "attribute_item" || node.kind().ends_with("comment"));
     let is_rewritten =
         outer.chain(descendants(function)).any(|node| node.kind() == "attribute_item" && !is_inert(node));
-    if function.has_error() || is_rewritten || descendants(function).any(|node| node.kind() == "await_expression") {
-        return refuse("its function is async, has attributes that may rewrite it, or could not be parsed");
+    if function.has_error() || is_rewritten {
+        return refuse("its function has attributes that may rewrite it, or could not be parsed");
+    }
+    Ok(function)
+}
+
+fn is_async(function: Node<'_>) -> bool {
+    descendants(function).any(|node| matches!(node.kind(), "await_expression" | "async"))
+}
+
+fn is_in_loop(node: Node<'_>) -> bool {
+    ancestors(node).any(|outer| LOOPS.contains(&outer.kind()))
+}
+
+pub(super) fn binding(source: &Source, on_line: &[Node<'_>]) -> Result<Binding, Objection> {
+    let name = sole_binding(on_line)?;
+    if !is_immutable(name) {
+        return refuse("it is `mut`, or is bound by a pattern");
+    }
+    let statement = name.parent().unwrap_or(name);
+    let function = function_around(source, statement)?;
+    let is_parameter = statement.kind() == "parameter";
+    if !is_parameter && statement.child_by_field_name("value").is_none() {
+        return refuse("it has no initializer");
+    }
+    let scope = if is_parameter { function } else { statement.parent().unwrap_or(statement) };
+    let first = if is_parameter { first_line(function) } else { last_line(statement) + 1 };
+    let is_later_loop = |node: &Node<'_>| LOOPS.contains(&node.kind()) && first_line(*node) > last_line(statement);
+    let inner_loop = |node| InnerLoop { lines: first_line(node)..=last_line(node), trend: Trend::Steady };
+    Ok(Binding {
+        trend: Some(Trend::Steady),
+        declared_on: first_line(statement)..=last_line(statement),
+        lines: first..=last_line(scope),
+        may_repeat: is_in_loop(statement),
+        inner_loops: descendants(scope).filter(is_later_loop).map(inner_loop).collect(),
+        is_async: is_async(function),
+    })
+}
+
+/// Whether a line plainly calls a function, and does so at most once in each call of its own function. The arguments of
+/// a macro are not parsed, so a call among them is none.
+pub(super) fn calls_once(source: &Source, on_line: &[Node<'_>]) -> bool {
+    let runs_once = |name: &Node<'_>| {
+        ancestors(*name).take(3).any(|outer| outer.kind() == "call_expression")
+            && !is_in_loop(*name)
+            && function_around(source, *name).is_ok_and(|function| !is_async(function))
+    };
+    !on_line.is_empty() && on_line.iter().all(runs_once)
+}
+
+pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declaration, Objection> {
+    let name = sole_binding(on_line)?;
+    let statement = name.parent().filter(|parent| parent.kind() == "let_declaration").ok_or("it has no initializer")?;
+    let value = statement.child_by_field_name("value").ok_or("it has no initializer")?;
+    if !is_immutable(name) {
+        return refuse("it is `mut`");
+    }
+    let function = function_around(source, statement)?;
+    if is_async(function) {
+        return refuse("its function is async");
     }
     let mut operands = Vec::new();
     for node in descendants(value).filter(Node::is_named) {

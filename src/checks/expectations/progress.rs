@@ -39,7 +39,7 @@ pub(super) struct Progress {
     is_expected_to_fail: bool,
     /// The stops that it has met, and those of them at which it was compared.
     pub reached: u64,
-    compared: u64,
+    pub compared: u64,
     /// The stops at which it could not be compared, and why not at the first.
     untold: u64,
     first_untold: Option<Untold>,

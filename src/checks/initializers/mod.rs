@@ -8,28 +8,29 @@ use std::rc::Rc;
 use cranelift_entity::PrimaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use inference::Inference;
+pub use inference::{Inference, rounds_floats};
 use inference::{Inferences, may_reorder};
 use rounds::{Mismatch, Rounds, Settled};
 
 use super::cause::{Cause, Causes};
 use super::evidence::evidence;
+use super::passages::is_searched;
 use super::relation::{Reach, can_be_salvaged};
-use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Relation, Truths, unless_empty};
+use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Relation, Search, Truths, unless_empty};
 use crate::eval::format::{Style, number_text};
 use crate::eval::frame::Frame;
 use crate::eval::modules::Modules;
-use crate::expect;
+
 use crate::expr::bind::Bound;
 use crate::number::{Arithmetic, Number};
 use crate::program::die::DieId;
 use crate::program::function::Function;
 use crate::program::stops::Point;
-use crate::program::unit::{Language, Unit};
+use crate::program::unit::Language;
 use crate::program::variable::Variable;
 use crate::query::Subject;
 use crate::query::reading::{Reading, excuse_expressions};
-use crate::report::{Collector, Finding, Key, Place, rules};
+use crate::report::{Collector, Finding, Key, Place, Witness, rules};
 use crate::run::{Ending, Interest, PerCall, Step};
 use crate::source::Sources;
 use crate::source::declaration::Objection;
@@ -40,8 +41,7 @@ use crate::x86::Reg;
 index_type!(NameId);
 
 pub struct Initializers<'s, 'a> {
-    /// Whether it looks for the variables that it can judge, and is not given them.
-    searches: bool,
+    search: Search,
     /// The functions in which it has looked.
     searched: FxHashSet<DieId>,
     inferences: Inferences<'s, 'a>,
@@ -80,10 +80,10 @@ struct Failure {
 }
 
 impl<'s, 'a> Initializers<'s, 'a> {
-    /// Judges the subjects that the driver gives it.
-    pub fn of_subjects(sources: &'s Sources) -> Self {
+    /// The variables that it finds in a search become the subjects of later checks.
+    pub fn new(sources: &'s Sources, search: Search) -> Self {
         Self {
-            searches: false,
+            search,
             searched: FxHashSet::default(),
             inferences: Inferences::new(sources),
             rounds: PerCall::default(),
@@ -91,11 +91,6 @@ impl<'s, 'a> Initializers<'s, 'a> {
             name_ids: FxHashMap::default(),
             causes: Causes::default(),
         }
-    }
-
-    /// Judges every variable of the program that it can, and makes those the subjects of later checks.
-    pub fn of_program(sources: &'s Sources) -> Self {
-        Self { searches: true, ..Self::of_subjects(sources) }
     }
 
     fn watch_function(
@@ -204,6 +199,7 @@ impl<'s, 'a> Initializers<'s, 'a> {
     /// Says why a variable was only shown, or was not judged everywhere.
     fn explain_silence(&self, context: &mut Context<'_, 'a>) {
         let has_checked = context.collector.counts.checked > 0;
+        let witnesses = context.collector.witnesses.clone();
         let mut note = |message, place| context.collector.remark(Finding::new(rules::UNCHECKED, message, place));
         for Name { text, stops_out_of_step, .. } in self.names.values().filter(|name| name.stops_out_of_step > 0) {
             let message = format!(
@@ -216,7 +212,7 @@ impl<'s, 'a> Initializers<'s, 'a> {
         for text in subjects.values().map(|subject| &subject.text) {
             let reason = match self.name_ids.get(text).map(|id| &self.names[*id]) {
                 _ if context.expected_names.contains(&without_whitespace(text)) => continue,
-                Some(Name { was_compared: true, .. }) => continue,
+                _ if witnesses.has_any(text) => continue,
                 Some(Name { is_inferred: true, .. }) => "no stop after its declaration had both it and its operands",
                 Some(Name { objection: Some(objection), .. }) => objection,
                 _ => "the run never stopped in its scope",
@@ -304,19 +300,12 @@ fn confirm_pending(
     }
 }
 
-/// The verdict on a test of guality or Dexter is that of its own directives alone.
-fn is_judged<'a>(unit: &'a Unit<'a>, sources: &Sources) -> bool {
-    let source = |file| sources.get(file, unit.program);
-    !unit.main_file().and_then(source).is_some_and(expect::is_peer_test)
-        && unit.lines().files().any(|file| file.is_of_project(unit) && source(file).is_some())
-}
-
 impl<'a> Check<'a> for Initializers<'_, 'a> {
     type Plan = Vec<InitializerProbe<'a>>;
 
     fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error> {
-        if self.searches {
-            let units = module.program.units().iter().filter(|unit| is_judged(unit, context.inputs.sources));
+        if self.search == Search::Program {
+            let units = module.program.units().iter().filter(|unit| is_searched(unit, context.inputs.sources));
             for function in units.flat_map(|unit| unit.functions()) {
                 self.searched.insert(function.id());
                 self.watch_function(function, module.modules, module.interest, context);
@@ -326,7 +315,7 @@ impl<'a> Check<'a> for Initializers<'_, 'a> {
     }
 
     fn plan(&mut self, new: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<Option<Self::Plan>, Error> {
-        if !self.searches {
+        if self.search == Search::Subjects {
             return unless_empty(
                 new.subjects.iter().filter_map(|subject| self.probe(subject, new.modules, context)).collect(),
             );
@@ -353,7 +342,10 @@ impl<'a> Check<'a> for Initializers<'_, 'a> {
     fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {
         let rounds = std::mem::take(&mut self.rounds).into_values().flatten();
         confirm_pending(rounds, &mut self.causes, &mut context.collector);
-        self.explain_silence(context);
+        for name in self.names.values().filter(|name| name.was_compared) {
+            context.collector.witnesses.add(&name.text, Witness::Initializer);
+        }
+            self.explain_silence(context);
     }
 }
 

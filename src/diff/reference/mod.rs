@@ -232,7 +232,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Past half of the budget, the busiest edges are no longer kept, which leaves room for code that runs seldom.
+    /// Past three quarters of the budget, the busiest edges are no longer kept, which leaves room for code that runs seldom.
     #[cold]
     fn keep_within_budget(&mut self) {
         const BUSY_SHARE: usize = 64;
@@ -241,7 +241,7 @@ impl<'a> Recorder<'a> {
         let size = record.edges.values().map(|edge| edge.size()).sum::<usize>() + lists * size_of::<u64>();
         record.is_full |= size > budget || self.time > Time::MAX / 2;
         for edge in record.edges.values_mut() {
-            if record.is_full || (size > budget / 2 && edge.size() > budget / BUSY_SHARE) {
+            if record.is_full || (size > budget / 4 * 3 && edge.size() > budget / BUSY_SHARE) {
                 edge.kept_until = edge.kept_until.min(self.time);
             }
         }

@@ -10,7 +10,7 @@ use crate::diff::identity::Key;
 use crate::diff::record::Caller;
 use crate::diff::volatiles::Stores;
 use crate::program::names::without_arguments;
-use crate::report::{Finding, Place, Report, Unchecked, rules};
+use crate::report::{Finding, Place, Report, Unchecked, Witness, rules};
 
 /// What the target's run leaves for the comparison as a whole.
 pub struct Observed {
@@ -149,6 +149,9 @@ impl Judge<'_, '_> {
         }
         for track in planner.tracks.values() {
             planner.locals[track.local].tally.add_all(&track.tally);
+        }
+        for local in planner.locals.values().filter(|local| local.tally.checked > 0) {
+            report.witnesses.add(&local.variable.name, Witness::Reference);
         }
         let shown = planner.locals.values().filter(|local| local.tally.checked + local.tally.unchecked() > 0);
         let tallies = shown

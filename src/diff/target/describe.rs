@@ -2,7 +2,7 @@
 
 use super::Judge;
 use super::doubts::Test;
-use super::tracks::{Course, Sighting, Track};
+use super::tracks::{Course, Leap, Reach, Sighting, Track};
 use crate::checks::cause::Cause;
 use crate::checks::evidence::evidence;
 use crate::eval::format::{Style, number_text};
@@ -30,7 +30,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         };
         let mut values = Vec::new();
         for &value in course.history.values()[span].iter().take(MAX_LOOKED_AT) {
-            let fits = test != Test::NeverTogether || self.holds_with_operands(sighting.probe, Some(value), false);
+            let fits = test != Test::NeverTogether || self.holds_with_operands(sighting.probe, Some(value), Reach::ThisCall);
             if fits && !values.contains(&value) && values.len() <= MAX_LISTED {
                 values.push(value);
             }
@@ -59,8 +59,8 @@ impl<'r, 'a> Judge<'r, 'a> {
                     operands.clone().map(shown).collect::<Vec<_>>().join(", ")
                 )
             }
-            (Test::OutOfOrder { .. }, _) => match course.leap {
-                Some((pc, line, bits)) => format!(
+            (Test::OutOfOrder { .. }, _) => match course.leap.filter(|leap| leap.bits != sighting.bits) {
+                Some(Leap { address: pc, line, bits, .. }) => format!(
                     "and has read {} on line {line}, at {pc}; the reference has those in the other order, so one is wrong",
                     text_of(track, track.leaf.number(bits))
                 ),

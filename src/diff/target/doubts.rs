@@ -7,7 +7,7 @@ use super::Judge;
 use super::calls::Match;
 use super::plan::CopyId;
 use super::pointers::Found;
-use super::tracks::{Course, Sighting, TrackId, UNSETTLED};
+use super::tracks::{Course, Reach, Sighting, TrackId, UNSETTLED};
 use crate::diff::history::Time;
 use crate::diff::identity::Key;
 use crate::diff::record::{EdgeId, Interval};
@@ -252,6 +252,7 @@ impl<'r, 'a> Judge<'r, 'a> {
             // It may be the earlier reading that was wrong, and that must not make all later ones so.
             if let Test::OutOfOrder { position } = test {
                 course.cursor = position;
+                course.leap = None;
             }
         }
     }
@@ -355,7 +356,7 @@ impl<'r, 'a> Judge<'r, 'a> {
             && match test {
                 Test::NeverHeld => !self.another_call_may_have(sighting, course, matched),
                 Test::NeverTogether => {
-                    !self.holds_with_operands(sighting.probe, None, true)
+                    !self.holds_with_operands(sighting.probe, None, Reach::AnyCall)
                         && self.planner.copies[self.planner.tracks[sighting.track].copy].inlined_at.is_some()
                 }
                 _ => false,

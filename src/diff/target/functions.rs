@@ -9,13 +9,14 @@ use crate::diff::identity::{Key, Leaf, is_pointer, routine_key, variable_key};
 use crate::diff::record::{FrameObject, LeafId, Record};
 use crate::eval::frame::Code;
 use crate::eval::shortcut::Shortcut;
+use crate::program::arguments::register_arguments;
 use crate::program::cfi::CfaRule;
 use crate::program::lines::View;
 use crate::program::types::Type;
 use crate::program::unit::Language;
 use crate::program::variable::Variable;
 use crate::x86::Reg;
-use crate::x86::abi::INTEGER_ARGUMENTS;
+
 
 /// The frame is taken to have been made by one of a function's first statements.
 const MAX_TRIED: usize = 32;
@@ -121,34 +122,12 @@ impl FunctionPlan {
     fn find_arguments(&mut self, code: &Code<'_>, record: &Record<'_>) {
         let (function, key) = (code.function, routine_key(code.function.root().routine()));
         let Some(routine) = record.routine_ids.get(&key).map(|&id| &record.routines[id]) else { return };
-        let returns_in_memory = function.return_type().is_some_and(|ty| ty.scalar.is_none() && ty.size > Some(16));
-        let mut registers = INTEGER_ARGUMENTS.into_iter().skip(returns_in_memory.into());
-        for variable in function.root().variables().iter().filter(|variable| variable.is_parameter) {
-            let ty = variable.ty();
-            if ty.scalar.is_some_and(|kind| kind.is_float()) {
-                continue;
-            }
-            let Some(reg) = registers.next() else { return };
-            let shown = variable.location().at(function.entry, View::LAST).and_then(|expression| expression.register());
-            // Only the debug info of optimized code says where an argument comes in.
-            let is_confirmed = shown == Some(reg)
-                || (!function.is_optimized()
-                    && self.language == Language::C
-                    && function.return_type().is_none_or(|ty| ty.scalar.is_some()));
-            let Some(passed) = Passed::of(ty, reg) else {
-                // How an aggregate is passed is only guessed, so what follows it must be confirmed.
-                if !function.is_optimized() {
-                    return;
-                }
-                if ty.size > Some(8) && ty.size <= Some(16) {
-                    registers.next();
-                }
-                continue;
-            };
-            let leaf = Leaf::all_of(variable, variable_key(key, variable))
-                .pop()
-                .and_then(|leaf| routine.leaf_ids.get(&leaf.key).copied());
-            if let Some(leaf) = leaf.filter(|leaf| is_confirmed && !routine.leaves[*leaf].is_unreadable) {
+        for (variable, reg) in register_arguments(function) {
+            let leaf = Leaf::all_of(variable, variable_key(key, variable)).pop();
+            let leaf = leaf.and_then(|leaf| routine.leaf_ids.get(&leaf.key).copied());
+            if let Some((leaf, passed)) = leaf.zip(Passed::of(variable.ty(), reg))
+                && !routine.leaves[leaf].is_unreadable
+            {
                 self.arguments.push(Argument { name: variable.name.to_string(), passed, leaf });
             }
         }

@@ -12,6 +12,7 @@ mod pointers;
 mod tally;
 mod tracks;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use cranelift_entity::SecondaryMap;
@@ -32,7 +33,9 @@ use crate::eval::Marks;
 use crate::eval::object::Object;
 use crate::number::low_bits;
 use crate::program::die::DieId;
+use crate::program::stops::FileStatements;
 use crate::query::reading::Reading;
+use crate::report::Unchecked;
 use crate::run::Step;
 use crate::x86::Reg;
 use calls::{Call, Calling, Progress};
@@ -41,7 +44,7 @@ use functions::FunctionPlan;
 use plan::{Access, Action, Planner, Probe, SitePlan};
 use pointers::Pointers;
 use tally::Tally;
-use tracks::{Sighting, TrackId};
+use tracks::{Reach, Sighting, TrackId};
 
 /// A constant is held against the lines that have run only at a site's first hits.
 const FIRST_HITS: u64 = 4;
@@ -100,6 +103,8 @@ pub struct Judge<'r, 'a> {
     memory_reader: MemoryReader<'a>,
     memory_tally: Tally,
     stopped_lines: FxHashSet<Caller>,
+    /// The statements of each source file, by the paths of the module and the file.
+    statements: FxHashMap<(&'a PathBuf, &'a PathBuf), FileStatements<'a>>,
     judged_stops: u64,
     progress: SecondaryMap<EdgeId, Progress>,
     doubts: Doubts,
@@ -121,6 +126,7 @@ impl<'r, 'a> Judge<'r, 'a> {
             memory_reader: MemoryReader::default(),
             memory_tally: Tally::default(),
             stopped_lines: FxHashSet::default(),
+            statements: FxHashMap::default(),
             judged_stops: 0,
             edges_between,
             kept_until,
@@ -158,6 +164,10 @@ impl<'r, 'a> Judge<'r, 'a> {
 
     #[inline(always)]
     fn read(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) {
+        // Even a match must not count, since it would move the cursor.
+        if probe.is_before_last_view && step.has_come_by_jump() {
+            return self.planner.tracks[probe.tracks[0]].tally.add(Err(Unchecked::Excused), 1);
+        }
         let Access::Direct(shortcut) = probe.access else { return self.evaluate(step, probe) };
         let (id, width) = (probe.tracks[0], self.planner.tracks[probe.tracks[0]].leaf.width);
         if let Some(bits) = shortcut.read(step.machine(), width.div_ceil(8) as usize) {
@@ -175,7 +185,9 @@ impl<'r, 'a> Judge<'r, 'a> {
             let Some(bits) = self.planner.tracks[id].leaf.read(frame, &storage) else { continue };
             self.see(step, probe, id, bits, marks);
             let is_constant = matches!(&probe.access, Access::FromRegisters(inputs) if inputs.is_empty());
-            let failed = if !probe.operands.is_empty() && !self.holds_with_operands(probe, None, false) {
+            // A wrong reading may have moved an operand's cursor, so the quick search can only acquit.
+            let holds = |reach| self.holds_with_operands(probe, None, reach);
+            let failed = if !probe.operands.is_empty() && !holds(Reach::FromCursors) && !holds(Reach::ThisCall) {
                 Some(Test::NeverTogether)
             } else if is_constant && step.site.hits.get() <= FIRST_HITS {
                 self.superseded(probe, id).map(|awaited| Test::Superseded { awaited })

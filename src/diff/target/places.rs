@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use iced_x86::FlowControl;
+
 use super::Judge;
 use super::calls::Source;
 use super::doubts::Premises;
@@ -74,13 +76,15 @@ impl<'a> Judge<'_, 'a> {
                 let copy = self.planner.copy_of(point.scope);
                 let (key, routine) = (self.planner.copies[copy].key, self.planner.copies[copy].routine);
                 let number = point.line.map_or(0, |at| at.line);
-                if is_stop {
+                // The line of an inlined call has no statement of its own, so any stop within the call counts.
+                if is_stop && (depth > 0 || self.has_breakpoint(innermost)) {
                     self.stopped_lines.insert(Caller { routine: key, line: number });
                 }
                 let routine = routine
+                    .filter(|id| self.record.repeats_paths(*id))
                     .map(|id| &self.record.routines[id])
                     .filter(|routine| routine.statement_lines.contains(&number));
-                let line = if is_stop && depth == 0 && has_own_lines {
+                let line = if is_stop && depth == 0 && has_own_lines && is_own(point) {
                     routine.and_then(|routine| routine.line_ids.get(&number).copied())
                 } else {
                     None
@@ -102,6 +106,14 @@ impl<'a> Judge<'_, 'a> {
             }
         }
         places
+    }
+
+    /// Whether `break FILE:LINE` picks this stop among those of its line.
+    fn has_breakpoint(&mut self, stop: Point<'a>) -> bool {
+        let (Some(at), program) = (stop.line, stop.function().unit().program) else { return false };
+        let statements = self.statements.entry((&program.path, &at.file.path));
+        let breakpoints = statements.or_insert_with(|| program.statements_of(&at.file.path)).breakpoints(at.line);
+        stop.address < stop.function().prologue_end() || breakpoints.iter().any(|point| point.address == stop.address)
     }
 
     #[inline(always)]
@@ -184,7 +196,9 @@ impl<'a> Judge<'_, 'a> {
         premises: Premises,
     ) {
         let callee = step.site.point.outermost();
-        if key.caller.line == 0 || key.caller.routine == key.callee {
+        // No debugger rebuilds the frame that a conditional jump has left.
+        let branch = caller.function().unit().program.instruction_at(caller.address).flow_control();
+        if key.caller.line == 0 || key.caller.routine == key.callee || branch == FlowControl::ConditionalBranch {
             return;
         }
         self.judged_stops += 1;

@@ -18,6 +18,7 @@ use crate::engine::effects::Address;
 use crate::eval::shortcut::{Shortcut, register_inputs};
 use crate::program::die::DieId;
 use crate::program::function::Scope;
+use crate::program::lines::View;
 use crate::program::ops::{Expression, Op, OpKind};
 use crate::program::stops::Point;
 use crate::program::variable::Variable;
@@ -69,6 +70,8 @@ pub struct Probe<'a> {
     pub variable: &'a Variable<'a>,
     pub expression: &'a Expression<'a>,
     pub access: Access,
+    /// Whether the location holds only before the address's last view, and so maybe only for code that falls through.
+    pub is_before_last_view: bool,
     pub tracks: SmallVec<[TrackId; 1]>,
     pub line: Option<LineId>,
     /// For a salvaged expression, the tracks of the variables that are in its registers.
@@ -278,7 +281,7 @@ impl<'r, 'a> Planner<'r, 'a> {
         let may_be_unset = |leaf: LeafId| match routine.unset.get(&number) {
             _ if !is_list && (point.is_before_declaration(variable) || is_opening) => true,
             // A list gives a variable a place only once it has a value, so the statement that sets it does not count.
-            Some(unset) if is_list => unset.on_leaving.contains(leaf),
+            Some(unset) if is_list && !(is_exposed && is_memory(&expression.ops)) => unset.on_leaving.contains(leaf),
             Some(unset) => unset.on_arrival.contains(leaf),
             None => routine.leaves[leaf].is_ever_left_unset || !(is_list || variable.is_parameter),
         };
@@ -303,7 +306,12 @@ impl<'r, 'a> Planner<'r, 'a> {
             (_, Some(inputs)) => Access::FromRegisters(inputs),
             _ => Access::General,
         };
-        (!tracks.is_empty()).then_some(Probe {
+        if tracks.is_empty() {
+            return None;
+        }
+        let at_last_view = variable.location().at(point.address, View::LAST);
+        Some(Probe {
+            is_before_last_view: at_last_view.is_none_or(|last| !std::ptr::eq(last, expression)),
             point,
             variable,
             expression,

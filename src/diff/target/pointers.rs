@@ -114,10 +114,10 @@ impl<'r, 'a> Pointers<'r, 'a> {
         }
     }
 
-    /// Whether the whole run has had the same blocks as the reference.
+    /// Whether the whole run is known to have had the same blocks as the reference.
     pub fn has_had_same_blocks(&self) -> bool {
         let is_same = |(key, blocks): (_, &Vec<u64>)| self.allocations.get(key) == Some(&blocks.len());
-        !self.is_heap_shifted && self.record.allocations.iter().all(is_same)
+        !self.is_heap_shifted && !self.allocations.is_empty() && self.record.allocations.iter().all(is_same)
     }
 
     pub fn translate(&self, address: u64, stack: &[Call<'_>], language: Language) -> Pointer {

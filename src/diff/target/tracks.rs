@@ -49,9 +49,17 @@ pub struct Course<'r> {
     pub cursor: usize,
     /// The position that the last reading matched.
     pub matched: Option<usize>,
-    /// The last reading that took the cursor a long way, which may have been a wrong one.
-    pub leap: Option<(FileAddr, u32, u128)>,
+    pub leap: Option<Leap>,
     pub is_recursive: bool,
+}
+
+/// The reading that has moved a cursor furthest, which may have been a wrong one.
+#[derive(Clone, Copy)]
+pub struct Leap {
+    pub address: FileAddr,
+    pub line: u32,
+    pub bits: u128,
+    distance: usize,
 }
 
 /// What one leaf shows at one stop.
@@ -62,6 +70,14 @@ pub struct Sighting<'s, 'a> {
     pub track: TrackId,
     pub bits: u128,
     pub marks: Marks,
+}
+
+/// How much of their histories is searched for values that hold together.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    FromCursors,
+    ThisCall,
+    AnyCall,
 }
 
 pub const UNSETTLED: (u64, u32, u128) = (u64::MAX, 0, 0);
@@ -195,8 +211,10 @@ impl<'r, 'a> Judge<'r, 'a> {
         let track = &mut self.planner.tracks[id];
         if let Ok(course) = &mut track.course {
             course.matched = position;
-            if position > Some(course.cursor + SLACK) {
-                course.leap = Some((point.address, point.line.map_or(0, |at| at.line), sighting.bits));
+            let distance = position.unwrap_or(0).saturating_sub(course.cursor);
+            if distance > SLACK && course.leap.is_none_or(|leap| distance >= leap.distance) {
+                let line = point.line.map_or(0, |at| at.line);
+                course.leap = Some(Leap { address: point.address, line, bits: sighting.bits, distance });
             }
             course.cursor = course.cursor.max(position.unwrap_or(0));
         }
@@ -239,7 +257,7 @@ impl<'r, 'a> Judge<'r, 'a> {
 
     /// Whether a salvaged value and its operands ever have at one time the values that they show. `value` stands in for
     /// the one that it shows, if it is given.
-    pub(super) fn holds_with_operands(&self, probe: &Probe<'a>, value: Option<u64>, in_any_call: bool) -> bool {
+    pub(super) fn holds_with_operands(&self, probe: &Probe<'a>, value: Option<u64>, reach: Reach) -> bool {
         let mut claims = smallvec::SmallVec::<[Claim<'_>; 3]>::new();
         for (index, &id) in probe.tracks.iter().chain(&probe.operands).enumerate() {
             let track = &self.planner.tracks[id];
@@ -247,8 +265,11 @@ impl<'r, 'a> Judge<'r, 'a> {
                 return true;
             };
             let value = if index == 0 { value } else { None }.unwrap_or(history.values()[*matched]);
-            let span =
-                if in_any_call { history.whole() } else { span.start.max(cursor.saturating_sub(SLACK))..span.end };
+            let span = match reach {
+                Reach::FromCursors => span.start.max(cursor.saturating_sub(SLACK))..span.end,
+                Reach::ThisCall => span.clone(),
+                Reach::AnyCall => history.whole(),
+            };
             claims.push(Claim { history, value, span });
         }
         ever_hold_together(&mut claims)

@@ -1,5 +1,6 @@
-//! Initializers in C and C++. A variable is taken to keep its value only if every use of its name is plainly a read.
+//! Declarations in C and C++. A variable is taken to keep its value only if every use of its name is plainly a read.
 
+pub(super) mod steadiness;
 mod uses;
 
 use std::rc::Rc;
@@ -8,7 +9,7 @@ use elsa::FrozenMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tree_sitter::Node;
 
-use super::declaration::{Declaration, Objection, refuse};
+use super::declaration::{Declaration, Objection, Passage, refuse};
 use super::macros::Macros;
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
 use crate::number::Kind;
@@ -43,6 +44,8 @@ pub(super) struct Function<'f> {
     /// Labels and cases, by which a scope can be entered.
     entrances: Vec<Node<'f>>,
     has_jumps: bool,
+    /// Whether it has `#if` or the like, whose branches are all read.
+    has_conditionals: bool,
     /// The first use of each name that is or may be a macro, and whether we have not seen its definition.
     macros_used: Vec<(Node<'f>, bool)>,
     /// The uses that are not reads, kept by their declaration.
@@ -92,25 +95,34 @@ fn has_plain_type(source: &Source, declaration: Node<'_>) -> bool {
     declaration.child_by_field_name("type").is_some_and(is_plain)
 }
 
+/// Whether an expression may read memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Memory {
+    Allowed,
+    Refused,
+}
+
+/// Among the uses of a name on a line, the one that declares it, with its statement and its declarator.
+fn sole_declaration<'f>(on_line: &[Node<'f>]) -> Result<(Node<'f>, Node<'f>, Node<'f>), Objection> {
+    match on_line.iter().filter_map(|&name| Some((name, declaration_of(name)?))).collect::<Vec<_>>()[..] {
+        [(name, (statement, declarator))] => Ok((name, statement, declarator)),
+        _ => refuse("its line does not declare it exactly once"),
+    }
+}
+
 pub(super) fn analyze<'f>(
-    source: &'f Source,
+    passage: &Passage<'f>,
     on_line: &[Node<'f>],
-    language: Language,
     functions: &mut Functions<'f>,
-    declared_names: Rc<FxHashSet<String>>,
 ) -> Result<Declaration, Objection> {
-    let [(name, (statement, declarator))] =
-        on_line.iter().filter_map(|&name| Some((name, declaration_of(name)?))).collect::<Vec<_>>()[..]
-    else {
-        return refuse("its line does not declare it exactly once");
-    };
+    let source = passage.source;
+    let (name, statement, declarator) = sole_declaration(on_line)?;
     let value = initializer(statement, declarator).ok_or("it has no initializer")?;
-    let node = ancestors(statement).find(|node| FUNCTIONS.contains(&node.kind())).ok_or("it is not in a function")?;
-    let function = functions
-        .entry(node.id())
-        .or_insert_with(|| Function::read(source, node, language, declared_names))
-        .as_ref()?;
-    let operands = function.operands(value)?;
+    let function = Function::around(statement, passage, functions)?;
+    if function.has_conditionals {
+        return refuse("its function has preprocessor directives");
+    }
+    let operands = function.operands(value, Memory::Refused)?;
     let scope = scope_of(statement);
     function.check_entrances(statement, scope)?;
     let mut changes_later = None;
@@ -144,32 +156,35 @@ fn initializer<'t>(statement: Node<'t>, declarator: Node<'t>) -> Option<Node<'t>
 }
 
 impl<'f> Function<'f> {
+    fn around<'k>(inner: Node<'f>, passage: &Passage<'f>, known: &'k mut Functions<'f>) -> Result<&'k Self, Objection> {
+        let node = ancestors(inner).find(|node| FUNCTIONS.contains(&node.kind())).ok_or("it is not in a function")?;
+        Ok(known.entry(node.id()).or_insert_with(|| Self::read(passage, node)).as_ref()?)
+    }
+
     /// Refuses a function whose text may not be what was compiled.
-    fn read(
-        source: &'f Source,
-        node: Node<'f>,
-        language: Language,
-        declared_names: Rc<FxHashSet<String>>,
-    ) -> Result<Self, Objection> {
+    fn read(passage: &Passage<'f>, node: Node<'f>) -> Result<Self, Objection> {
         if node.child_by_field_name("body").is_none_or(|body| body.has_error()) {
             return refuse("its function could not be parsed");
         }
-        let macros = source.macros.get_or_init(|| Macros::of(&source.path, &source.bytes));
         let mut function = Self {
-            source,
+            source: passage.source,
             node,
-            language,
-            macros,
-            declared_names,
+            language: passage.language,
+            macros: passage.source.macros(),
+            declared_names: passage.declared_names.clone(),
             occurrences: FxHashMap::default(),
             declarations: FxHashMap::default(),
             entrances: Vec::new(),
             has_jumps: false,
+            has_conditionals: false,
             macros_used: Vec::new(),
             changes: FrozenMap::new(),
         };
         for inner in descendants(node) {
             match inner.kind() {
+                "preproc_if" | "preproc_ifdef" | "preproc_elif" | "preproc_else" | "preproc_defined" => {
+                    function.has_conditionals = true;
+                }
                 kind if kind.starts_with("preproc") => return refuse("its function has preprocessor directives"),
                 "co_await_expression" | "co_yield_statement" | "co_return_statement" => {
                     return refuse("it is in a coroutine");
@@ -205,6 +220,13 @@ impl<'f> Function<'f> {
                 && !name.starts_with("__")
                 && !self.macros.is_system_macro(name)
         };
+        let is_condition = ancestors(node).any(|outer| {
+            let condition = outer.child_by_field_name("condition").or(outer.child_by_field_name("name"));
+            outer.kind().starts_with("preproc") && condition.is_some_and(|condition| encloses(condition, node))
+        });
+        if is_condition {
+            return;
+        }
         let is_defined = self.macros.defines(name);
         let is_unseen = !is_defined
             && !self.is_declared(name)
@@ -220,7 +242,7 @@ impl<'f> Function<'f> {
     }
 
     /// The identifiers of an initializer that only computes.
-    fn operands(&self, value: Node<'f>) -> Result<Vec<Node<'f>>, Objection> {
+    fn operands(&self, value: Node<'f>, memory: Memory) -> Result<Vec<Node<'f>>, Objection> {
         let is_cast_name = |node: Node<'f>| self.source.text(node) == "static_cast";
         let mut operands = Vec::new();
         for node in descendants(value) {
@@ -250,6 +272,8 @@ impl<'f> Function<'f> {
                 "template_argument_list" | "argument_list" => {}
                 "sizeof_expression" if node.child_by_field_name("type").is_some() => {}
                 "call_expression" => return refuse("its initializer has a call or a macro"),
+                "pointer_expression" | "subscript_expression" | "subscript_argument_list" | "field_expression" | "field_identifier"
+                    if memory == Memory::Allowed => {}
                 "pointer_expression" | "subscript_expression" | "field_expression" => {
                     return refuse("its initializer reads memory or takes an address");
                 }
@@ -320,27 +344,37 @@ impl<'f> Function<'f> {
         if !is_set || is_static {
             return refuse(format!("`{name}` is static, or has no initializer"));
         }
-        let may_change =
-            |(node, is_unseen): &&(Node<'f>, bool)| *is_unseen || self.macros.may_touch(self.source.text(*node), name);
-        if let Some((node, _)) = self.macros_used.iter().find(may_change) {
-            return refuse(format!(
-                "`{}` on line {} may be a macro that changes `{name}`",
-                self.source.text(*node),
-                first_line(*node)
-            ));
-        }
+        self.check_macros(name)?;
         let in_loop =
             |node: Node<'f>| ancestors(statement).any(|outer| LOOPS.contains(&outer.kind()) && encloses(outer, node));
         let mut changes_later = false;
         for &(usage, usage_kind) in self.changes(declared) {
-            let is_deferred = ancestors(usage).find(|outer| FUNCTIONS.contains(&outer.kind())) != Some(self.node);
+            
             let is_after = usage.start_byte() > statement.start_byte();
-            if usage_kind == Use::Escape || is_deferred || (is_after && encloses(scope, usage)) {
+            if usage_kind == Use::Escape || self.is_deferred(usage) || (is_after && encloses(scope, usage)) {
                 return refuse(format!("`{name}` may be changed on line {}", first_line(usage)));
             }
             changes_later |= is_after || in_loop(usage) || self.has_jumps;
         }
         Ok(changes_later)
+    }
+
+    /// Refuses a variable that a macro may change without being passed it.
+    fn check_macros(&self, name: &str) -> Result<(), Objection> {
+        let may_change =
+            |(node, is_unseen): &&(Node<'f>, bool)| *is_unseen || self.macros.may_touch(self.source.text(*node), name);
+        let Some((node, _)) = self.macros_used.iter().find(may_change) else { return Ok(()) };
+        refuse(format!("`{}` on line {} may be a macro that changes `{name}`", self.source.text(*node), first_line(*node)))
+    }
+
+    /// Whether a use is in a lambda or a nested function, which may run at any time.
+    fn is_deferred(&self, usage: Node<'f>) -> bool {
+        ancestors(usage).find(|outer| FUNCTIONS.contains(&outer.kind())) != Some(self.node)
+    }
+
+    /// Whether a name is that of a macro which can change none of its arguments. In C++ it could bind a reference.
+    fn is_reading_macro(&self, name: &str) -> bool {
+        self.language == Language::C && self.macros.only_reads(name)
     }
 
     fn is_declared(&self, name: &str) -> bool {
