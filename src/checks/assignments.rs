@@ -1,6 +1,7 @@
 //! Judging a variable by the statement that has just set it. The statement's value is computed before it runs, and
 //! remembered, so it may read memory, and its operands may change. Only unoptimized code shows when a statement runs.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -9,6 +10,7 @@ use super::evidence::evidence;
 use super::initializers::rounds_floats;
 use super::passages::{Passages, require_plain};
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite};
+use crate::addr::FileAddr;
 use crate::eval::format::{Style, number_text};
 use crate::eval::modules::Modules;
 use crate::expr::Expr;
@@ -39,6 +41,9 @@ struct Assignment<'a> {
     value: Bound<'a>,
     text: String,
     line: u32,
+    /// The instruction that follows it.
+    end: FileAddr,
+    is_witnessed: Cell<bool>,
 }
 
 #[derive(Clone, Default)]
@@ -59,13 +64,12 @@ impl<'s, 'a> Assignments<'s, 'a> {
         }
     }
 
-    fn assignment_at(&mut self, stop: Point<'a>, modules: &Modules<'a>) -> Option<Assignment<'a>> {
+    fn assignment_at(&mut self, stop: Point<'a>, end: FileAddr, modules: &Modules<'a>) -> Option<Assignment<'a>> {
         let passage = self.passages.at(stop.line, stop.scope).ok()?;
         let statement = self.reader.assignment(&passage)?;
         let local = |(name, line): &(String, u32)| {
-            let is_meant = |local: &&Variable<'a>| {
-                local.name == *name && local.declared_at.is_some_and(|at| at.line == *line)
-            };
+            let is_meant =
+                |local: &&Variable<'a>| local.name == *name && local.declared_at.is_some_and(|at| at.line == *line);
             stop.locals().find(is_meant)
         };
         let variable = local(&statement.target)?;
@@ -83,11 +87,23 @@ impl<'s, 'a> Assignments<'s, 'a> {
         if names_others || value.nodes().into_iter().any(is_unsure) {
             return None;
         }
-        Some(Assignment { variable, value, text: statement.value, line: passage.line })
+        Some(Assignment {
+            variable,
+            value,
+            text: statement.value,
+            line: passage.line,
+            end,
+            is_witnessed: Cell::new(false),
+        })
     }
 
     /// Watches each assignment whose code is in one piece, at its start and at the stop that follows it.
-    fn watch_function(&mut self, function: &'a Function<'a>, module: &mut NewModule<'_, 'a>, context: &Context<'_, 'a>) {
+    fn watch_function(
+        &mut self,
+        function: &'a Function<'a>,
+        module: &mut NewModule<'_, 'a>,
+        context: &Context<'_, 'a>,
+    ) {
         let flow = self.passages.flow(function);
         let mut pieces: Vec<Point<'a>> = flow.nodes().map(|node| function.point_at(flow.address(node))).collect();
         let line_of = |point: &Point<'a>| point.line.map_or(0, |at| at.line);
@@ -100,10 +116,13 @@ impl<'s, 'a> Assignments<'s, 'a> {
         for pair in pieces.windows(2) {
             let (start, after) = (pair[0], pair[1]);
             let is_alone = counts[&line_of(&start)] == 1 && start.address >= function.prologue_end();
-            if !is_alone || !context.inputs.region.has_routine(start.scope) || start.scope.routine_scope() != function.root() {
+            if !is_alone
+                || !context.inputs.region.has_routine(start.scope)
+                || start.scope.routine_scope() != function.root()
+            {
                 continue;
             }
-            let Some(assignment) = self.assignment_at(start, module.modules) else { continue };
+            let Some(assignment) = self.assignment_at(start, after.address, module.modules) else { continue };
             // The statement's code must lead nowhere but to the next line's.
             let inside = |node| (start.address..after.address).contains(&flow.address(node));
             let mut exits = flow.nodes().filter(|node| inside(*node)).flat_map(|node| flow.successors(node));
@@ -122,19 +141,23 @@ impl<'s, 'a> Assignments<'s, 'a> {
     }
 
     fn judge(&mut self, step: &Step<'_, 'a>, point: Point<'a>, context: &mut Context<'_, 'a>) {
-        let Some((assignment, expected)) = self.pending.of(step).take() else { return };
+        let pending = self.pending.of(step).take().filter(|(assignment, _)| assignment.end == point.address);
+        let Some((assignment, expected)) = pending else { return };
         let Assignment { variable, text, line, .. } = &*assignment;
         let (frame, bound) = (&step.frame, Bound::variable(variable));
         let Some(actual) = Reading::of(frame, || bound.number(frame)).value() else { return };
         context.collector.counts.checked += 1;
-        context.collector.witnesses.add(&variable.name, Witness::Assignment);
+        if !assignment.is_witnessed.replace(true) {
+            context.collector.witnesses.add(&variable.name, Witness::Assignment);
+        }
         if actual.same_as(expected) || step.process_is_gone() {
             return;
         }
         self.faults.meet(rules::WRONG_VALUE, Key::of_variable(variable), || {
             let [actual, expected] = [actual, expected].map(|value| number_text(variable.ty(), value, Style::Machine));
             let name = &variable.name;
-            let message = format!("`{name}` reads {actual}, but line {line} has just set it to `{text}`, which was {expected}");
+            let message =
+                format!("`{name}` reads {actual}, but line {line} has just set it to `{text}`, which was {expected}");
             let evidence = evidence(frame, &bound, &[]).with_values(expected, actual);
             Finding::new(rules::WRONG_VALUE, message, context.place(step, point, name)).with(evidence)
         });
@@ -178,6 +201,6 @@ impl<'a> Check<'a> for Assignments<'_, 'a> {
     }
 
     fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {
-        context.collector.adopt(std::mem::take(&mut self.faults));
+        context.collector.adopt(std::mem::take(&mut self.faults), &[]);
     }
 }

@@ -11,7 +11,7 @@ use crate::eval::modules::Modules;
 use crate::program::Program;
 use crate::query::{Request, Subject, Watchlist};
 use crate::report::{Collector, Finding, Level, Place, Report, Rule};
-use crate::run::{self, BySite, Ending, Interest, Observer, Step};
+use crate::run::{self, BySite, Edit, Ending, Interest, Observer, Step};
 use crate::tracee::Launch;
 
 pub const MOVED_LINE: Rule = Rule {
@@ -21,6 +21,9 @@ pub const MOVED_LINE: Rule = Rule {
     explanation: "\
         The line that `--at` names has no code, so a later one stands for it, as in gdb.",
 };
+
+/// A site that only sampled checks have work at is watched for this many hits. Then the program runs through it.
+pub const SAMPLED_HITS: u64 = 256;
 
 /// What the checks are given to judge at each stop.
 #[derive(Clone, Copy)]
@@ -38,6 +41,9 @@ pub struct Driver<'d, 'c, 'a> {
     checks: Vec<Box<dyn Driven<'a> + 'd>>,
     /// For each site, the indexes of the checks that have a plan there.
     active: BySite<SmallVec<[usize; 4]>>,
+    /// The indexes of the checks that need not see every hit.
+    sampled: Vec<usize>,
+    is_site_spent: bool,
     context: Context<'c, 'a>,
 }
 
@@ -53,7 +59,14 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
             open_tests: 0,
             last_wrong_argument: None,
         };
-        let mut driver = Self { subjects, checks: Vec::new(), active: BySite::default(), context };
+        let mut driver = Self {
+            subjects,
+            checks: Vec::new(),
+            active: BySite::default(),
+            sampled: Vec::new(),
+            is_site_spent: false,
+            context,
+        };
         if inputs.trace.is_some() {
             driver.add(Tracing);
         }
@@ -66,6 +79,15 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
         C::Plan: 'd,
     {
         self.checks.push(Box::new(WithPlans { check, plans: BySite::default() }));
+    }
+
+    /// Adds a check that does not keep a site watched past its first [`SAMPLED_HITS`] hits.
+    pub fn add_sampled<C: Check<'a> + 'd>(&mut self, check: C)
+    where
+        C::Plan: 'd,
+    {
+        self.sampled.push(self.checks.len());
+        self.add(check);
     }
 
     pub fn run(
@@ -150,12 +172,21 @@ impl<'d, 'a: 'd> Observer<'a> for Driver<'d, '_, 'a> {
         if self.active.get(step.site.id).is_none() {
             self.plan(step)?;
         }
-        for &index in self.active.get(step.site.id).map_or(&[][..], |active| active) {
+        let active = self.active.get(step.site.id).map_or(&[][..], |active| active);
+        if step.site.hits.get() == SAMPLED_HITS && !self.sampled.is_empty() {
+            self.is_site_spent = active.iter().all(|index| self.sampled.contains(index));
+        }
+        for &index in active {
             if self.checks[index].observe(step, &mut self.context)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
         GO_ON
+    }
+
+    #[inline]
+    fn edit(&mut self) -> Option<Edit> {
+        std::mem::take(&mut self.is_site_spent).then_some(Edit::Unwatch)
     }
 
     fn pause(&mut self) -> Result<(), Error> {

@@ -57,7 +57,13 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     };
     let repeats = arguments.every_step || selection.request.region.line.is_some();
     let timeline = sink.map(|sink| Timeline::new(sink, repeats));
-    let report = var::run(&arguments.target.named(path), arguments.reference.as_deref(), &session.settings, &selection, timeline);
+    let report = var::run(
+        &arguments.target.named(path),
+        arguments.reference.as_deref(),
+        &session.settings,
+        &selection,
+        timeline,
+    );
     clear_progress();
     text.finish()?;
     json.flush()?;

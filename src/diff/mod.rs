@@ -112,7 +112,14 @@ pub struct Comparison {
 impl<'s, 'a> Reference<'s, 'a> {
     pub fn new(program: &'a Program<'a>, setup: Setup<'s>) -> Result<Self, Error> {
         sameness::require_unoptimized(program)?;
-        Ok(Self { program, outline: Outline::of(program), setup, recording: None, keeps_every_visit: false, earlier_run: None })
+        Ok(Self {
+            program,
+            outline: Outline::of(program),
+            setup,
+            recording: None,
+            keeps_every_visit: false,
+            earlier_run: None,
+        })
     }
 
     /// Gives even the reference's first run the world of one that has been made already.
@@ -142,7 +149,13 @@ impl<'s, 'a> Reference<'s, 'a> {
             Some(recording) => recording,
             None => {
                 let rounds_loosely = sameness::rounds_loosely(target, inputs.build_command);
-                Recording::make(self.program, &self.setup, rounds_loosely, self.keeps_every_visit, self.earlier_run.take())?
+                Recording::make(
+                    self.program,
+                    &self.setup,
+                    rounds_loosely,
+                    self.keeps_every_visit,
+                    self.earlier_run.take(),
+                )?
             }
         };
         let traits = Traits {

@@ -70,7 +70,8 @@ impl<'a> Recording<'a> {
         let options = reference::Options { role: Role::First, budget: setup.budget, rounds_loosely, keeps_every_visit };
         let world = earlier_run.as_ref().map(later_world);
         let log = earlier_run.unwrap_or_default();
-        let (record, report, output) = run_once(program, setup, options, world.unwrap_or(World::Recorded(log.clone())))?;
+        let (record, report, output) =
+            run_once(program, setup, options, world.unwrap_or(World::Recorded(log.clone())))?;
         log.close();
         let mut recording = Self {
             record,

@@ -148,10 +148,10 @@ pub(super) fn judge<'a>(
         driver.add(&mut expectations);
         if named.is_empty() && !workspace.settings.skips_initializers {
             driver.add(Initializers::new(&workspace.sources, Search::Program));
-            driver.add(Steadiness::new(&workspace.sources, Search::Program));
-            driver.add(Assignments::new(&workspace.sources));
-            driver.add(Locations);
-            driver.add(CallSites::Used);
+            driver.add_sampled(Steadiness::new(&workspace.sources, Search::Program));
+            driver.add_sampled(Assignments::new(&workspace.sources));
+            driver.add_sampled(Locations);
+            driver.add_sampled(CallSites::Used);
         }
         for test in &peers.dexter {
             driver.add(DexterTest::new(test));

@@ -150,7 +150,9 @@ fn add_comparison(report: &mut Report, compared: Report, request: &Request, was_
     }
     // Tests refer to findings by their indexes, and a variable with a test has no note that it was not checked.
     if report.tests.is_empty() {
-        report.findings.retain(|it| it.rule != rules::UNCHECKED || !it.place.variable.as_deref().is_some_and(is_judged));
+        report
+            .findings
+            .retain(|it| it.rule != rules::UNCHECKED || !it.place.variable.as_deref().is_some_and(is_judged));
     }
     for finding in compared.findings {
         let is_on_subject = finding.root_variable().is_some_and(|name| request.has_variable(name));
@@ -164,7 +166,11 @@ fn add_comparison(report: &mut Report, compared: Report, request: &Request, was_
     }
 }
 
-pub(super) fn judge<'a>(workspace: &Workspace<'_>, program: &'a Program<'a>, selection: &Selection) -> Result<Report, Error> {
+pub(super) fn judge<'a>(
+    workspace: &Workspace<'_>,
+    program: &'a Program<'a>,
+    selection: &Selection,
+) -> Result<Report, Error> {
     judge_in(workspace, program, selection, None, workspace.launch(program))
 }
 

@@ -89,7 +89,9 @@ impl Flow {
     }
 
     pub fn has_cycle_without(&self, is_left_out: impl Fn(Node) -> bool) -> bool {
-        petgraph::algo::is_cyclic_directed(&petgraph::visit::NodeFiltered::from_fn(&self.graph, |node| !is_left_out(node)))
+        petgraph::algo::is_cyclic_directed(&petgraph::visit::NodeFiltered::from_fn(&self.graph, |node| {
+            !is_left_out(node)
+        }))
     }
 
     /// The nodes that can be reached from `starts` without running one that `blocks`.

@@ -69,6 +69,13 @@ fn nodes_of(set: &FixedBitSet) -> impl Iterator<Item = Node> {
     set.ones().map(Node::new)
 }
 
+impl Loop {
+    /// The positions of its instructions among those of the function.
+    pub fn instructions(&self) -> impl Iterator<Item = usize> {
+        self.body.ones()
+    }
+}
+
 impl<'a> Loops<'a> {
     pub fn of(function: &'a Function<'a>) -> Self {
         let mut loops = Self { function, flow: Flow::of(function), all: Vec::new() };
@@ -121,10 +128,6 @@ impl<'a> Loops<'a> {
             is_shared: condition_lines.len() > 1,
             body,
         }
-    }
-
-    pub fn points_of(&self, found: &Loop) -> impl Iterator<Item = Point<'a>> {
-        nodes_of(&found.body).map(|node| self.function.point_at(self.flow.address(node)))
     }
 
     /// Whether every cycle of the code goes through the header of a loop, so that no round can pass unseen.

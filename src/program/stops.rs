@@ -32,6 +32,13 @@ impl<'a> Point<'a> {
     }
 
     /// The same moment as seen from the function itself, outside all inlined calls.
+    /// Whether it is on the line that its function's code starts on, or above. clang ends the prologue of some
+    /// unoptimized functions there before it has stored their parameters.
+    pub fn is_on_opening_line(self) -> bool {
+        let function = self.function();
+        function.line_at(function.entry).is_some_and(|at| at.line >= self.line.map_or(0, |own| own.line))
+    }
+
     pub fn outermost(self) -> Self {
         self.frames().last().unwrap_or(self)
     }

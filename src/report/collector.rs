@@ -83,12 +83,12 @@ impl Collector {
         self.meet(finding.rule, Key::Message(finding.message.clone()), || finding);
     }
 
-    /// Takes over the faults of another collector that are not known here.
-    pub fn adopt(&mut self, other: Self) {
+    /// Takes over the faults of another collector that are not known here, by their own rule or by one of `causes`.
+    pub fn adopt(&mut self, other: Self, causes: &[Rule]) {
         let mut faults: Vec<_> = other.by_key.into_iter().collect();
         faults.sort_by_key(|(_, (id, _))| *id);
         for ((rule, key), (id, _)) in faults {
-            if self.find(rule, &key).is_none() {
+            if causes.iter().chain([&rule]).all(|known| self.find(*known, &key).is_none()) {
                 self.meet(rule, key, || other.findings[id].clone());
             }
         }

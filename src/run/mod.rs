@@ -71,8 +71,14 @@ pub trait Observer<'a> {
     }
 }
 
+/// What an observer wants changed before the instruction runs.
 pub enum Edit {
-    Fill { range: std::ops::Range<u64>, byte: u8 },
+    /// This instruction need not be shown again.
+    Unwatch,
+    Fill {
+        range: std::ops::Range<u64>,
+        byte: u8,
+    },
     Register(crate::x86::Reg, u64),
 }
 

@@ -241,6 +241,7 @@ impl<'o, 'a> Process<'o, 'a> {
         })?;
         match observer.edit() {
             None => {}
+            Some(Edit::Unwatch) => self.sites.unwatch(mark, pc, &mut self.engine.tracee.memory),
             Some(Edit::Fill { range, byte }) => self.engine.fill(range, byte),
             Some(Edit::Register(reg, value)) => self.engine.set_register(reg, value),
         }

@@ -247,6 +247,18 @@ impl<'a> Sites<'a> {
         Some(site)
     }
 
+    /// Lets the program run through an instruction, unless that is needed to follow its calls.
+    #[cold]
+    pub fn unwatch(&mut self, id: MarkId, pc: u64, memory: &mut Memory) {
+        let mark = &mut self.marks[id];
+        mark.site = None;
+        let is_back_edge = |number| self.tracked[number].back_edges.iter().flatten().any(|edge| *edge == pc);
+        if !mark.is_entry && mark.hook.is_none() && !mark.function.is_some_and(is_back_edge) {
+            mark.function = None;
+            memory.remove_breakpoint(pc);
+        }
+    }
+
     #[inline(never)]
     fn find_mark(&mut self, pc: u64) -> Option<MarkId> {
         if let Some(&known) = self.by_pc.get(&pc) {

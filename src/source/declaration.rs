@@ -168,7 +168,8 @@ impl<'s> Reader<'s> {
     ) -> Option<bool> {
         let source = passage.source;
         let root = source.root(passage.language)?;
-        let reached = self.mentions.entry(root.id()).or_insert_with(|| Mentions::of(source, root)).reach(from, real_calls)?;
+        let reached =
+            self.mentions.entry(root.id()).or_insert_with(|| Mentions::of(source, root)).reach(from, real_calls)?;
         let may_hide = |name: &&str| passage.language != Language::Rust && source.macros().may_expand_to(name, &[to]);
         Some(reached.contains(to) || reached.iter().any(may_hide))
     }
@@ -178,9 +179,8 @@ impl<'s> Reader<'s> {
         let nodes = passage.nodes().ok()?;
         let is_statement = |node: &&Node<'s>| matches!(node.kind(), "declaration" | "expression_statement");
         let statement = *nodes.iter().find(is_statement)?;
-        let is_other_token = |node: &Node<'s>| {
-            node.child_count() == 0 && node.kind() != "comment" && !super::encloses(statement, *node)
-        };
+        let is_other_token =
+            |node: &Node<'s>| node.child_count() == 0 && node.kind() != "comment" && !super::encloses(statement, *node);
         if first_line(statement) != super::last_line(statement) || nodes.iter().any(is_other_token) {
             return None;
         }

@@ -92,7 +92,8 @@ impl Macros {
                 if body.contains("##") || body.matches('{').count() != body.matches('}').count() {
                     known.push("##".into());
                 }
-                let without_tests = ["==", "!=", "&&"].iter().fold(body.to_string(), |text, test| text.replace(test, " "));
+                let without_tests =
+                    ["==", "!=", "&&"].iter().fold(body.to_string(), |text, test| text.replace(test, " "));
                 if ["=", "++", "--", "&"].iter().any(|operator| without_tests.contains(operator)) {
                     known.push("=".into());
                 }

@@ -15,7 +15,8 @@ fn is_name(node: &Node<'_>) -> bool {
 impl<'s> Mentions<'s> {
     pub fn of(source: &'s Source, root: Node<'s>) -> Self {
         let mut mentions: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        for function in descendants(root).filter(|node| matches!(node.kind(), "function_definition" | "function_item")) {
+        for function in descendants(root).filter(|node| matches!(node.kind(), "function_definition" | "function_item"))
+        {
             let head = function.child_by_field_name("declarator").or(function.child_by_field_name("name"));
             let name = head.and_then(|head| descendants(head).find(is_name));
             if let Some((name, body)) = name.zip(function.child_by_field_name("body")) {

@@ -35,7 +35,7 @@ use crate::program::stops::Point;
 use crate::program::variable::Variable;
 use crate::query::reading::Reading;
 use crate::query::{Subject, SubjectId};
-use crate::report::{Witness,Key, Place, Verdict, rules};
+use crate::report::{Key, Place, Verdict, Witness, rules};
 use crate::run::{Ending, Step};
 use crate::syntax::without_whitespace;
 use crate::table::index_type;
@@ -311,7 +311,8 @@ impl<'a> Check<'a> for Expectations<'a> {
             let verdict = progress.conclude(ending.is_complete(), self.options.fills_blanks, &mut context.collector);
             if progress.compared > 0 {
                 let subject = &progress.expectation.subject.text;
-                let asked = context.watchlist.as_ref().zip(progress.subject).map(|(list, id)| &list.request.subjects[id].text);
+                let asked =
+                    context.watchlist.as_ref().zip(progress.subject).map(|(list, id)| &list.request.subjects[id].text);
                 context.collector.witnesses.add(asked.unwrap_or(subject), Witness::Expectation);
             }
             if let Some(origin) = progress.expectation.origin

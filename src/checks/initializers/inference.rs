@@ -96,7 +96,6 @@ impl<'s, 'a> Inferences<'s, 'a> {
             reader: Reader::default(),
             declarations: FxHashMap::default(),
             by_variable: FxHashMap::default(),
-            
         }
     }
 
@@ -147,8 +146,9 @@ impl<'s, 'a> Inferences<'s, 'a> {
             binder.expr_as(&expr, variable.ty().scalar).and_then(|bound| binder.convert(bound, variable.ty()));
         let relation = relation.map_err(|error| error.to_string())?;
         // clang does not record -ffast-math. Rust has no such thing.
-        let may_round_otherwise =
-            language != Language::Rust && scope.function.is_optimized() && relation.nodes().into_iter().any(rounds_floats);
+        let may_round_otherwise = language != Language::Rust
+            && scope.function.is_optimized()
+            && relation.nodes().into_iter().any(rounds_floats);
         if may_round_otherwise
             || (relation
                 .nodes()

@@ -345,7 +345,7 @@ impl<'a> Check<'a> for Initializers<'_, 'a> {
         for name in self.names.values().filter(|name| name.was_compared) {
             context.collector.witnesses.add(&name.text, Witness::Initializer);
         }
-            self.explain_silence(context);
+        self.explain_silence(context);
     }
 }
 

@@ -11,10 +11,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use lives::{Life, Lives, Steady};
 
+use super::call_sites::WRONG_CALL_SITE_VALUE;
+use super::driver::SAMPLED_HITS;
 use super::evidence::evidence;
 
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Search};
-use crate::eval::Marks;
+
 use crate::eval::format::{Style, number_text};
 use crate::eval::readable::readable;
 use crate::expr::bind::Bound;
@@ -45,6 +47,8 @@ pub struct Steadiness<'s, 'a> {
     watched: FxHashSet<DieId>,
     /// The variables whose lives start again at an instruction.
     restarts: FxHashMap<InstructionId, Vec<Restart>>,
+    /// The variables of which a life may now start unseen.
+    spent: FxHashSet<DieId>,
     in_calls: PerCall<FxHashMap<DieId, Sighting<'a>>>,
     /// The latest life of each variable of a coroutine, with the registers that tell which coroutine has it.
     in_coroutines: FxHashMap<DieId, (Vec<Option<u128>>, Option<Sighting<'a>>)>,
@@ -122,6 +126,7 @@ impl<'s, 'a> Steadiness<'s, 'a> {
             lives: Lives::new(sources),
             watched: FxHashSet::default(),
             restarts: FxHashMap::default(),
+            spent: FxHashSet::default(),
             in_calls: PerCall::default(),
             in_coroutines: FxHashMap::default(),
             faults: Collector::default(),
@@ -134,8 +139,10 @@ impl<'s, 'a> Steadiness<'s, 'a> {
     }
 
     fn watch_function(&mut self, function: &'a Function<'a>, interest: &mut Interest<'a>, context: &Context<'_, 'a>) {
-        for scope in function.scopes().filter(|scope| context.inputs.region.has_routine(*scope) && (self.is_wanted)(*scope)) {
-            let mut has_steady = false;
+        let (mut has_steady, mut addresses) = (false, FxHashSet::default());
+        for scope in
+            function.scopes().filter(|scope| context.inputs.region.has_routine(*scope) && (self.is_wanted)(*scope))
+        {
             for variable in scope.variables().iter().filter(|variable| context.is_open_to_judge(variable)) {
                 let Some(steady) = self.lives.get(variable, scope) else { continue };
                 has_steady = true;
@@ -146,14 +153,15 @@ impl<'s, 'a> Steadiness<'s, 'a> {
                 for &address in &steady.restarts {
                     let restart = Restart { variable: variable.die.id(), outlives_call: steady.outlives_call };
                     self.restarts.entry(function.instruction_id(address)).or_default().push(restart);
-                    interest.instruction(function, address);
+                    addresses.insert(address);
                 }
             }
-            if has_steady && self.search == Search::Program {
-                for address in function.stop_addresses().filter(|address| scope.contains(*address)) {
-                    interest.instruction(function, address);
-                }
-            }
+        }
+        if has_steady && self.search == Search::Program {
+            addresses.extend(function.stop_addresses());
+        }
+        for address in addresses {
+            interest.instruction(function, address);
         }
     }
 
@@ -165,8 +173,8 @@ impl<'s, 'a> Steadiness<'s, 'a> {
         let steady = self.lives.get(variable, point.scope.declaring(variable)?)?;
         let expression = variable.location().at(point.address, point.view)?;
         let function = point.function();
-        // Until the prologue ends, only a list says where things are. clang ends some before it has stored everything.
-        let is_opening = new.site.is_in_prologue || point.line.zip(variable.declared_at).is_none_or(|(at, declared)| at.line <= declared.line);
+        // Until the prologue ends, only a list says where things are.
+        let is_opening = new.site.is_in_prologue || point.is_on_opening_line();
         if is_opening && !variable.location().is_list {
             return None;
         }
@@ -174,8 +182,8 @@ impl<'s, 'a> Steadiness<'s, 'a> {
             Life::FirstStop if point.address == function.prologue_end() => (0, Trend::Steady),
             Life::Whole(extent, trend) if extent.contains(point) => (0, *trend),
             Life::InLoops(parts) => {
-                let part = parts.iter().position(|(body, _)| body.contains(&point.address))?;
-                (part, parts[part].1)
+                let part = parts.iter().position(|part| part.body.contains(&point.address))?;
+                (part, parts[part].trend)
             }
             _ => return None,
         };
@@ -212,16 +220,13 @@ impl<'s, 'a> Steadiness<'s, 'a> {
     fn judge(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>, context: &mut Context<'_, 'a>) {
         let Probe { point, expression, .. } = *probe;
         let (variable, frame) = (probe.steady.variable, &step.frame.at_view(point.view));
-        let (reading, marks) = Reading::with_marks(frame, || probe.bound.number(frame));
-        let Some(value) = reading.as_in_a_debugger().value() else { return };
-        // A wrong call site is reported as such.
-        if marks.contains(Marks::FROM_CALL_SITE) && context.last_wrong_argument == Some(step.number) {
-            return;
-        }
+        let Some(value) = Reading::of(frame, || probe.bound.number(frame)).as_in_a_debugger().value() else { return };
         if step.may_have_bypassed(variable.location(), point.view) {
             return;
         }
-        let Some(standard) = self.standard(step, probe, Sighting { part: probe.part, value, point, expression }) else { return };
+        let Some(standard) = self.standard(step, probe, Sighting { part: probe.part, value, point, expression }) else {
+            return;
+        };
         let (is_right, witness) = match standard {
             Standard::Passed(_, passed) => (value.same_as(passed), Some(Witness::Argument)),
             // One place that agrees with itself may still be the wrong place.
@@ -259,7 +264,10 @@ fn describe<'a>(
     let message = match standard {
         Standard::Passed(reg, passed) => {
             evidence = evidence.with_values(text(passed), actual.clone());
-            format!("`{name}` reads {actual}, but the caller passed {} in {reg}, and nothing has assigned it", text(passed))
+            format!(
+                "`{name}` reads {actual}, but the caller passed {} in {reg}, and nothing has assigned it",
+                text(passed)
+            )
         }
         Standard::Earlier(Sighting { value, point, expression, .. }) => {
             evidence.actual = Some(actual.clone());
@@ -310,6 +318,9 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
             return GO_ON;
         }
         for &Restart { variable, outlives_call } in &plan.restarted {
+            if self.search == Search::Program && step.site.hits.get() >= SAMPLED_HITS {
+                self.spent.insert(variable);
+            }
             if outlives_call {
                 self.in_coroutines.insert(variable, (coroutine_of(step), None));
             } else {
@@ -317,12 +328,14 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
             }
         }
         for probe in &plan.probes {
-            self.judge(step, probe, context);
+            if !self.spent.contains(&probe.steady.variable.die.id()) {
+                self.judge(step, probe, context);
+            }
         }
         GO_ON
     }
 
     fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {
-        context.collector.adopt(std::mem::take(&mut self.faults));
+        context.collector.adopt(std::mem::take(&mut self.faults), &[WRONG_CALL_SITE_VALUE]);
     }
 }

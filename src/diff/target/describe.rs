@@ -30,7 +30,8 @@ impl<'r, 'a> Judge<'r, 'a> {
         };
         let mut values = Vec::new();
         for &value in course.history.values()[span].iter().take(MAX_LOOKED_AT) {
-            let fits = test != Test::NeverTogether || self.holds_with_operands(sighting.probe, Some(value), Reach::ThisCall);
+            let fits =
+                test != Test::NeverTogether || self.holds_with_operands(sighting.probe, Some(value), Reach::ThisCall);
             if fits && !values.contains(&value) && values.len() <= MAX_LISTED {
                 values.push(value);
             }

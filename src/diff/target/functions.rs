@@ -17,7 +17,6 @@ use crate::program::unit::Language;
 use crate::program::variable::Variable;
 use crate::x86::Reg;
 
-
 /// The frame is taken to have been made by one of a function's first statements.
 const MAX_TRIED: usize = 32;
 

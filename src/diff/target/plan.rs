@@ -272,11 +272,7 @@ impl<'r, 'a> Planner<'r, 'a> {
         }
         let number = point.line.map_or(0, |at| at.line);
         let line = routine.line_ids.get(&number).copied();
-        // clang ends the prologue of some unoptimized functions before it has stored their parameters.
-        let function = site.code.function;
-        let is_opening = variable.is_parameter
-            && !function.is_optimized()
-            && function.line_at(function.entry).is_some_and(|at| at.line >= number);
+        let is_opening = variable.is_parameter && !site.code.function.is_optimized() && point.is_on_opening_line();
         // On a line that has not run, which may be the wrong one, only what always has a value can be judged.
         let may_be_unset = |leaf: LeafId| match routine.unset.get(&number) {
             _ if !is_list && (point.is_before_declaration(variable) || is_opening) => true,

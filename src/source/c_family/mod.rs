@@ -272,7 +272,11 @@ impl<'f> Function<'f> {
                 "template_argument_list" | "argument_list" => {}
                 "sizeof_expression" if node.child_by_field_name("type").is_some() => {}
                 "call_expression" => return refuse("its initializer has a call or a macro"),
-                "pointer_expression" | "subscript_expression" | "subscript_argument_list" | "field_expression" | "field_identifier"
+                "pointer_expression"
+                | "subscript_expression"
+                | "subscript_argument_list"
+                | "field_expression"
+                | "field_identifier"
                     if memory == Memory::Allowed => {}
                 "pointer_expression" | "subscript_expression" | "field_expression" => {
                     return refuse("its initializer reads memory or takes an address");
@@ -349,7 +353,6 @@ impl<'f> Function<'f> {
             |node: Node<'f>| ancestors(statement).any(|outer| LOOPS.contains(&outer.kind()) && encloses(outer, node));
         let mut changes_later = false;
         for &(usage, usage_kind) in self.changes(declared) {
-            
             let is_after = usage.start_byte() > statement.start_byte();
             if usage_kind == Use::Escape || self.is_deferred(usage) || (is_after && encloses(scope, usage)) {
                 return refuse(format!("`{name}` may be changed on line {}", first_line(usage)));
@@ -364,7 +367,11 @@ impl<'f> Function<'f> {
         let may_change =
             |(node, is_unseen): &&(Node<'f>, bool)| *is_unseen || self.macros.may_touch(self.source.text(*node), name);
         let Some((node, _)) = self.macros_used.iter().find(may_change) else { return Ok(()) };
-        refuse(format!("`{}` on line {} may be a macro that changes `{name}`", self.source.text(*node), first_line(*node)))
+        refuse(format!(
+            "`{}` on line {} may be a macro that changes `{name}`",
+            self.source.text(*node),
+            first_line(*node)
+        ))
     }
 
     /// Whether a use is in a lambda or a nested function, which may run at any time.

@@ -19,7 +19,7 @@ pub fn binding<'f>(
     let (name, statement, declarator) = sole_declaration(on_line)?;
     let function = Function::around(statement, passage, functions)?;
     let is_parameter = statement.kind().ends_with("parameter_declaration");
-    
+
     // Which of two declarations a use means would depend on the preprocessor.
     if function.has_conditionals && function.declarations_of(name).len() > 1 {
         return refuse("its function has preprocessor directives");
@@ -71,10 +71,12 @@ pub fn assignment<'f>(passage: &Passage<'f>, statement: Node<'f>, functions: &mu
     let (name, value) = match statement.kind() {
         "declaration" => {
             let mut cursor = statement.walk();
-            let [declarator] = statement.children_by_field_name("declarator", &mut cursor).collect::<Vec<_>>()[..] else {
+            let [declarator] = statement.children_by_field_name("declarator", &mut cursor).collect::<Vec<_>>()[..]
+            else {
                 return None;
             };
-            let name = descendants(declarator).find(|node| node.kind() == "identifier" && declaration_of(*node).is_some())?;
+            let name =
+                descendants(declarator).find(|node| node.kind() == "identifier" && declaration_of(*node).is_some())?;
             (name, initializer(statement, declarator)?)
         }
         "expression_statement" => {
@@ -92,7 +94,8 @@ pub fn assignment<'f>(passage: &Passage<'f>, statement: Node<'f>, functions: &mu
     if has_macro || function.has_conditionals || name.kind() != "identifier" {
         return None;
     }
-    let operands = function.operands(value, super::Memory::Allowed).ok()?.into_iter().map(local).collect::<Option<_>>()?;
+    let operands =
+        function.operands(value, super::Memory::Allowed).ok()?.into_iter().map(local).collect::<Option<_>>()?;
     Some(Statement { target: local(name)?, value: source.code(value), operands })
 }
 
@@ -127,9 +130,12 @@ impl<'f> Function<'f> {
         let may_leave_nothing = |outer: Node<'f>| {
             let condition = outer.child_by_field_name("condition");
             let is_endless = condition.is_none_or(|it| descendants(it).all(|node| node.kind() != "identifier"));
-            is_endless || first_line(outer) == first_line(inner) || last_line(outer) == last_line(inner) && outer.kind() == "do_statement"
+            is_endless
+                || first_line(outer) == first_line(inner)
+                || last_line(outer) == last_line(inner) && outer.kind() == "do_statement"
         };
-        let follows_label = |label: &Node<'f>| label.kind() == "labeled_statement" && label.start_byte() < inner.end_byte();
+        let follows_label =
+            |label: &Node<'f>| label.kind() == "labeled_statement" && label.start_byte() < inner.end_byte();
         self.entrances.iter().any(follows_label)
             || ancestors(inner).filter(|outer| LOOPS.contains(&outer.kind())).any(may_leave_nothing)
     }
@@ -139,12 +145,15 @@ impl<'f> Function<'f> {
             outer.kind() == "call_expression"
                 && outer.child(0).is_some_and(|callee| self.macros.defines(self.source.text(callee)))
         };
-        let repeats = |outer: Node<'f>| LOOPS.contains(&outer.kind()) && outer.child_by_field_name("initializer") != Some(node);
+        let repeats =
+            |outer: Node<'f>| LOOPS.contains(&outer.kind()) && outer.child_by_field_name("initializer") != Some(node);
         let is_in_loop = ancestors(node)
             .take_while(|outer| !FUNCTIONS.contains(&outer.kind()))
             .any(|outer| repeats(outer) || is_macro_call(outer));
-        let is_after_label =
-            self.entrances.iter().any(|label| label.kind() == "labeled_statement" && label.start_byte() <= node.start_byte());
+        let is_after_label = self
+            .entrances
+            .iter()
+            .any(|label| label.kind() == "labeled_statement" && label.start_byte() <= node.start_byte());
         let returns_twice = RETURN_TWICE.iter().any(|name| self.occurrences.contains_key(name));
         let hides_a_jump = |(used, is_unseen): &(Node<'f>, bool)| {
             let may_name = |word: &&str| self.macros.may_touch(self.source.text(*used), word);

@@ -23,7 +23,10 @@ impl<'f> Function<'f> {
         // A macro may do anything with any part of its arguments.
         let is_macro_call = |node: Node<'f>| {
             node.kind() == "call_expression"
-                && node.child(0).map(|callee| self.source.text(callee)).is_some_and(|name| self.macros.defines(name) && !self.is_reading_macro(name))
+                && node
+                    .child(0)
+                    .map(|callee| self.source.text(callee))
+                    .is_some_and(|name| self.macros.defines(name) && !self.is_reading_macro(name))
         };
         if ancestors(usage).any(|node| is_macro_call(node) || node.kind() == "gnu_asm_output_operand") {
             return Use::Escape;
@@ -115,7 +118,10 @@ impl<'f> Function<'f> {
     fn takes_values(&self, callee: Node<'f>) -> bool {
         let name = self.source.text(callee);
         if self.language == Language::C || READERS.contains(&name) {
-            return callee.kind() != "identifier" || self.is_declared(name) || self.is_reading_macro(name) || self.resolve(callee).is_some();
+            return callee.kind() != "identifier"
+                || self.is_declared(name)
+                || self.is_reading_macro(name)
+                || self.resolve(callee).is_some();
         }
         if name.starts_with("static_cast") {
             return !has_reference(callee) && descendants(callee).all(|node| node.kind() != "type_identifier");
