@@ -27,7 +27,7 @@ pub const WRONG_CALL_SITE_VALUE: Rule = Rule {
 pub enum CallSites {
     /// Those that a subject's location asks for with `DW_OP_entry_value`.
     Used,
-    /// Those too that only came in a register, at the callee's first and last instruction.
+    /// Also every argument that comes in a register. It is checked at the callee's first and last instruction.
     All,
 }
 
@@ -49,10 +49,11 @@ fn arguments_at(point: Point<'_>) -> impl Iterator<Item = Argument<'_>> {
     })
 }
 
-/// If the call site misdescribes what a register held on entry, gives that and what the call site says.
+/// If the call site misdescribes what a register held on entry, gives the real value and the described one.
 fn misdescription(step: &Step<'_, '_>, reg: Reg, kind: Kind) -> Option<(Number, Number)> {
     let frame = &step.frame;
     let real = Number::new(kind, little_endian(&frame.on_entry?.register(reg)?));
+    // What this reading rests on must not be taken for part of a subject's.
     let described = Number::new(kind, frame.marking(|| frame.passed_in(reg)).0?.bits());
     (kind.bits() <= 64 && !real.same_as(described) && !step.process_is_gone()).then_some((real, described))
 }

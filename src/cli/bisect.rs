@@ -11,7 +11,7 @@ use crate::jobs::dossier::Dossier;
 use crate::jobs::var::Selection;
 use crate::render::terminal::remark;
 use crate::render::{self, markdown};
-use crate::report::Outcome;
+use crate::report::{Outcome, Rule};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck prog.c bisect c --cc 'clang-22 -O2'\n  \
@@ -23,6 +23,9 @@ pub struct Arguments {
     /// What the variable must be [default: the source's expectations if one fails, and else what `diff` says]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, requires = "name")]
     expect: Vec<String>,
+    /// Look into the first finding of this rule, such as wrong-line or lost-variable [default: the first wrong value]
+    #[arg(long, value_name = "RULE", value_parser = super::options::rule)]
+    rule: Option<Rule>,
     /// Write a bug report in Markdown
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -62,7 +65,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     session.settings.memory = arguments.comparing.bytes();
     let named = arguments.target.named(path);
     let Bisected { report, dossier } =
-        bisect::run(&named, &session.settings, &selection, progress(&arguments.run), file.is_wanted())?;
+        bisect::run(&named, &session.settings, &selection, arguments.rule, progress(&arguments.run), file.is_wanted())?;
     if report.outcome() == Outcome::Clean && report.findings.is_empty() {
         let with_name = arguments.name.as_ref().map(|name| format!(" with `{name}`")).unwrap_or_default();
         remark(&format!("nothing is wrong{with_name}, so there is no pass to name"));

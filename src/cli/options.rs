@@ -150,7 +150,7 @@ pub struct RunOptions {
     /// Leave out observations and progress
     #[arg(long, short)]
     pub quiet: bool,
-    /// Do not check variables against their initializers
+    /// Do not judge variables by their source: initializers, assignments, arguments and earlier values
     #[arg(long)]
     pub no_initializers: bool,
     /// Drop this rule's findings

@@ -139,6 +139,8 @@ pub struct Record<'a> {
     pub effects: Vec<Vec<Time>>,
     /// The addresses that each thread got from the allocator in each routine.
     pub allocations: FxHashMap<(u32, Caller), Vec<u64>>,
+    /// How many instructions of each line have made calls.
+    pub call_sites: FxHashMap<Caller, u32>,
     pub frame_objects: SecondaryMap<LayoutId, Vec<FrameObject>>,
     pub addresses: AddressSpace<'a>,
     pub variables: FxHashMap<Key, Counted>,

@@ -9,7 +9,7 @@ use crate::x86::Reg;
 
 pub(super) const NO_BLOCK_YET: Failure = Failure::Undefined("this thread has no thread-local storage for it yet");
 
-/// How the C library lays out a thread's vector of blocks, which is at the thread pointer's second word.
+/// How the C library lays out a thread's vector of blocks (its DTV), which is at the thread pointer's second word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TlsLayout {
     /// A module takes 16 bytes, and the length comes just before the vector. A vector of `stale_generation` or older
@@ -35,24 +35,24 @@ impl TlsLayout {
 
     fn block(self, machine: &dyn Machine, index: u64) -> Option<u64> {
         let vector = vector_of(machine)?;
-        let first = word(machine, vector)?;
+        let generation_or_length = load_word(machine, vector)?;
         let (length, entry_size) = match self {
-            Self::Glibc { stale_generation } if first > stale_generation => {
-                (word(machine, vector.wrapping_sub(16))?, 16)
+            Self::Glibc { stale_generation } if generation_or_length > stale_generation => {
+                (load_word(machine, vector.wrapping_sub(16))?, 16)
             }
-            Self::Musl => (first, 8),
+            Self::Musl => (generation_or_length, 8),
             _ => return None,
         };
         if !(1..=length).contains(&index) {
             return None;
         }
-        let block = word(machine, vector.wrapping_add(index.checked_mul(entry_size)?))?;
+        let block = load_word(machine, vector.wrapping_add(index.checked_mul(entry_size)?))?;
         // glibc has all ones there until the block is first used.
         Some(block).filter(|block| ![0, u64::MAX].contains(block))
     }
 }
 
-fn word(machine: &dyn Machine, address: u64) -> Option<u64> {
+fn load_word(machine: &dyn Machine, address: u64) -> Option<u64> {
     machine.load(address, 8).map(|value| value as u64)
 }
 
@@ -61,12 +61,12 @@ fn thread_pointer(machine: &dyn Machine) -> Option<u64> {
 }
 
 fn vector_of(machine: &dyn Machine) -> Option<u64> {
-    word(machine, thread_pointer(machine)?.wrapping_add(8))
+    load_word(machine, thread_pointer(machine)?.wrapping_add(8))
 }
 
 /// The generation of a thread's vector of blocks, which glibc raises when it brings the vector up to date.
 pub fn tls_generation(machine: &dyn Machine) -> u64 {
-    vector_of(machine).and_then(|vector| word(machine, vector)).unwrap_or(0)
+    vector_of(machine).and_then(|vector| load_word(machine, vector)).unwrap_or(0)
 }
 
 impl Module<'_> {
@@ -79,9 +79,10 @@ impl Module<'_> {
             TlsSlotKind::Distance => Some(thread.wrapping_add(first)),
             TlsSlotKind::ModuleIndex if slot.symbol.is_none() => in_block(first, slot.offset),
             TlsSlotKind::ModuleIndex => in_block(first, self.slot(machine, slot.address.plus(8))?),
+            // A descriptor's second word is a distance below the thread pointer, or points to an index and an offset.
             TlsSlotKind::Descriptor => match self.slot(machine, slot.address.plus(8))? {
                 distance if (distance as i64) < 0 => Some(thread.wrapping_add(distance)),
-                pair => in_block(word(machine, pair)?, word(machine, pair.wrapping_add(8))?),
+                pair => in_block(load_word(machine, pair)?, load_word(machine, pair.wrapping_add(8))?),
             },
         }
     }

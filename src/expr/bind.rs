@@ -154,7 +154,7 @@ pub struct Binder<'b, 'a> {
     pub recurrence_kind: Option<Kind>,
 }
 
-pub(super) type Bind<'a> = Result<Bound<'a>, BindError>;
+pub(super) type BindResult<'a> = Result<Bound<'a>, BindError>;
 
 impl<'b, 'a> Binder<'b, 'a> {
     pub fn new(point: Point<'a>, modules: &'b Modules<'a>) -> Self {
@@ -165,12 +165,12 @@ impl<'b, 'a> Binder<'b, 'a> {
         self.point.scope.routine().language
     }
 
-    pub fn expr(&self, expr: &Expr) -> Bind<'a> {
+    pub fn expr(&self, expr: &Expr) -> BindResult<'a> {
         self.expr_as(expr, None)
     }
 
     /// `hint` is the type that the result is wanted in, from which Rust takes those of literals.
-    pub fn expr_as(&self, expr: &Expr, hint: Option<Kind>) -> Bind<'a> {
+    pub fn expr_as(&self, expr: &Expr, hint: Option<Kind>) -> BindResult<'a> {
         let mut types = Vec::new();
         let mut bound = self.bind(expr.in_language(self.language()), hint);
         while let Err(BindError::UnknownName(name)) = &bound
@@ -198,7 +198,7 @@ impl<'b, 'a> Binder<'b, 'a> {
     }
 
     /// `hint` is the type that Rust would give an unsuffixed literal here.
-    pub(super) fn bind(&self, ast: &Ast, hint: Option<Kind>) -> Bind<'a> {
+    pub(super) fn bind(&self, ast: &Ast, hint: Option<Kind>) -> BindResult<'a> {
         match ast {
             Ast::Name(name) => self.name(name).map(Bound::without_reference),
             Ast::Literal(literal) => self.literal(literal, hint),
@@ -231,7 +231,7 @@ impl<'b, 'a> Binder<'b, 'a> {
         }
     }
 
-    fn literal(&self, literal: &Literal, hint: Option<Kind>) -> Bind<'a> {
+    fn literal(&self, literal: &Literal, hint: Option<Kind>) -> BindResult<'a> {
         let hint = |is_float: bool, has_suffix: bool| {
             hint.filter(|kind| self.language() == Language::Rust && !has_suffix && kind.is_float() == is_float)
         };
@@ -257,7 +257,7 @@ impl<'b, 'a> Binder<'b, 'a> {
     }
 
     /// In `sizeof (name)`, the name may be a variable's or a type's.
-    fn size_of_operand(&self, operand: &Ast) -> Bind<'a> {
+    fn size_of_operand(&self, operand: &Ast) -> BindResult<'a> {
         let ty = match (self.bind(operand, None), operand) {
             (Err(unknown), Ast::Name(name)) => {
                 self.type_named(&TypeName { name: name.clone(), pointers: 0 }).or(Err(unknown))?
@@ -267,7 +267,7 @@ impl<'b, 'a> Binder<'b, 'a> {
         Ok(self.size_of(ty))
     }
 
-    pub(super) fn member(&self, mut operand: Bound<'a>, name: &str) -> Bind<'a> {
+    pub(super) fn member(&self, mut operand: Bound<'a>, name: &str) -> BindResult<'a> {
         for _ in 0..MAX_MEMBER_DEPTH {
             let Some(ty) = operand.pointee() else { break };
             operand = Bound { ty, node: Node::Deref(Box::new(operand)) };
@@ -321,7 +321,7 @@ impl<'b, 'a> Binder<'b, 'a> {
     }
 
     /// A cast between pointers to a class and to its base moves the pointer.
-    fn cast(&self, operand: Bound<'a>, ty: &'a Type<'a>) -> Bind<'a> {
+    fn cast(&self, operand: Bound<'a>, ty: &'a Type<'a>) -> BindResult<'a> {
         let (Some(from), Shape::Pointer { target, .. }) = (operand.pointee(), ty.shape()) else {
             return self.convert(operand, ty);
         };
@@ -347,7 +347,7 @@ impl<'b, 'a> Binder<'b, 'a> {
         Ok(Bound { ty, node: Node::Conditional(Box::new(parts)) })
     }
 
-    pub(super) fn index(&self, mut base: Bound<'a>, index: Bound<'a>) -> Bind<'a> {
+    pub(super) fn index(&self, mut base: Bound<'a>, index: Bound<'a>) -> BindResult<'a> {
         let mut index = self.integer(index, Kind::I64)?;
         if self.language() == Language::Rust
             && let Ok(length) = self.member(base.clone(), "length")

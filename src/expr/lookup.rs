@@ -1,7 +1,7 @@
 //! What a name means at a place: a local, a member of `this`, a global, an enumerator or a type.
 
 use super::ast::TypeName;
-use super::bind::{Bind, BindError, Binder, Bound, Node};
+use super::bind::{BindError, BindResult, Binder, Bound, Node};
 use crate::number::Kind;
 use crate::program::stops::Point;
 use crate::program::types::{Builtin, Flavor, Type};
@@ -17,7 +17,7 @@ impl<'a> Binder<'_, 'a> {
         }
     }
 
-    pub(super) fn name(&self, name: &str) -> Bind<'a> {
+    pub(super) fn name(&self, name: &str) -> BindResult<'a> {
         if let Some(local) =
             self.pinned.iter().copied().find(|pinned| pinned.name == name).or_else(|| self.point.local(name))
         {

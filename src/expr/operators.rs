@@ -1,7 +1,7 @@
 //! The typing of operators: C's promotions and usual arithmetic conversions, and Rust's lack of them.
 
 use super::ast::{Ast, Binary, Literal, Unary};
-use super::bind::{Bind, BindError, Binder, Bound, Node};
+use super::bind::{BindError, BindResult, Binder, Bound, Node};
 use crate::number::{Arithmetic, Comparison, Kind, Number};
 use crate::program::types::{Flavor, Shape, Type};
 use crate::program::unit::Language;
@@ -30,7 +30,7 @@ fn is_untyped(ast: &Ast) -> bool {
 
 impl<'a> Binder<'_, 'a> {
     /// Converts as a cast or an assignment does.
-    pub fn convert(&self, operand: Bound<'a>, ty: &'a Type<'a>) -> Bind<'a> {
+    pub fn convert(&self, operand: Bound<'a>, ty: &'a Type<'a>) -> BindResult<'a> {
         let operand = decayed(operand);
         let from = operand.kind()?;
         let to = ty.scalar.ok_or_else(|| BindError::Invalid(format!("a number cannot be converted to `{ty}`")))?;
@@ -47,7 +47,7 @@ impl<'a> Binder<'_, 'a> {
         })
     }
 
-    fn with_kind(&self, operand: Bound<'a>, kind: Kind) -> Bind<'a> {
+    fn with_kind(&self, operand: Bound<'a>, kind: Kind) -> BindResult<'a> {
         let is_plain = matches!(operand.ty.shape(), Shape::Number(Flavor::Plain));
         if is_plain && operand.ty.scalar == Some(kind) {
             Ok(operand)
@@ -56,7 +56,7 @@ impl<'a> Binder<'_, 'a> {
         }
     }
 
-    pub(super) fn integer(&self, operand: Bound<'a>, kind: Kind) -> Bind<'a> {
+    pub(super) fn integer(&self, operand: Bound<'a>, kind: Kind) -> BindResult<'a> {
         self.with_kind(require_integer(decayed(operand))?, kind)
     }
 
@@ -76,13 +76,13 @@ impl<'a> Binder<'_, 'a> {
         }
     }
 
-    fn against_zero(&self, comparison: Comparison, operand: Bound<'a>) -> Bind<'a> {
+    fn against_zero(&self, comparison: Comparison, operand: Bound<'a>) -> BindResult<'a> {
         let operand = decayed(operand);
         let zero = self.constant(Number::of(operand.kind()?, 0));
         Ok(Bound { ty: self.truth_type(), node: Node::Compare(comparison, Box::new([operand, zero])) })
     }
 
-    pub(super) fn unary(&self, operator: Unary, operand: Bound<'a>) -> Bind<'a> {
+    pub(super) fn unary(&self, operator: Unary, operand: Bound<'a>) -> BindResult<'a> {
         let promote = |operand: Bound<'a>| self.promoted(&operand).and_then(|kind| self.with_kind(operand, kind));
         let wrap = |operand: Bound<'a>, node: fn(Box<Bound<'a>>) -> Node<'a>| Bound {
             ty: operand.ty,
@@ -98,9 +98,10 @@ impl<'a> Binder<'_, 'a> {
             Unary::AddressOf => Ok(Bound { ty: operand.ty.pointer_to(), node: Node::AddressOf(Box::new(operand)) }),
             Unary::SizeOf => Ok(self.size_of(operand.ty)),
             Unary::Deref => match (operand.pointee(), &operand.node) {
-                // `*(p + 1)` is `p[1]`, which also works when `p` is an implicit pointer.
+                // `p + 1` is bound as `&p[1]`, so that `*(p + 1)` is `p[1]`, which also works when `p` is an implicit pointer.
                 (Some(_), Node::AddressOf(inner)) => Ok((**inner).clone()),
                 (Some(ty), _) => Ok(Bound { ty, node: Node::Deref(Box::new(operand)) }),
+                // A slice stands for its elements, and an array for its first.
                 (None, _) if operand.ty.slice_parts().is_some() => Ok(operand),
                 (None, _) => self.index(operand, self.constant(Number::of(Kind::I64, 0))),
             },
@@ -126,7 +127,7 @@ impl<'a> Binder<'_, 'a> {
         Ok([self.with_kind(left, kind)?, self.with_kind(right, kind)?])
     }
 
-    pub(super) fn binary(&self, operator: Binary, [left, right]: &[Ast; 2], hint: Option<Kind>) -> Bind<'a> {
+    pub(super) fn binary(&self, operator: Binary, [left, right]: &[Ast; 2], hint: Option<Kind>) -> BindResult<'a> {
         let compare =
             |comparison, operands| Bound { ty: self.truth_type(), node: Node::Compare(comparison, Box::new(operands)) };
         match operator {
@@ -155,7 +156,7 @@ impl<'a> Binder<'_, 'a> {
         }
     }
 
-    pub(super) fn arithmetic(&self, operation: Arithmetic, [left, right]: [Bound<'a>; 2]) -> Bind<'a> {
+    pub(super) fn arithmetic(&self, operation: Arithmetic, [left, right]: [Bound<'a>; 2]) -> BindResult<'a> {
         let is_pointer =
             |operand: &Bound<'a>| matches!(operand.ty.shape(), Shape::Pointer { .. } | Shape::Array { .. });
         let offset = |pointer, index| self.unary(Unary::AddressOf, self.index(pointer, index)?);
@@ -180,7 +181,7 @@ impl<'a> Binder<'_, 'a> {
         }
     }
 
-    pub(super) fn conditional(&self, [condition, yes, no]: &[Ast; 3], hint: Option<Kind>) -> Bind<'a> {
+    pub(super) fn conditional(&self, [condition, yes, no]: &[Ast; 3], hint: Option<Kind>) -> BindResult<'a> {
         let condition = self.against_zero(Comparison::Ne, self.bind(condition, None)?)?;
         let [yes, no] = self.balanced(self.pair(yes, no, hint)?)?;
         Ok(Bound { ty: yes.ty, node: Node::Conditional(Box::new([condition, yes, no])) })
@@ -195,7 +196,7 @@ fn decayed(operand: Bound<'_>) -> Bound<'_> {
     }
 }
 
-fn require_integer(operand: Bound<'_>) -> Bind<'_> {
+fn require_integer(operand: Bound<'_>) -> BindResult<'_> {
     if operand.kind()?.is_float() {
         Err(BindError::Invalid(format!("an integer is needed, not `{}`", operand.ty)))
     } else {

@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::program::Loader;
 use crate::program::producer::Family;
 use crate::query::{self, Region};
-use crate::report::{Culprit, Finding, Level, Outcome, Report, Shortfall, rules};
+use crate::report::{Culprit, Finding, Level, Outcome, Report, Rule, Shortfall, rules};
 use crate::syntax::first_name;
 use crate::tracee::Output;
 
@@ -74,6 +74,7 @@ pub fn run(
     named: &Named,
     settings: &Settings<'_>,
     selection: &Selection,
+    rule: Option<Rule>,
     progress: Progress<'_>,
     gathers_dossier: bool,
 ) -> Result<Bisected, Error> {
@@ -92,12 +93,12 @@ pub fn run(
     let mut workspace = &by_expectations;
     let mut oracle = if selection.expectations.is_empty() { Oracle::Source } else { Oracle::Given(selection) };
     let mut report = oracle.judge_build(workspace, &target, region)?;
-    if selection.expectations.is_empty() && first_fault(&report, name).is_none() {
+    if selection.expectations.is_empty() && first_fault(&report, name, rule).is_none() {
         workspace = &by_reference;
         oracle = Oracle::Reference(Box::new(workspace.reference(&unoptimized, &loader)?));
         report = oracle.judge_build(workspace, &target, region)?;
     }
-    let Some(finding) = first_fault(&report, name).cloned() else {
+    let Some(finding) = first_fault(&report, name, rule).cloned() else {
         let program = loader.open(&unoptimized.program)?;
         if let Some(root) = name.map(first_name)
             && !program.variable_names().contains(&root)
@@ -119,13 +120,16 @@ pub fn run(
     Ok(Bisected { report, dossier })
 }
 
-/// The finding to look into: the first error about a variable, or else the first warning.
-pub fn first_fault<'r>(report: &'r Report, name: Option<&str>) -> Option<&'r Finding> {
+/// The finding to look into: the first of a `rule`, or without one the first error about a variable, or else the first
+/// warning.
+pub fn first_fault<'r>(report: &'r Report, name: Option<&str>, rule: Option<Rule>) -> Option<&'r Finding> {
     let is_about = |finding: &&Finding| match (finding.place.variable.as_deref(), name) {
         (Some(own), Some(name)) => own == name || first_name(own) == name,
-        (own, _) => own.is_some(),
+        (own, _) => own.is_some() || (rule.is_some() && name.is_none()),
     };
-    let faults = report.findings.iter().filter(|it| it.level != Level::Note && it.rule != NEVER_CHECKED);
+    let is_fault =
+        |it: &&Finding| rule.map_or(it.level != Level::Note && it.rule != NEVER_CHECKED, |rule| it.rule == rule);
+    let faults = report.findings.iter().filter(is_fault);
     faults.filter(is_about).min_by_key(|finding| finding.level)
 }
 
@@ -133,6 +137,7 @@ pub fn first_fault<'r>(report: &'r Report, name: Option<&str>) -> Option<&'r Fin
 fn answer(findings: &[Finding], wanted: &Finding) -> Answer {
     let is_about = |found: &&Finding| {
         found.root_variable() == wanted.root_variable()
+            && (wanted.place.variable.is_some() || found.place.line == wanted.place.line)
             && (found.place.function == wanted.place.function || found.place.function.is_none())
     };
     let related: Vec<&Finding> = findings.iter().filter(is_about).collect();

@@ -43,7 +43,7 @@ fn write_summary(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::
     )
 }
 
-fn stops(tally: StopCounts) -> String {
+fn stops_text(tally: StopCounts) -> String {
     let counts = [(tally.wrong, "wrong"), (tally.missing, "optimized out"), (tally.right, "right")];
     let counts: Vec<String> = counts
         .iter()
@@ -53,7 +53,7 @@ fn stops(tally: StopCounts) -> String {
     if counts.is_empty() { "not judged at any stop".into() } else { counts.join(", ") }
 }
 
-fn lines(label: &str, written: &Written) -> String {
+fn lines_text(label: &str, written: &Written) -> String {
     format!(
         "  {label:>10}: {}\n{:14}{}  ({})\n",
         written.readable,
@@ -70,8 +70,11 @@ pub fn range_text(range: &Range) -> String {
         .zip(range.line)
         .map(|(file, line)| format!("  {}:{line}", file.rsplit('/').next().unwrap_or(file)));
     let mut text =
-        format!("[{}, {}){}  {}\n", range.low_pc, range.high_pc, line.unwrap_or_default(), stops(range.tally));
-    text += &range.compiler.as_ref().map_or("    compiler: no location\n".into(), |written| lines("compiler", written));
+        format!("[{}, {}){}  {}\n", range.low_pc, range.high_pc, line.unwrap_or_default(), stops_text(range.tally));
+    text += &range
+        .compiler
+        .as_ref()
+        .map_or("    compiler: no location\n".into(), |written| lines_text("compiler", written));
     match &range.advice {
         Advice::Unrecoverable { reason } => text + &format!("   no remedy: {reason}\n"),
         Advice::Suggestion { written, basis } => {
@@ -83,7 +86,7 @@ pub fn range_text(range: &Range) -> String {
                 (Basis::Construction, _) => format!("right by construction, and confirmed on {confirmed}"),
             };
             let llvm = written.di_expression.as_ref().map(|text| format!("{:14}{text}\n", "")).unwrap_or_default();
-            format!("{text}{}{llvm}    evidence: {evidence}\n", lines("suggestion", written))
+            format!("{text}{}{llvm}    evidence: {evidence}\n", lines_text("suggestion", written))
         }
     }
 }
@@ -91,7 +94,7 @@ pub fn range_text(range: &Range) -> String {
 pub fn write_text(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
     for Salvaged { function, variable, relation, ranges, tally } in all {
         let relation = relation.as_ref().map(|text| format!(" = {text}")).unwrap_or_default();
-        writeln!(out, "{}\n", inert(&format!("{variable}{relation}, in {function}: {}", stops(*tally))))?;
+        writeln!(out, "{}\n", inert(&format!("{variable}{relation}, in {function}: {}", stops_text(*tally))))?;
         for range in ranges {
             writeln!(out, "{}", inert(&range_text(range)))?;
         }

@@ -93,7 +93,9 @@ pub enum Unjudged {
     NothingCompared,
     #[error("nothing was judged: the debug info of {} describes no variables; build it with -g, not -g1", .0.display())]
     NoVariables(PathBuf),
-    #[error("nothing was checked: no source has a `// dwcheck:` comment, and no initializer could stand in for one")]
+    #[error(
+        "nothing was checked: no source has a `// dwcheck:` comment, and the source says nothing certain of any variable"
+    )]
     NoExpectations,
     #[error(
         "nothing was checked: no source has a `// dwcheck:` comment, and the variables with usable initializers are \

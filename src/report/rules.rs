@@ -7,7 +7,7 @@ pub const WRONG_VALUE: Rule = Rule {
     level: Level::Error,
     summary: "The debug info gives a value that the source rules out",
     explanation: "\
-        The debug info gives a value that an expectation, an initializer or an unoptimized run rules out. The fault \
+        The debug info gives a value that an expectation, the source itself or an unoptimized run rules out. The fault \
         is in the variable or in an operand. `salvage` writes the expression that would be right, and `bisect` names \
         the pass.\n\n\
         The finding names a cause when mending just that in the expression gives the expected value, at each of the \

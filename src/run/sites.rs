@@ -45,6 +45,7 @@ pub struct Interest<'a> {
     /// `None` for the whole function.
     ranges: Vec<(&'a Function<'a>, Option<AddrRange>)>,
     entry_registers: Vec<Reg>,
+    needs_every_entry: bool,
 }
 
 impl<'a> Interest<'a> {
@@ -66,7 +67,17 @@ impl<'a> Interest<'a> {
 
     /// Registers to record on entry, beyond those that the debug info's own entry values name.
     pub fn on_entry(&mut self, registers: impl IntoIterator<Item = Reg>) {
-        self.entry_registers.extend(registers);
+        self.needs_every_entry = true;
+        self.on_followed_entry(registers);
+    }
+
+    /// The same, but not at the price of stopping at the entry of a function that reaches nothing watched.
+    pub fn on_followed_entry(&mut self, registers: impl IntoIterator<Item = Reg>) {
+        for reg in registers {
+            if !self.entry_registers.contains(&reg) {
+                self.entry_registers.push(reg);
+            }
+        }
     }
 }
 
@@ -117,6 +128,7 @@ struct Tracked<'a> {
     function: &'a Function<'a>,
     watched: Vec<AddrRange>,
     entry_registers: Vec<Reg>,
+    needs_every_entry: bool,
     /// Jumps to the first instruction that go round a loop and start no new call. Known once it has been entered.
     back_edges: Option<Vec<u64>>,
     /// By jump target, the instruction that falls through to it.
@@ -201,6 +213,7 @@ impl<'a> Sites<'a> {
                     function,
                     watched: Vec::new(),
                     entry_registers,
+                    needs_every_entry: interest.needs_every_entry,
                     back_edges: None,
                     joins: FxHashMap::default(),
                     calls: 0,
@@ -308,7 +321,7 @@ impl<'a> Sites<'a> {
         }
         let tracked = &mut self.tracked[number];
         tracked.calls += 1;
-        tracked.idle_calls += u32::from(tracked.entry_registers.is_empty());
+        tracked.idle_calls += u32::from(!tracked.needs_every_entry);
         let is_counted = tracked.idle_calls < MAX_IDLE_CALLS;
         if !is_counted {
             let entry = tracked.module.bias.live(tracked.function.entry);
@@ -361,6 +374,7 @@ impl<'a> Sites<'a> {
             .filter(|entry| is_watched(entry.range))
             .flat_map(|entry| entry.expression.entry_registers())
             .collect();
+        tracked.needs_every_entry |= !named.is_empty();
         tracked.entry_registers.extend(named);
         tracked.entry_registers.sort_by_key(|reg| reg.0);
         tracked.entry_registers.dedup();

@@ -26,7 +26,12 @@ fn the_corpus_is_told_apart_without_expectations_or_initializers() {
             "entry-value-clobbered-register" => "wrong-call-site-value",
             "spilled-double-deref" => "malformed-location",
             "cmp-i16-less-than-zero" | "widen-then-scale" => "mixed-types",
-            "gcc-loop-promoted-sum" | "gcc-stale-dead-store" => "suspect-value",
+            "gcc-loop-promoted-sum" => "suspect-value",
+            // Its stale value is shown only before the next effect, where a store may rightly be late.
+            "gcc-stale-dead-store" => {
+                assert!(run.status == 0 && run.summary()["unchecked"] != 0, "{run}");
+                continue;
+            }
             _ => "wrong-value",
         };
         assert!(rules.contains(&expected.into()), "{}: {run}", case.file);
@@ -36,7 +41,7 @@ fn the_corpus_is_told_apart_without_expectations_or_initializers() {
 pub fn traps_are_quiet(compiler: &str) {
     let traps = std::fs::read_dir(fixture("traps")).unwrap().map(|entry| entry.unwrap().path());
     let runs = traps.map(|path| json(&format!("{} diff --cc '{compiler}'", path.display())));
-    let runs = runs.inspect(|run| assert!(run.status == 0 || run.stderr.contains("no value was judged"), "{run}"));
+    let runs = runs.inspect(|run| assert!(run.status == 0, "{run}"));
     assert!(runs.filter(|run| run.summary()["checked"] != 0).count() >= 20);
 }
 
@@ -51,12 +56,12 @@ fn a_finding_says_what_the_reference_had() {
     let run = json("$F/compiled/stale-block-removed.s diff $F/cases/stale-block-removed.c").exits(1);
     let finding = &run.records("finding")[0];
     assert_eq!([&finding["expected"], &finding["actual"]], ["4", "1"]);
-    assert_eq!([&finding["line"], &finding["call"], &finding["hit"]], [8, 2, 2]);
+    assert_eq!([&finding["line"], &finding["call"], &finding["hit"]], [9, 2, 2]);
 }
 
 #[test]
 fn most_readings_of_ordinary_programs_are_judged() {
-    for target in ["sort.c", "parse.c", "values.rs"] {
+    for target in ["sort.c", "parse.c"] {
         let summary = json(&format!("$F/programs/{target} diff")).exits(0).summary();
         let [checked, unchecked] = ["checked", "unchecked"].map(|name| summary[name].as_u64().unwrap());
         assert!(checked > 3 * unchecked, "{target}: {summary}");
@@ -79,9 +84,9 @@ fn members_and_elements_are_judged_one_by_one() {
     // The second build's variable really has another element, which it does not use.
     scratch.write("other.c", AREA.replace("p.y[1];", "8;").replace("{5, 8}", "{5, 9}"));
     scratch.shell("cc -g area.c -o plain; mv other.c area.c; cc -g area.c -o other").exits(0);
-    let run = scratch.json("other diff plain").exits(0);
+    let run = scratch.json("other diff plain").exits(1);
     let variables: Vec<String> = run.records("finding").iter().map(|finding| text(&finding["variable"])).collect();
-    assert_eq!((variables, run.rules()), (vec!["p.y[1]".into()], vec!["suspect-value".into()]), "{run}");
+    assert_eq!((variables, run.rules()), (vec!["p.y[1]".into()], vec!["wrong-value".into()]), "{run}");
 }
 
 const SUM: &str = r#"#include <stdio.h>

@@ -5,8 +5,8 @@ use crate::support::{Scratch, json};
 /// Nothing is inferred for any `c` in a fixture.
 #[track_caller]
 pub fn is_not_tempted(fixture: &str, compiler: &str) {
-    let run = json(&format!("$F/programs/{fixture} var c --cc '{compiler}'")).exits(0).says("was not checked, because");
-    assert_eq!(run.summary()["checked"], 0, "{run}");
+    let run = json(&format!("$F/programs/{fixture} var c --cc '{compiler}'")).exits(0);
+    assert!(!run.records("judged")[0]["by"].as_array().unwrap().contains(&"initializer".into()), "{run}");
 }
 
 #[test]
@@ -49,7 +49,8 @@ fn fast_math_and_signed_overflow_are_not_judged() {
     let scratch = Scratch::new();
     scratch.write("t.c", "volatile double in = 1e300, out; volatile int top = 2147483647;\nint main(void) {\n double a = in; int n = top;\n\
                           double c = a * a / a;\n int more = n + 1 > n;\n out = c + more;\n out = a + n;\n}");
-    scratch.json("t.c var c more --cc 'cc -O2 -ffast-math'").exits(0).says("rounds floating-point values");
+    let run = scratch.json("t.c var c more --cc 'cc -O2 -ffast-math'").exits(0);
+    assert_eq!(run.records("judged")[0]["by"], serde_json::json!(["earlier-value"]), "{run}");
 }
 
 #[test]

@@ -146,9 +146,9 @@ impl<'s, 'a> Steadiness<'s, 'a> {
             for variable in scope.variables().iter().filter(|variable| context.is_open_to_judge(variable)) {
                 let Some(steady) = self.lives.get(variable, scope) else { continue };
                 has_steady = true;
-                interest.on_entry(steady.passed_in);
+                interest.on_followed_entry(steady.passed_in);
                 if steady.outlives_call {
-                    interest.on_entry(COROUTINE);
+                    interest.on_followed_entry(COROUTINE);
                 }
                 for &address in &steady.restarts {
                     let restart = Restart { variable: variable.die.id(), outlives_call: steady.outlives_call };

@@ -219,10 +219,14 @@ impl<'a> Recorder<'a> {
             self.layouts[layout].positions[position].has_stopped |= !step.site.stops.is_empty();
         }
         let caller = Caller { routine: routine_key(point.scope.routine()), line: point.line.map_or(0, |at| at.line) };
+        let action = Action::of(code, self.options.rounds_loosely);
+        if matches!(action, Action::Call(_)) {
+            *self.record.call_sites.entry(caller).or_default() += 1;
+        }
         Plan {
             layout,
             position,
-            action: Action::of(code, self.options.rounds_loosely),
+            action,
             caller,
             symbol: code.module.program.callee_symbol(&code.module.program.instruction_at(code.address)),
             expression: key_of((caller, point.column())),

@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Judge;
-use super::calls::Match;
+use super::calls::{Call, Match};
 use super::plan::CopyId;
 use super::pointers::Found;
 use super::tracks::{Course, Reach, Sighting, TrackId, UNSETTLED};
@@ -362,8 +362,12 @@ impl<'r, 'a> Judge<'r, 'a> {
                 _ => false,
             };
         // Two compilers may make the calls of one expression in different orders.
+        let shares_its_line = |call: &Call<'a>| {
+            call.calling.is_some_and(|calling| self.record.call_sites.get(&calling.caller) != Some(&1))
+        };
         if !holds_for_any_call
             && !self.traits.is_same_compiler
+            && self.thread.stack.iter().rev().skip(1).any(shares_its_line)
             && matched.arguments.is_empty()
             && matched.interval.end != Interval::ALWAYS.end
         {

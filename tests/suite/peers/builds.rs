@@ -41,7 +41,7 @@ fn gcc_location_views_in_split_units() {
     for version in [4, 5] {
         let scratch =
             Scratch::build(&format!("gcc -O2 -g -gdwarf-{version} -gsplit-dwarf -c $F/programs/views.c; gcc views.o"));
-        assert_eq!(scratch.json("a.out check").exits(0).summary()["checked"], 4);
+        assert_eq!(scratch.json("a.out check --no-initializers").exits(0).summary()["checked"], 4);
     }
 }
 

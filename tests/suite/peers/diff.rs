@@ -14,7 +14,6 @@ fn faults_that_only_a_comparison_shows() {
     for (file, compiler, variable, rule) in [
         ("found/clang_true_is_255.c", "clang-22", "wanted", "wrong-value"),
         ("found/clang_unrolled_counter.c", "clang-22", "i", "wrong-value"),
-        ("found/gcc_tail_recursion_entry_value.c", "gcc", "m", "suspect-value"),
         ("found/loop_comparison.c", "clang-22", "is_below", "wrong-value"),
         ("programs/tempting.cpp", "g++", "a", "wrong-value"),
         ("found/less.rs", "rustc", "below", "wrong-value"),

@@ -2,12 +2,12 @@
 //!
 //!     SHELL: a command that must succeed, in which `$DWCHECK` is the tool
 //!     ARGS:  dwcheck's arguments; `%s` is the file, and `%at` is its line that ends in HERE
-//!     WANT:  exit N | exit not N | finding RULE[|RULE] [VARIABLE] | no RULE | no error | reads VALUE
+//!     WANT:  exit N | exit not N | finding RULE[|RULE] [VARIABLE] [here] | no RULE | no error | reads VALUE
 //!            | says TEXT | never says TEXT
 
 use crate::support::{DWCHECK, Run, Scratch, fixture, root_variable};
 
-fn meets(run: &Run, want: &str) -> bool {
+fn meets(run: &Run, want: &str, here: usize) -> bool {
     let findings = run.records("finding");
     let says = |words: &[&str]| format!("{}{}", run.stdout, run.stderr).contains(&words.join(" "));
     match want.split_whitespace().collect::<Vec<_>>()[..] {
@@ -15,7 +15,9 @@ fn meets(run: &Run, want: &str) -> bool {
         ["exit", status] => run.status.to_string() == status,
         ["finding", rules, ref variable @ ..] => findings.iter().any(|finding| {
             rules.split('|').any(|rule| finding["rule"] == rule)
-                && variable.iter().all(|name| root_variable(finding) == Some(name))
+                && variable.iter().all(|name| {
+                    if *name == "here" { finding["line"] == here } else { root_variable(finding) == Some(name) }
+                })
         }),
         ["no", "error"] => run.status == 0,
         ["no", rule] => run.status != 2 && !run.rules().contains(&rule.into()),
@@ -42,7 +44,7 @@ fn play(topic: &str, name: &str) {
             run = Some(scratch.json(&arguments.replace("%s", name)));
         } else if let Some((_, want)) = line.split_once("WANT: ") {
             let run = run.as_ref().unwrap();
-            assert!(meets(run, want), "{name}: want `{want}`: {run}");
+            assert!(meets(run, want, here), "{name}: want `{want}`: {run}");
             assertions += 1;
         }
     }
@@ -58,4 +60,19 @@ fn play_all(topic: &str) {
 #[test]
 fn ordinary_programs_get_the_right_verdict() {
     play_all("verdicts");
+}
+
+#[test]
+fn a_reference_is_trusted_only_where_it_can_be() {
+    play_all("oracle");
+}
+
+#[test]
+fn lines_frames_and_memory_are_judged() {
+    play_all("beyond-locals");
+}
+
+#[test]
+fn the_source_alone_finds_faults() {
+    play_all("no-reference");
 }
