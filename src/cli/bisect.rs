@@ -58,7 +58,9 @@ pub fn progress(options: &RunOptions) -> Progress<'static> {
     if options.quiet { &|_, _| {} } else { &render::bisect::show_build }
 }
 
-pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
+pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
+    // An answer makes the exit status 1, even for a note.
+    arguments.run.deny.extend(arguments.rule);
     let selection = Selection::parse(arguments.name.as_slice(), &arguments.expect, arguments.target.region())?;
     let file = ReportFile::new(arguments.report.as_deref())?;
     let mut session = Session::open(&arguments.run)?;

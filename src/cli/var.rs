@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::{RunOptions, TargetOptions};
+use super::options::{CompareOptions, RunOptions, TargetOptions};
 use super::session::Session;
 use crate::error::Error;
 use crate::jobs::var::{self, Selection};
@@ -39,6 +39,8 @@ pub struct Arguments {
     #[arg(long)]
     full: bool,
     #[command(flatten)]
+    comparing: CompareOptions,
+    #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
     run: RunOptions,
@@ -47,7 +49,8 @@ pub struct Arguments {
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let mut selection = Selection::parse(&arguments.expressions, &arguments.expect, arguments.target.region())?;
     selection.request.location = arguments.location.as_deref().map(Assembled::parse).transpose()?;
-    let session = Session::open(&arguments.run)?;
+    let mut session = Session::open(&arguments.run)?;
+    session.settings.memory = arguments.comparing.bytes();
     let mut text = TextTimeline::new(plain_output()?, !arguments.full && !arguments.every_step);
     let mut json = JsonTimeline::new(plain_output()?);
     let sink: Option<&mut dyn Sink> = match arguments.run.format {

@@ -17,7 +17,7 @@ use crate::expect::Expectation;
 use crate::expr::Expr;
 use crate::program::{Loader, Program};
 use crate::query::{Region, Request, SubjectId};
-use crate::report::{Finding, Place, Purpose, Report, Witness, rules};
+use crate::report::{Finding, Place, Purpose, Report, rules};
 use crate::syntax::SyntaxError;
 use crate::timeline::Timeline;
 use crate::tracee::world::{Log, World};
@@ -103,9 +103,9 @@ pub fn run(
     // The effects of a program that cannot be replayed are repeated only for a reference that was asked for.
     let is_wanted = given.is_some() || (can_build && lacks_a_witness && log.unreplayable().is_none());
     if is_wanted && report.program_exit().is_some() {
-        let unoptimized = given.map_or_else(|| named.unoptimized(settings.limits()), Ok)?;
-        let compared = compare(&Workspace::new(&target, &later), program, &unoptimized, &selection.request, log);
-        match compared {
+        let unoptimized = given.map_or_else(|| named.unoptimized(settings.limits()), Ok).map_err(Error::from);
+        let workspace = Workspace::new(&target, &later);
+        match unoptimized.and_then(|build| compare(&workspace, program, &build, &selection.request, log)) {
             Ok(compared) => add_comparison(&mut report, compared, &selection.request, reference.is_some()),
             Err(error) if reference.is_some() || matches!(error, Error::Interrupted) => return Err(error),
             Err(error) => report.findings.push(not_compared(error)),
@@ -144,10 +144,14 @@ fn add_comparison(report: &mut Report, compared: Report, request: &Request, was_
     if !compared.shortfalls.is_empty() {
         return;
     }
-    let is_judged = |name: &str| compared.witnesses.has_any(name);
-    for subject in report.subjects.iter().filter(|subject| is_judged(subject)) {
-        report.witnesses.add(subject, Witness::Reference);
+    let is_judged = |name: &str| compared.witnesses.compared(name) > 0;
+    let mut readings = 0;
+    for subject in &report.subjects {
+        readings += compared.witnesses.compared(subject);
+        report.witnesses.add_compared(subject, compared.witnesses.compared(subject));
     }
+    // The two runs check many of the same readings.
+    report.counts.checked = report.counts.checked.max(readings);
     // Tests refer to findings by their indexes, and a variable with a test has no note that it was not checked.
     if report.tests.is_empty() {
         report

@@ -31,18 +31,33 @@ impl Witness {
 
 /// The witnesses of each variable or expression, by its name.
 #[derive(Clone, Debug, Default)]
-pub struct Witnesses(BTreeMap<String, BTreeSet<Witness>>);
+pub struct Witnesses {
+    by_name: BTreeMap<String, BTreeSet<Witness>>,
+    /// How many readings of each variable a reference has checked.
+    compared: BTreeMap<String, u64>,
+}
 
 impl Witnesses {
     pub fn add(&mut self, name: &str, witness: Witness) {
-        self.0.entry(name.into()).or_default().insert(witness);
+        self.by_name.entry(name.into()).or_default().insert(witness);
+    }
+
+    pub fn add_compared(&mut self, name: &str, readings: u64) {
+        if readings > 0 {
+            self.add(name, Witness::Reference);
+            *self.compared.entry(name.into()).or_default() += readings;
+        }
+    }
+
+    pub fn compared(&self, name: &str) -> u64 {
+        self.compared.get(name).copied().unwrap_or(0)
     }
 
     pub fn of(&self, name: &str) -> impl Iterator<Item = Witness> {
-        self.0.get(name).into_iter().flatten().copied()
+        self.by_name.get(name).into_iter().flatten().copied()
     }
 
     pub fn has_any(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.by_name.contains_key(name)
     }
 }

@@ -10,7 +10,7 @@ use crate::diff::identity::Key;
 use crate::diff::record::Caller;
 use crate::diff::volatiles::Stores;
 use crate::program::names::without_arguments;
-use crate::report::{Finding, Place, Report, Unchecked, Witness, rules};
+use crate::report::{Finding, Place, Report, Unchecked, rules};
 
 /// What the target's run leaves for the comparison as a whole.
 pub struct Observed {
@@ -150,8 +150,8 @@ impl Judge<'_, '_> {
         for track in planner.tracks.values() {
             planner.locals[track.local].tally.add_all(&track.tally);
         }
-        for local in planner.locals.values().filter(|local| local.tally.checked > 0) {
-            report.witnesses.add(&local.variable.name, Witness::Reference);
+        for local in planner.locals.values() {
+            report.witnesses.add_compared(&local.variable.name, local.tally.checked);
         }
         let shown = planner.locals.values().filter(|local| local.tally.checked + local.tally.unchecked() > 0);
         let tallies = shown

@@ -15,7 +15,7 @@ fn faults_that_only_a_comparison_shows() {
         ("found/clang_true_is_255.c", "clang-22", "wanted", "wrong-value"),
         ("found/clang_unrolled_counter.c", "clang-22", "i", "wrong-value"),
         ("found/loop_comparison.c", "clang-22", "is_below", "wrong-value"),
-        ("programs/tempting.cpp", "g++", "a", "wrong-value"),
+        ("programs/tempting.cpp", "g++", "a", "suspect-value"),
         ("found/less.rs", "rustc", "below", "wrong-value"),
     ] {
         let level = if compiler == "rustc" { "-O" } else { "-O2" };
