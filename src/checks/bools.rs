@@ -46,7 +46,7 @@ impl<'a> BoolProbe<'a> {
             let object = Object::of_variable(frame, self.variable, location)?;
             Ok((object.number(frame)?.bits(), object.storage))
         };
-        let (value, storage) = Reading::of(frame, read).as_in_a_debugger().value()?;
+        let (value, storage) = Reading::of(frame, read).without_recovered().value()?;
         if value <= 1 || excuse(step, self.point.view, [location]).is_some() {
             return None;
         }

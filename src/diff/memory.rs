@@ -136,7 +136,7 @@ impl<'a> MemoryReader<'a> {
     ) {
         let (Shape::Pointer { target, .. }, frame) = (variable.ty().shape(), &step.frame) else { return };
         let pointer = Reading::of(frame, || Object::of_variable(frame, variable, variable.location())?.number(frame));
-        let Some(address) = pointer.as_in_a_debugger().value() else { return };
+        let Some(address) = pointer.without_recovered().value() else { return };
         let leaves = self.leaves.entry(variable.die.id()).or_insert_with(|| {
             let mut leaves = Leaf::first_of(target.get(), String::new(), key_of((key, "pointee")));
             for leaf in &mut leaves {

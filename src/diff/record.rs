@@ -123,6 +123,13 @@ pub struct FrameObject {
     pub key: Key,
 }
 
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub address: u64,
+    /// This is known only for the allocators that take nothing but a size.
+    pub size: Option<u64>,
+}
+
 /// A variable or a line of the project's own, with the number of stops at which the reference has it.
 pub struct Counted {
     pub place: Place,
@@ -137,8 +144,8 @@ pub struct Record<'a> {
     pub edge_ids: FxHashMap<EdgeKey, EdgeId>,
     /// For each thread, the times of its output and of its stores to volatile variables.
     pub effects: Vec<Vec<Time>>,
-    /// The addresses that each thread got from the allocator in each routine.
-    pub allocations: FxHashMap<(u32, Caller), Vec<u64>>,
+    /// What each thread got from the allocator in each routine.
+    pub allocations: FxHashMap<(u32, Caller), Vec<Block>>,
     /// How many instructions of each line have made calls.
     pub call_sites: FxHashMap<Caller, u32>,
     pub frame_objects: SecondaryMap<LayoutId, Vec<FrameObject>>,

@@ -52,7 +52,7 @@ impl<T> Reading<T> {
     }
 
     /// The reading without what only dwcheck can recover.
-    pub fn as_in_a_debugger(self) -> Self {
+    pub fn without_recovered(self) -> Self {
         if let Self::Recovered(_) = self { Self::Unavailable(Absence::NoEntryValue) } else { self }
     }
 

@@ -83,7 +83,7 @@ pub fn ending(report: &Report) -> String {
 
 /// If it `folds`, known findings are left out, and only the first few of each rule are shown.
 pub fn write_findings(out: &mut dyn Write, report: &Report, folds: bool) -> io::Result<()> {
-    let is_shown = |finding: &&Finding| !finding.is_common_loss() && !(folds && finding.known);
+    let is_shown = |finding: &&Finding| !(finding.is_common_loss() || (folds && finding.known));
     let mut findings: Vec<&Finding> = report.findings.iter().filter(is_shown).collect();
     // The gravest come last, where they stay on the screen.
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));

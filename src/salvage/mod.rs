@@ -243,7 +243,7 @@ impl<'s, 'a> Check<'a> for Sampler<'s, 'a> {
             let Case { variable, stops, .. } = &mut self.cases[id];
             let Some(stop) = stops.get_mut(&step.site.code.address) else { continue };
             let frame = step.frame.at_view(stop.point.view);
-            let shown = read_through(&frame, variable, variable.location()).as_in_a_debugger().value();
+            let shown = read_through(&frame, variable, variable.location()).without_recovered().value();
             let truth = truths.iter().find(|(own, _)| std::ptr::eq(*own, *variable)).map(|(_, truth)| *truth);
             stop.hits += 1;
             if let Some(truth) = truth {

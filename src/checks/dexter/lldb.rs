@@ -72,7 +72,7 @@ impl<'a> LldbStop<'_, 'a> {
     pub fn read(&self, depth: usize, expr: &Expr, is_type: bool) -> Printed {
         let Some(bound) = self.bind(depth, expr) else { return Printed::NotEvaluable };
         let read = |frame: &Frame<'_, 'a>| Reading::of(frame, || text_of(frame, bound.object(frame)?));
-        match self.levels[depth].read(&self.step.frame, read).as_in_a_debugger() {
+        match self.levels[depth].read(&self.step.frame, read).without_recovered() {
             Reading::Shown(_) if is_type => Printed::Text(bound.ty.spelled(Spelling::Named)),
             Reading::Shown(text) => Printed::Text(text),
             Reading::Recovered(_) | Reading::Unavailable(_) => Printed::OptimizedOut,

@@ -41,7 +41,7 @@ pub(super) enum Judgement {
         /// The expected value, if it is one number.
         number: Option<Number>,
         /// For two aggregates, where they differ.
-        part: Option<Difference>,
+        part: Option<Box<Difference>>,
     },
     /// The words follow the subject's name.
     Fails(Rule, String),
@@ -192,7 +192,7 @@ impl<'w, 'a> Weighing<'w, 'a> {
     }
 
     fn actual(self) -> Result<Actual<'a>, Judgement> {
-        require(if self.progress.expectation.is_guality { self.read().as_in_a_debugger() } else { self.read() })
+        require(if self.progress.expectation.is_guality { self.read().without_recovered() } else { self.read() })
     }
 
     fn weigh_relation(
@@ -260,9 +260,11 @@ impl<'w, 'a> Weighing<'w, 'a> {
                 match expected.object(frame).and_then(|other| first_difference(frame, &actual.object, &other)) {
                     Err(failure) => return Judgement::of_operand(failure),
                     Ok(None) => return Judgement::Holds,
-                    Ok(part) => {
-                        Judgement::Differs { expected: value_text(frame, expected, Style::Machine), number: None, part }
-                    }
+                    Ok(part) => Judgement::Differs {
+                        expected: value_text(frame, expected, Style::Machine),
+                        number: None,
+                        part: part.map(Box::new),
+                    },
                 }
             }
         };
@@ -324,7 +326,7 @@ impl<'w, 'a> Weighing<'w, 'a> {
         let computed =
             || Judgement::Fails(WRONG_LOCATION, "is a computed value, which a debugger cannot assign to".into());
         let is_a_place = |place| matches!(place, storage::Place::Memory(_) | storage::Place::Register(_));
-        Ok(match (property, self.read().as_in_a_debugger()) {
+        Ok(match (property, self.read().without_recovered()) {
             (Property::OptimizedOut, Reading::Unavailable(_)) | (Property::Available, Reading::Shown(_)) => {
                 Judgement::Holds
             }

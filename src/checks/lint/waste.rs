@@ -42,7 +42,7 @@ pub fn check<'a>(entry: &Entry<'_, 'a>, linter: &mut Linter<'a>) {
             idle.extend_from_slice(&ops[at + 1 - count..=at]);
         }
     }
-    let idle = Expression { ops: idle.into() };
+    let idle = Expression { ops: idle };
     if !idle.ops.is_empty() {
         linter.report(entry, NO_OP, None, || format!("spends {} bytes on what does nothing: {idle}", idle.size()));
     }

@@ -36,6 +36,8 @@ pub enum Life<'a> {
     /// It is a parameter that may be assigned, so only its first reading in a call is.
     FirstStop,
     Whole(Extent<'a>, Trend),
+    /// A rotated loop starts its next round before it jumps back, so the life is followed only while its lines go down.
+    Downwards(Extent<'a>, Trend),
     /// Each run of one of these loops is judged by itself. They do not overlap.
     InLoops(Vec<LoopPart>),
 }
@@ -109,11 +111,8 @@ impl<'s, 'a> Lives<'s, 'a> {
         let is_usable = |trend: &Trend| can_count || *trend == Trend::Steady;
         binding.trend = binding.trend.filter(is_usable);
         binding.inner_loops.retain(|inner| is_usable(&inner.trend));
-        // The recursion may have become one loop with them.
-        if self.may_recur(scope.routine_scope()) {
-            binding.inner_loops.clear();
-        }
-        Some(binding)
+        // Nothing shows where a recursion that has become a loop passes its new arguments.
+        if self.may_recur(scope.routine_scope()) { None } else { Some(binding) }
     }
 
     fn for_whole_life(
@@ -124,10 +123,11 @@ impl<'s, 'a> Lives<'s, 'a> {
     ) -> Option<Steady<'a>> {
         let (trend, restarts) = (binding.trend?, self.restarts(variable, scope, binding)?);
         let extent = self.passages.extent(variable, scope, binding.lines.clone());
-        let life = Life::Whole(if binding.is_async { extent.resumable() } else { extent }, trend);
-        // Once recursion has become a loop, only the first round has what the caller passed.
-        let keeps_argument = trend == Trend::Steady && self.runs_once(scope.routine_scope());
-        let passed_in = if keeps_argument { self.passed_in(variable, scope) } else { None };
+        let extent = if binding.is_async { extent.resumable() } else { extent };
+        let goes_round =
+            scope.function.is_optimized() && (binding.may_repeat || !self.runs_once(scope.routine_scope()));
+        let life = if goes_round { Life::Downwards(extent, trend) } else { Life::Whole(extent, trend) };
+        let passed_in = if trend == Trend::Steady { self.passed_in(variable, scope) } else { None };
         Some(Steady { variable, life, restarts, outlives_call: binding.is_async, passed_in })
     }
 

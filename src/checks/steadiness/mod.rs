@@ -61,6 +61,8 @@ pub struct Steadiness<'s, 'a> {
 struct Sighting<'a> {
     /// Which of the variable's loops it was made in.
     part: usize,
+    /// The line of the latest reading since.
+    last_line: u32,
     value: Number,
     point: Point<'a>,
     expression: &'a Expression<'a>,
@@ -180,7 +182,7 @@ impl<'s, 'a> Steadiness<'s, 'a> {
         }
         let (part, trend) = match &steady.life {
             Life::FirstStop if point.address == function.prologue_end() => (0, Trend::Steady),
-            Life::Whole(extent, trend) if extent.contains(point) => (0, *trend),
+            Life::Whole(extent, trend) | Life::Downwards(extent, trend) if extent.contains(point) => (0, *trend),
             Life::InLoops(parts) => {
                 let part = parts.iter().position(|part| part.body.contains(&point.address))?;
                 (part, parts[part].trend)
@@ -206,9 +208,11 @@ impl<'s, 'a> Steadiness<'s, 'a> {
         } else {
             self.in_calls.of(step).entry(id).or_insert(now)
         };
-        if kept.part != now.part {
+        let has_turned = matches!(steady.life, Life::Downwards(..)) && now.last_line <= kept.last_line;
+        if kept.part != now.part || has_turned {
             *kept = now;
         }
+        kept.last_line = now.last_line;
         let earlier = *kept;
         // A counter that has fallen back goes on from there, since it may be the earlier reading that was wrong.
         if !(-SLACK..=0).contains(&probe.progress(earlier.value, now.value)) {
@@ -220,11 +224,15 @@ impl<'s, 'a> Steadiness<'s, 'a> {
     fn judge(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>, context: &mut Context<'_, 'a>) {
         let Probe { point, expression, .. } = *probe;
         let (variable, frame) = (probe.steady.variable, &step.frame.at_view(point.view));
-        let Some(value) = Reading::of(frame, || probe.bound.number(frame)).as_in_a_debugger().value() else { return };
+        let Some(value) = Reading::of(frame, || probe.bound.number(frame)).without_recovered().value() else { return };
         if step.may_have_bypassed(variable.location(), point.view) {
             return;
         }
-        let Some(standard) = self.standard(step, probe, Sighting { part: probe.part, value, point, expression }) else {
+        let Some(standard) = self.standard(
+            step,
+            probe,
+            Sighting { part: probe.part, last_line: point.line.map_or(0, |at| at.line), value, point, expression },
+        ) else {
             return;
         };
         let (is_right, witness) = match standard {

@@ -69,8 +69,10 @@ impl<'a> Rounds<'a> {
             let touches_data = !matches!(instruction.memory_base(), Register::None | Register::RSP);
             let is_telling = (touches_data || !PLUMBING.contains(&instruction.mnemonic()))
                 && !matches!(instruction.flow_control(), FlowControl::UnconditionalBranch | FlowControl::Return);
-            let shape =
-                (point.scope.id(), line_of(point), point.column(), instruction.mnemonic(), instruction.op0_kind());
+            // The two copies of a rotated loop's test branch on opposite conditions.
+            let is_condition = instruction.flow_control() == FlowControl::ConditionalBranch;
+            let operation = if is_condition { Mnemonic::Je } else { instruction.mnemonic() };
+            let shape = (point.scope.id(), line_of(point), point.column(), operation, instruction.op0_kind());
             if is_packed(instruction) || (is_telling && !seen.insert(shape)) {
                 self.copied.extend(point.scope.outwards().map(Scope::id));
             }

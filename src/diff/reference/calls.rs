@@ -9,7 +9,7 @@ use crate::diff::callees::Callee;
 
 use crate::diff::identity::is_pointer;
 use crate::diff::memory::Moment;
-use crate::diff::record::{Caller, EdgeKey, Interval, LayoutId};
+use crate::diff::record::{Block, Caller, EdgeKey, Interval, LayoutId};
 use crate::number::low_bits;
 use crate::report::Unchecked;
 use crate::run::{Edit, Step, Transition};
@@ -217,7 +217,7 @@ impl<'a> Recorder<'a> {
                         .allocations
                         .entry((self.thread_number, caller.whole_routine()))
                         .or_default()
-                        .push(result);
+                        .push(Block { address: result, size: is_raw.then_some(size) });
                 }
                 if is_raw && result != 0 {
                     self.edit = Some(Edit::Fill {

@@ -20,7 +20,7 @@ use super::callees::Callee;
 use super::history::{History, Time};
 use super::identity::{Key, key_of, routine_key, short_name};
 use super::memory::{Kept, MemoryReader, Moment, Snapshot};
-use super::record::{Caller, EdgeId, LayoutId, Record};
+use super::record::{Block, Caller, EdgeId, LayoutId, Record};
 use super::volatiles::Volatiles;
 use crate::eval::modules::Modules;
 use crate::program::Program;
@@ -242,7 +242,7 @@ impl<'a> Recorder<'a> {
         const BUSY_SHARE: usize = 64;
         let (budget, record) = (self.options.budget, &mut self.record);
         let lists: usize = record.effects.iter().map(Vec::len).chain(record.allocations.values().map(Vec::len)).sum();
-        let size = record.edges.values().map(|edge| edge.size()).sum::<usize>() + lists * size_of::<u64>();
+        let size = record.edges.values().map(|edge| edge.size()).sum::<usize>() + lists * size_of::<Block>();
         record.is_full |= size > budget || self.time > Time::MAX / 2;
         for edge in record.edges.values_mut() {
             if record.is_full || (size > budget / 4 * 3 && edge.size() > budget / BUSY_SHARE) {

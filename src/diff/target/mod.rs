@@ -59,6 +59,7 @@ enum Aftermath {
     Allocation {
         caller: Caller,
         size: u64,
+        is_raw: bool,
     },
 }
 
@@ -231,7 +232,9 @@ impl<'r, 'a> Judge<'r, 'a> {
                     self.note_effect(step);
                 }
                 self.thread.aftermath = match callee {
-                    Callee::Allocator { size, .. } => Aftermath::Allocation { caller, size: step.core()[size] },
+                    Callee::Allocator { size, is_raw } => {
+                        Aftermath::Allocation { caller, size: step.core()[size], is_raw }
+                    }
                     _ => Aftermath::Call,
                 };
                 if let Some(top) = self.thread.stack.last_mut() {
@@ -284,8 +287,10 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
         let aftermath = std::mem::take(&mut self.thread.aftermath);
         match aftermath {
             Aftermath::VolatileStore(address) => self.volatiles.note_store(step.machine(), address, false),
-            Aftermath::Allocation { caller, size } if step.site.code.address != step.site.code.function.entry => {
-                self.pointers.note_allocation(self.thread_number, caller, step.core()[Reg::RAX], size);
+            Aftermath::Allocation { caller, size, is_raw }
+                if step.site.code.address != step.site.code.function.entry =>
+            {
+                self.pointers.note_allocation(self.thread_number, caller, step.core()[Reg::RAX], size, is_raw);
             }
             _ => {}
         }

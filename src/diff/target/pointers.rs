@@ -9,7 +9,7 @@ use super::calls::Call;
 use crate::diff::addresses::{AddressSpace, HIGH_ADDRESSES, InFrame};
 use crate::diff::history::{History, Span};
 use crate::diff::identity::Key;
-use crate::diff::record::{Caller, Record};
+use crate::diff::record::{Block, Caller, Record};
 use crate::program::unit::Language;
 
 /// A pointer may stray this far from its object, as one that runs backwards does.
@@ -99,11 +99,14 @@ impl<'r, 'a> Pointers<'r, 'a> {
     }
 
     /// An optimizer may leave an allocation out, and then later blocks lie elsewhere.
-    pub fn note_allocation(&mut self, thread: u32, caller: Caller, address: u64, size: u64) {
+    pub fn note_allocation(&mut self, thread: u32, caller: Caller, address: u64, size: u64, is_raw: bool) {
         let key = (thread, caller.whole_routine());
         let count = self.allocations.entry(key).or_default();
         let expected = self.record.allocations.get(&key).and_then(|blocks| blocks.get(*count)).copied();
         *count += 1;
+        // A block of another size is another block, even if it has come to lie in the same place.
+        let is_alike = |block: &Block| !is_raw || block.size.is_none_or(|own| own == size);
+        let expected = expected.filter(is_alike).map(|block| block.address);
         if let Some(offset) = self.own.heap_offset(address) {
             self.is_heap_shifted |=
                 expected.and_then(|expected| self.record.addresses.heap_offset(expected)) != Some(offset);
@@ -116,7 +119,7 @@ impl<'r, 'a> Pointers<'r, 'a> {
 
     /// Whether the whole run is known to have had the same blocks as the reference.
     pub fn has_had_same_blocks(&self) -> bool {
-        let is_same = |(key, blocks): (_, &Vec<u64>)| self.allocations.get(key) == Some(&blocks.len());
+        let is_same = |(key, blocks): (_, &Vec<Block>)| self.allocations.get(key) == Some(&blocks.len());
         !self.is_heap_shifted && !self.allocations.is_empty() && self.record.allocations.iter().all(is_same)
     }
 
