@@ -94,7 +94,9 @@ impl<'a> MemoryReader<'a> {
         for variable in
             units.flat_map(|unit| unit.globals()).filter(|variable| variable.has_storage()).take(MAX_GLOBALS)
         {
-            if let Some(at) = variable.declared_at.filter(|_| !variable.name.is_empty()) {
+            if let Some(at) = variable.declared_at
+                && !variable.name.is_empty()
+            {
                 // Each unit has its own copy of a header's static, and each instance of a template its own members.
                 let unit =
                     if variable.is_external { String::new() } else { variable.die.unit.short_name().to_string() };

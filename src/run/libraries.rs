@@ -52,7 +52,9 @@ impl<'o, 'a> Libraries<'o, 'a> {
 
     /// `None` for a mapping that is not an ELF file's code.
     fn module_of(&self, mapping: &Mapping) -> Option<Module<'a>> {
-        (mapping.is_executable && mapping.inode != 0).then_some(())?;
+        if !mapping.is_executable || mapping.inode == 0 {
+            return None;
+        }
         let program = self.target.loader.open(&mapping.path).ok()?;
         Some(Module {
             tls_layout: self.tls_layout,

@@ -22,7 +22,7 @@ pub(super) fn describe(weighing: Weighing<'_, '_>, rule: Rule, judgement: &Judge
             let actual = subject.bound.as_ref().map_or(String::new(), |bound| value_text(frame, bound, Style::Machine));
             evidence = evidence.with_values(expected.clone(), actual.clone());
             evidence.salvage_arguments = salvage_arguments(weighing, inputs);
-            match (&progress.expectation.form, part) {
+            match (&progress.expectation.form, part.as_deref()) {
                 (Form::Relation(value), Some(Difference { path, numbers: Some([own, other]) })) => {
                     format!("has {own} at `{name}{path}`, but `{}` has {other} there", value.text)
                 }

@@ -177,7 +177,9 @@ impl<'a> Layout<'a> {
         for stop in function.stop_addresses().flat_map(|address| function.stops_at(address)) {
             let routine = &mut record.routines[layout.copies[layout.copy_of(stop.scope)].routine];
             // The lines of the prologue and the epilogue run in every call, whichever an optimizer gives them.
-            if let Some(at) = stop.line.filter(|_| stop.address >= function.prologue_end()) {
+            if let Some(at) = stop.line
+                && stop.address >= function.prologue_end()
+            {
                 routine.statement_lines.insert(at.line);
                 routine.line_id(at.line);
             }

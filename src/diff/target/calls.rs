@@ -279,7 +279,10 @@ impl<'a> Judge<'_, 'a> {
             self.progress[id].next = next;
             return Ok(matched);
         }
-        if let Some(argument) = differing.filter(|_| is_caller_trusted && function.keeps_its_signature) {
+        if let Some(argument) = differing
+            && is_caller_trusted
+            && function.keeps_its_signature
+        {
             let what = format!(
                 "{} is really passed another `{}`",
                 without_arguments(&function.name),
@@ -344,10 +347,10 @@ impl<'a> Judge<'_, 'a> {
                 continue;
             };
             let position = history.first_from(interval.start, index);
-            let Some(&expected) = history.values().get(position).filter(|_| history.time(position) <= interval.end)
-            else {
+            let Some(&expected) = history.values().get(position) else { continue };
+            if history.time(position) > interval.end {
                 continue;
-            };
+            }
             match self.compare_passed(step, function, &argument.passed, expected) {
                 Likeness::Same => arguments.push((argument.leaf, expected)),
                 Likeness::Different => return Err(number),
