@@ -200,6 +200,11 @@ impl<'a> Check<'a> for Assignments<'_, 'a> {
         GO_ON
     }
 
+    /// Unoptimized code has one place for a variable, so later hits would tell nothing new.
+    fn needs_later_hits(_: &Self::Plan) -> bool {
+        false
+    }
+
     fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {
         context.collector.adopt(std::mem::take(&mut self.faults), &[]);
     }

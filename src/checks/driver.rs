@@ -11,7 +11,7 @@ use crate::eval::modules::Modules;
 use crate::program::Program;
 use crate::query::{Request, Subject, Watchlist};
 use crate::report::{Collector, Finding, Level, Place, Report, Rule};
-use crate::run::{self, BySite, Edit, Ending, Interest, Observer, Step};
+use crate::run::{self, BySite, Edit, Ending, Interest, Observer, SiteId, Step};
 use crate::tracee::Launch;
 
 pub const MOVED_LINE: Rule = Rule {
@@ -131,6 +131,13 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
         Ok(())
     }
 
+    #[cold]
+    fn end_sample(&mut self, site: SiteId) {
+        let Some(active) = self.active.entry(site) else { return };
+        active.retain(|index| self.checks[*index].needs_later_hits(site));
+        self.is_site_spent = !self.sampled.is_empty() && active.iter().all(|index| self.sampled.contains(index));
+    }
+
     fn verify(&mut self) -> Result<(), Error> {
         let Context { programs, watchlist, inputs, .. } = &self.context;
         match (watchlist, self.subjects) {
@@ -172,14 +179,13 @@ impl<'d, 'a: 'd> Observer<'a> for Driver<'d, '_, 'a> {
         if self.active.get(step.site.id).is_none() {
             self.plan(step)?;
         }
-        let active = self.active.get(step.site.id).map_or(&[][..], |active| active);
-        if step.site.hits.get() == SAMPLED_HITS && !self.sampled.is_empty() {
-            self.is_site_spent = active.iter().all(|index| self.sampled.contains(index));
-        }
-        for &index in active {
+        for &index in self.active.get(step.site.id).map_or(&[][..], |active| active) {
             if self.checks[index].observe(step, &mut self.context)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
+        }
+        if step.site.hits.get() == SAMPLED_HITS {
+            self.end_sample(step.site.id);
         }
         GO_ON
     }
@@ -201,6 +207,7 @@ trait Driven<'a> {
     /// Tells whether the check has work at the site.
     fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<bool, Error>;
     fn observe(&mut self, step: &Step<'_, 'a>, context: &mut Context<'_, 'a>) -> Flow;
+    fn needs_later_hits(&self, site: SiteId) -> bool;
     fn pause(&mut self) -> Result<(), Error>;
     fn finish(&mut self, ending: Ending, context: &mut Context<'_, 'a>);
 }
@@ -232,6 +239,10 @@ impl<'a, C: Check<'a>> Driven<'a> for WithPlans<C, C::Plan> {
         }
     }
 
+    fn needs_later_hits(&self, site: SiteId) -> bool {
+        self.plans.get(site).is_some_and(C::needs_later_hits)
+    }
+
     fn pause(&mut self) -> Result<(), Error> {
         self.check.pause()
     }
@@ -259,6 +270,10 @@ impl<'a, C: Check<'a>> Check<'a> for &mut C {
     #[inline]
     fn observe(&mut self, step: &Step<'_, 'a>, plan: &C::Plan, context: &mut Context<'_, 'a>) -> Flow {
         C::observe(self, step, plan, context)
+    }
+
+    fn needs_later_hits(plan: &C::Plan) -> bool {
+        C::needs_later_hits(plan)
     }
 
     fn pause(&mut self) -> Result<(), Error> {

@@ -174,6 +174,11 @@ pub trait Check<'a> {
 
     fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow;
 
+    /// Whether a site is still of interest after its first [`driver::SAMPLED_HITS`] hits.
+    fn needs_later_hits(_plan: &Self::Plan) -> bool {
+        true
+    }
+
     /// The program is about to run by itself. A check that prints must flush, so that their outputs stay in order.
     fn pause(&mut self) -> Result<(), Error> {
         Ok(())

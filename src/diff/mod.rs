@@ -28,7 +28,6 @@ use crate::checks::steadiness::Steadiness;
 use crate::checks::{self, Driver, Inputs, Search, Subjects};
 use crate::program::Program;
 use crate::program::function::Scope;
-
 use crate::report::{Finding, Gaps, Place, Purpose, Report, Shortfall, Unchecked, Unjudged, rules};
 use crate::run::{self, Options};
 use crate::tracee::world::Log;

@@ -148,8 +148,8 @@ pub(super) fn judge<'a>(
         driver.add(&mut expectations);
         if named.is_empty() && !workspace.settings.skips_initializers {
             driver.add(Initializers::new(&workspace.sources, Search::Program));
-            driver.add_sampled(Steadiness::new(&workspace.sources, Search::Program));
             driver.add_sampled(Assignments::new(&workspace.sources));
+            driver.add_sampled(Steadiness::new(&workspace.sources, Search::Program));
             driver.add_sampled(Locations);
             driver.add_sampled(CallSites::Used);
         }

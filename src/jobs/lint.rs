@@ -35,8 +35,8 @@ fn with_run<'a>(workspace: &Workspace<'_>, program: &'a Program<'a>, region: &Re
     driver.add(&mut unwinding);
     driver.add(Bools);
     if !workspace.settings.skips_initializers {
-        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
         driver.add(Assignments::new(&workspace.sources));
+        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
     }
     let mut report = driver.run(program, workspace.launch(program), &workspace.settings.run)?;
     // A fault that both see is told as the run saw it, with its values.

@@ -196,8 +196,8 @@ fn judge_in<'a>(
     driver.add(expectations);
     if let Some(initializers) = initializers {
         driver.add(initializers);
-        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
         driver.add(Assignments::new(&workspace.sources));
+        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
     }
     Ok(driver.run(program, launch, &workspace.settings.run)?)
 }

@@ -8,7 +8,6 @@ use serde_json::json;
 use super::Section;
 use crate::eval::Marks;
 use crate::eval::format::{State, Style};
-
 use crate::report::{Counts, Level, Outcome, Report};
 use crate::table::Table;
 use crate::timeline::{Label, LabelId, Observation, Sink};

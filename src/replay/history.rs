@@ -10,16 +10,15 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use rustc_hash::FxHashMap;
 
 use crate::engine::Written;
-use crate::program::function::InstructionId;
-use crate::run::BySite;
-use crate::table::index_type;
-use crate::x86::{self, Bank, MAX_REGISTER_SIZE, Reg};
-
 use crate::eval::frame::Code;
 use crate::eval::modules::Modules;
 use crate::machine::{Machine, RegisterBytes, register_bytes};
+use crate::program::function::InstructionId;
 use crate::program::stops::Point;
+use crate::run::BySite;
 use crate::run::{Call, Step};
+use crate::table::index_type;
+use crate::x86::{self, Bank, MAX_REGISTER_SIZE, Reg};
 
 index_type!(pub SpotId);
 

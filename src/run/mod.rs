@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use process::Process;
-pub use sites::{BySite, Interest, Site};
+pub use sites::{BySite, Interest, Site, SiteId};
 pub use stack::{Call, PerCall, Transition};
 pub use step::Step;
 use watchdog::Watchdog;

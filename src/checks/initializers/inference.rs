@@ -5,15 +5,12 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::checks::passages::{Extent, Passages, require_plain};
-
 use crate::eval::modules::Modules;
 use crate::expr::Expr;
 use crate::expr::bind::{Binder, Bound, Node};
 use crate::number::Kind;
 use crate::program::die::DieId;
-
 use crate::program::function::{Function, Scope};
-
 use crate::program::stops::Point;
 use crate::program::unit::Language;
 use crate::program::variable::Variable;

@@ -20,7 +20,6 @@ use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Relation, Se
 use crate::eval::format::{Style, number_text};
 use crate::eval::frame::Frame;
 use crate::eval::modules::Modules;
-
 use crate::expr::bind::Bound;
 use crate::number::{Arithmetic, Number};
 use crate::program::die::DieId;

@@ -14,9 +14,7 @@ use lives::{Life, Lives, Steady};
 use super::call_sites::WRONG_CALL_SITE_VALUE;
 use super::driver::SAMPLED_HITS;
 use super::evidence::evidence;
-
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Search};
-
 use crate::eval::format::{Style, number_text};
 use crate::eval::readable::readable;
 use crate::expr::bind::Bound;
@@ -75,6 +73,7 @@ struct Restart {
 }
 
 pub struct SteadyPlan<'a> {
+    is_optimized: bool,
     restarted: Vec<Restart>,
     probes: Vec<Probe<'a>>,
 }
@@ -228,13 +227,9 @@ impl<'s, 'a> Steadiness<'s, 'a> {
         if step.may_have_bypassed(variable.location(), point.view) {
             return;
         }
-        let Some(standard) = self.standard(
-            step,
-            probe,
-            Sighting { part: probe.part, last_line: point.line.map_or(0, |at| at.line), value, point, expression },
-        ) else {
-            return;
-        };
+        let now =
+            Sighting { part: probe.part, last_line: point.line.map_or(0, |at| at.line), value, point, expression };
+        let Some(standard) = self.standard(step, probe, now) else { return };
         let (is_right, witness) = match standard {
             Standard::Passed(_, passed) => (value.same_as(passed), Some(Witness::Argument)),
             // One place that agrees with itself may still be the wrong place.
@@ -317,7 +312,10 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
             new.subjects.extend(probes.iter().map(|probe| Subject::local(probe.steady.variable, probe.point)));
         }
         let restarted = self.restarts.get(&new.site.point.instruction_id()).cloned().unwrap_or_default();
-        Ok(if probes.is_empty() && restarted.is_empty() { None } else { Some(SteadyPlan { restarted, probes }) })
+        if probes.is_empty() && restarted.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(SteadyPlan { is_optimized: new.site.code.function.is_optimized(), restarted, probes }))
     }
 
     fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
@@ -326,7 +324,7 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
             return GO_ON;
         }
         for &Restart { variable, outlives_call } in &plan.restarted {
-            if self.search == Search::Program && step.site.hits.get() >= SAMPLED_HITS {
+            if (self.search == Search::Program || !plan.is_optimized) && step.site.hits.get() >= SAMPLED_HITS {
                 self.spent.insert(variable);
             }
             if outlives_call {
@@ -341,6 +339,11 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
             }
         }
         GO_ON
+    }
+
+    /// Unoptimized code has one place for a variable, so later hits would tell nothing new.
+    fn needs_later_hits(plan: &Self::Plan) -> bool {
+        plan.is_optimized
     }
 
     fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {

@@ -6,7 +6,6 @@ use fixedbitset::FixedBitSet;
 use super::layout::PositionId;
 use super::{Aftermath, Call, Plan, Recorder, Role};
 use crate::diff::callees::Callee;
-
 use crate::diff::identity::is_pointer;
 use crate::diff::memory::Moment;
 use crate::diff::record::{Block, Caller, EdgeKey, Interval, LayoutId};
