@@ -444,8 +444,6 @@ impl<'a> Judge<'_, 'a> {
         if passed.is_pointer && self.pointers.own.heap_offset(step.core()[passed.reg]).is_some() {
             // A library has allocated something else, where we could not see it.
             self.pointers.is_heap_shifted |= !self.progress[edge].has_skipped;
-        } else if passed.is_pointer && self.pointers.own.is_in_image(step.core()[passed.reg]) {
-            // Each build has its own constants, and another address for one computes nothing else.
         } else if self.doubts.wants_difference(edge) {
             let calls = self.thread.stack.iter().map(|call| call.serial).collect();
             let checked = self.planner.tracks.values().map(|track| track.tally.checked).collect();
