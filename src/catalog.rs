@@ -15,6 +15,7 @@ pub const RULES: &[Rule] = &[
     checks::call_sites::WRONG_CALL_SITE_VALUE,
     checks::unwinding::WRONG_UNWIND,
     checks::bools::INVALID_BOOL,
+    checks::leftovers::LEFTOVER_REGISTER,
     lint::ranges::REVERSED_RANGE,
     lint::ranges::RANGE_OUTSIDE_FUNCTION,
     lint::ranges::RANGE_INSIDE_INSTRUCTION,

@@ -21,18 +21,13 @@ use crate::program::stops::Point;
 use crate::program::unit::Language;
 use crate::program::variable::Variable;
 use crate::query::reading::Reading;
-use crate::report::{Collector, Finding, Key, Witness, rules};
-use crate::run::{Ending, Interest, PerCall, Step};
-use crate::source::Sources;
-use crate::source::declaration::Reader;
+use crate::report::{Finding, Key, Place, Witness, rules};
+use crate::run::{Interest, PerCall, Step};
 
-pub struct Assignments<'s, 'a> {
-    passages: Passages<'s>,
-    reader: Reader<'s>,
+#[derive(Default)]
+pub struct Assignments<'a> {
     plans: FxHashMap<InstructionId, AssignmentPlan<'a>>,
     pending: PerCall<Option<(Rc<Assignment<'a>>, Number)>>,
-    /// These are held back to the end, since another check may tell the same fault with its cause.
-    faults: Collector,
 }
 
 /// A line that holds one statement, which gives a local the value of an expression without effects.
@@ -53,20 +48,15 @@ pub struct AssignmentPlan<'a> {
     starts: Option<Rc<Assignment<'a>>>,
 }
 
-impl<'s, 'a> Assignments<'s, 'a> {
-    pub fn new(sources: &'s Sources) -> Self {
-        Self {
-            passages: Passages::new(sources),
-            reader: Reader::default(),
-            plans: FxHashMap::default(),
-            pending: PerCall::default(),
-            faults: Collector::default(),
-        }
-    }
-
-    fn assignment_at(&mut self, stop: Point<'a>, end: FileAddr, modules: &Modules<'a>) -> Option<Assignment<'a>> {
-        let passage = self.passages.at(stop.line, stop.scope).ok()?;
-        let statement = self.reader.assignment(&passage)?;
+impl<'a> Assignments<'a> {
+    fn assignment_at(
+        stop: Point<'a>,
+        end: FileAddr,
+        modules: &Modules<'a>,
+        passages: &mut Passages<'_>,
+    ) -> Option<Assignment<'a>> {
+        let passage = passages.at(stop.line, stop.scope).ok()?;
+        let statement = passages.reader.assignment(&passage)?;
         let local = |(name, line): &(String, u32)| {
             let is_meant =
                 |local: &&Variable<'a>| local.name == *name && local.declared_at.is_some_and(|at| at.line == *line);
@@ -102,9 +92,9 @@ impl<'s, 'a> Assignments<'s, 'a> {
         &mut self,
         function: &'a Function<'a>,
         module: &mut NewModule<'_, 'a>,
-        context: &Context<'_, 'a>,
+        context: &mut Context<'_, 'a>,
     ) {
-        let flow = self.passages.flow(function);
+        let flow = context.passages.flow(function);
         let mut pieces: Vec<Point<'a>> = flow.nodes().map(|node| function.point_at(flow.address(node))).collect();
         let line_of = |point: &Point<'a>| point.line.map_or(0, |at| at.line);
         pieces.retain(|point| line_of(point) != 0);
@@ -122,7 +112,10 @@ impl<'s, 'a> Assignments<'s, 'a> {
             {
                 continue;
             }
-            let Some(assignment) = self.assignment_at(start, after.address, module.modules) else { continue };
+            let Some(assignment) = Self::assignment_at(start, after.address, module.modules, &mut context.passages)
+            else {
+                continue;
+            };
             // The statement's code must lead nowhere but to the next line's.
             let inside = |node| (start.address..after.address).contains(&flow.address(node));
             let mut exits = flow.nodes().filter(|node| inside(*node)).flat_map(|node| flow.successors(node));
@@ -153,18 +146,20 @@ impl<'s, 'a> Assignments<'s, 'a> {
         if actual.same_as(expected) || step.process_is_gone() {
             return;
         }
-        self.faults.meet(rules::WRONG_VALUE, Key::of_variable(variable), || {
+        let sources = context.inputs.sources;
+        context.source_faults.meet(rules::WRONG_VALUE, Key::of_variable(variable), || {
             let [actual, expected] = [actual, expected].map(|value| number_text(variable.ty(), value, Style::Machine));
             let name = &variable.name;
             let message =
                 format!("`{name}` reads {actual}, but line {line} has just set it to `{text}`, which was {expected}");
             let evidence = evidence(frame, &bound, &[]).with_values(expected, actual);
-            Finding::new(rules::WRONG_VALUE, message, context.place(step, point, name)).with(evidence)
+            Finding::new(rules::WRONG_VALUE, message, Place::in_run(step, point, sources).of_variable(name))
+                .with(evidence)
         });
     }
 }
 
-impl<'a> Check<'a> for Assignments<'_, 'a> {
+impl<'a> Check<'a> for Assignments<'a> {
     type Plan = AssignmentPlan<'a>;
 
     fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error> {
@@ -201,11 +196,7 @@ impl<'a> Check<'a> for Assignments<'_, 'a> {
     }
 
     /// Unoptimized code has one place for a variable, so later hits would tell nothing new.
-    fn needs_later_hits(_: &Self::Plan) -> bool {
+    fn needs_later_hits(&self, _: &Self::Plan) -> bool {
         false
-    }
-
-    fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {
-        context.collector.adopt(std::mem::take(&mut self.faults), &[]);
     }
 }

@@ -5,12 +5,17 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use super::assignments::Assignments;
+use super::call_sites::WRONG_CALL_SITE_VALUE;
+use super::leftovers::Leftovers;
+use super::passages::Passages;
+use super::steadiness::Steadiness;
 use super::trace::Tracing;
-use super::{Check, Context, Error, Flow, GO_ON, Inputs, NewModule, NewSite};
+use super::{Check, Context, Error, Flow, GO_ON, Inputs, NewModule, NewSite, Search};
 use crate::eval::modules::Modules;
 use crate::program::Program;
 use crate::query::{Request, Subject, Watchlist};
-use crate::report::{Collector, Finding, Level, Place, Report, Rule};
+use crate::report::{Collector, Finding, Level, Place, Report, Rule, rules};
 use crate::run::{self, BySite, Edit, Ending, Interest, Observer, SiteId, Step};
 use crate::tracee::Launch;
 
@@ -22,7 +27,7 @@ pub const MOVED_LINE: Rule = Rule {
         The line that `--at` names has no code, so a later one stands for it, as in gdb.",
 };
 
-/// A site that only sampled checks have work at is watched for this many hits. Then the program runs through it.
+/// A check that does not need every hit of a site is shown this many. Once no check is left, the program runs through.
 pub const SAMPLED_HITS: u64 = 256;
 
 /// What the checks are given to judge at each stop.
@@ -41,8 +46,6 @@ pub struct Driver<'d, 'c, 'a> {
     checks: Vec<Box<dyn Driven<'a> + 'd>>,
     /// For each site, the indexes of the checks that have a plan there.
     active: BySite<SmallVec<[usize; 4]>>,
-    /// The indexes of the checks that need not see every hit.
-    sampled: Vec<usize>,
     is_site_spent: bool,
     context: Context<'c, 'a>,
 }
@@ -52,6 +55,8 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
         let context = Context {
             inputs,
             collector: Collector::default(),
+            source_faults: Collector::default(),
+            passages: Passages::new(inputs.sources),
             programs: Vec::new(),
             watchlist: if let Subjects::Requested(request) = subjects { Some(Watchlist::new(request)) } else { None },
             expected_variables: FxHashSet::default(),
@@ -59,14 +64,8 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
             open_tests: 0,
             last_wrong_argument: None,
         };
-        let mut driver = Self {
-            subjects,
-            checks: Vec::new(),
-            active: BySite::default(),
-            sampled: Vec::new(),
-            is_site_spent: false,
-            context,
-        };
+        let mut driver =
+            Self { subjects, checks: Vec::new(), active: BySite::default(), is_site_spent: false, context };
         if inputs.trace.is_some() {
             driver.add(Tracing);
         }
@@ -78,16 +77,26 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
     where
         C::Plan: 'd,
     {
-        self.checks.push(Box::new(WithPlans { check, plans: BySite::default() }));
+        self.checks.push(Box::new(WithPlans { check, plans: BySite::default(), is_sampled: false }));
     }
 
-    /// Adds a check that does not keep a site watched past its first [`SAMPLED_HITS`] hits.
+    /// Adds a check that is shown only the first [`SAMPLED_HITS`] hits of each site.
     pub fn add_sampled<C: Check<'a> + 'd>(&mut self, check: C)
     where
         C::Plan: 'd,
     {
-        self.sampled.push(self.checks.len());
-        self.add(check);
+        self.checks.push(Box::new(WithPlans { check, plans: BySite::default(), is_sampled: true }));
+    }
+
+    /// Adds the checks that hold variables against their source. Only those that were asked for are judged at every hit.
+    pub fn add_source_checks(&mut self, search: Search) {
+        self.add(Assignments::default());
+        if let Subjects::Requested(_) = self.subjects {
+            self.add(Steadiness::new(search));
+        } else {
+            self.add_sampled(Steadiness::new(search));
+        }
+        self.add(Leftovers::new(search));
     }
 
     pub fn run(
@@ -107,6 +116,9 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
         for check in &mut self.checks {
             check.finish(summary.ending, context);
         }
+        context
+            .collector
+            .adopt(std::mem::take(&mut context.source_faults), &[rules::WRONG_VALUE, WRONG_CALL_SITE_VALUE]);
         let mut report = Report::of_run(summary);
         self.context.collector.add_to(&mut report);
         Ok(report)
@@ -134,8 +146,9 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
     #[cold]
     fn end_sample(&mut self, site: SiteId) {
         let Some(active) = self.active.entry(site) else { return };
-        active.retain(|index| self.checks[*index].needs_later_hits(site));
-        self.is_site_spent = !self.sampled.is_empty() && active.iter().all(|index| self.sampled.contains(index));
+        active.retain(|index| self.checks[*index].stays_at(site));
+        // What was asked for by name is counted at every step, even if nothing is shown.
+        self.is_site_spent = active.is_empty() && !matches!(self.subjects, Subjects::Requested(_));
     }
 
     fn verify(&mut self) -> Result<(), Error> {
@@ -207,7 +220,8 @@ trait Driven<'a> {
     /// Tells whether the check has work at the site.
     fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<bool, Error>;
     fn observe(&mut self, step: &Step<'_, 'a>, context: &mut Context<'_, 'a>) -> Flow;
-    fn needs_later_hits(&self, site: SiteId) -> bool;
+    /// Tells whether the check goes on at a site whose first hits are over.
+    fn stays_at(&mut self, site: SiteId) -> bool;
     fn pause(&mut self) -> Result<(), Error>;
     fn finish(&mut self, ending: Ending, context: &mut Context<'_, 'a>);
 }
@@ -215,6 +229,7 @@ trait Driven<'a> {
 struct WithPlans<C, P> {
     check: C,
     plans: BySite<P>,
+    is_sampled: bool,
 }
 
 impl<'a, C: Check<'a>> Driven<'a> for WithPlans<C, C::Plan> {
@@ -239,8 +254,13 @@ impl<'a, C: Check<'a>> Driven<'a> for WithPlans<C, C::Plan> {
         }
     }
 
-    fn needs_later_hits(&self, site: SiteId) -> bool {
-        self.plans.get(site).is_some_and(C::needs_later_hits)
+    fn stays_at(&mut self, site: SiteId) -> bool {
+        let Some(plan) = self.plans.get(site) else { return false };
+        if !self.is_sampled && self.check.needs_later_hits(plan) {
+            return true;
+        }
+        self.check.leave(plan);
+        false
     }
 
     fn pause(&mut self) -> Result<(), Error> {
@@ -272,8 +292,12 @@ impl<'a, C: Check<'a>> Check<'a> for &mut C {
         C::observe(self, step, plan, context)
     }
 
-    fn needs_later_hits(plan: &C::Plan) -> bool {
-        C::needs_later_hits(plan)
+    fn needs_later_hits(&self, plan: &C::Plan) -> bool {
+        C::needs_later_hits(self, plan)
+    }
+
+    fn leave(&mut self, plan: &C::Plan) {
+        C::leave(self, plan);
     }
 
     fn pause(&mut self) -> Result<(), Error> {

@@ -4,8 +4,7 @@
 //! tells the [`Collector`] what it finds. Checks share only the [`Context`] and a site's subjects, and are called in the
 //! order in which they were added, so one that reads what another writes is added after it.
 
-pub mod assignments;
-
+mod assignments;
 pub mod bools;
 pub mod call_sites;
 pub mod cause;
@@ -14,6 +13,7 @@ mod driver;
 pub mod evidence;
 pub mod expectations;
 pub mod initializers;
+pub mod leftovers;
 pub mod lint;
 pub mod locations;
 mod passages;
@@ -40,6 +40,7 @@ use crate::report::{Collector, Place};
 use crate::run::{self, Ending, Interest, Site, Step};
 use crate::source::Sources;
 use crate::{expect, program};
+use passages::Passages;
 use trace::Trace;
 
 #[derive(Debug, thiserror::Error)]
@@ -90,6 +91,9 @@ pub struct Inputs<'c> {
 pub struct Context<'c, 'a> {
     pub inputs: Inputs<'c>,
     pub collector: Collector,
+    /// What the source alone shows. It is held back to the end, since another check may tell the same fault better.
+    source_faults: Collector,
+    passages: Passages<'c>,
     /// The modules in scope so far.
     pub programs: Vec<&'a Program<'a>>,
     /// The expressions that were asked for by name, if any were.
@@ -140,6 +144,16 @@ pub enum Search {
     Program,
 }
 
+impl Search {
+    /// What is to be judged by its own location at a site's stops.
+    fn subjects<'a>(self, new: &NewSite<'_, 'a>, context: &Context<'_, 'a>) -> Vec<Subject<'a>> {
+        match self {
+            Self::Subjects => new.subjects.iter().filter(|subject| subject.replacement.is_none()).cloned().collect(),
+            Self::Program => context.inputs.region.locals_at(new.site),
+        }
+    }
+}
+
 /// A module that has been loaded for the first time.
 pub struct NewModule<'m, 'a> {
     pub program: &'a Program<'a>,
@@ -175,9 +189,12 @@ pub trait Check<'a> {
     fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow;
 
     /// Whether a site is still of interest after its first [`driver::SAMPLED_HITS`] hits.
-    fn needs_later_hits(_plan: &Self::Plan) -> bool {
+    fn needs_later_hits(&self, _plan: &Self::Plan) -> bool {
         true
     }
+
+    /// The check will not be shown a site again.
+    fn leave(&mut self, _plan: &Self::Plan) {}
 
     /// The program is about to run by itself. A check that prints must flush, so that their outputs stay in order.
     fn pause(&mut self) -> Result<(), Error> {

@@ -17,9 +17,11 @@ use crate::program::types::Shape;
 use crate::program::unit::{Language, Unit};
 use crate::program::variable::Variable;
 use crate::source::Sources;
-use crate::source::declaration::{Objection, Passage};
+use crate::source::declaration::{Objection, Passage, Reader};
 
+/// What is known of the sources of a run. Its checks share this, so that a function is read once.
 pub struct Passages<'s> {
+    pub reader: Reader<'s>,
     sources: &'s Sources,
     names_by_unit: FxHashMap<usize, Rc<FxHashSet<String>>>,
     flows: FxHashMap<DieId, Rc<Flow>>,
@@ -38,6 +40,7 @@ impl<'a> Extent<'a> {
     pub fn resumable(self) -> Self {
         Self { set_at: None, ..self }
     }
+
     pub fn contains(&self, stop: Point<'a>) -> bool {
         let is_below = stop
             .line
@@ -84,7 +87,7 @@ fn declared_names<'a>(unit: &'a Unit<'a>, origin: &'a Unit<'a>) -> FxHashSet<Str
 
 impl<'s> Passages<'s> {
     pub fn new(sources: &'s Sources) -> Self {
-        Self { sources, names_by_unit: FxHashMap::default(), flows: FxHashMap::default() }
+        Self { reader: Reader::default(), sources, names_by_unit: FxHashMap::default(), flows: FxHashMap::default() }
     }
 
     /// A line of the routine that `scope` is in, if it has not changed since it was compiled. The libraries of C++

@@ -187,10 +187,10 @@ fn compare<'t>(
     driver.add(Locations);
     driver.add(CallSites::Used);
     if setup.checks_initializers {
-        driver.add(Initializers::new(inputs.sources, Search::Subjects));
+        driver.add(Initializers::new(Search::Subjects));
         // Where the reference cannot speak, the source still can.
         let is_distrusted = |scope: Scope<'_>| recording.record.is_distrusted(identity::routine_key(scope.routine()));
-        driver.add(Steadiness::new(inputs.sources, Search::Subjects).only_in(is_distrusted));
+        driver.add(Steadiness::new(Search::Subjects).only_in(is_distrusted));
     }
     driver.add(&mut judge);
     let mut report = driver.run(target, setup.launch(target, &output, recording.world()), setup.options)?;

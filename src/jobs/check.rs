@@ -3,13 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::{Named, Settings, Workspace};
-use crate::checks::assignments::Assignments;
 use crate::checks::call_sites::CallSites;
 use crate::checks::dexter::DexterTest;
 use crate::checks::expectations::{self, Expectations};
 use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
-use crate::checks::steadiness::Steadiness;
 use crate::checks::{Driver, Search, Subjects};
 use crate::compiler::Target;
 use crate::error::Error;
@@ -147,9 +145,8 @@ pub(super) fn judge<'a>(
         let mut driver = Driver::new(workspace.inputs(region), Subjects::None);
         driver.add(&mut expectations);
         if named.is_empty() && !workspace.settings.skips_initializers {
-            driver.add(Initializers::new(&workspace.sources, Search::Program));
-            driver.add_sampled(Assignments::new(&workspace.sources));
-            driver.add_sampled(Steadiness::new(&workspace.sources, Search::Program));
+            driver.add(Initializers::new(Search::Program));
+            driver.add_source_checks(Search::Program);
             driver.add_sampled(Locations);
             driver.add_sampled(CallSites::Used);
         }

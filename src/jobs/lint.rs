@@ -3,11 +3,9 @@
 use rustc_hash::FxHashSet;
 
 use super::{Named, Settings, Workspace};
-use crate::checks::assignments::Assignments;
 use crate::checks::bools::Bools;
 use crate::checks::call_sites::CallSites;
 use crate::checks::locations::Locations;
-use crate::checks::steadiness::Steadiness;
 use crate::checks::unwinding::Unwinding;
 use crate::checks::{Driver, Search, Subjects, lint};
 use crate::error::Error;
@@ -35,8 +33,7 @@ fn with_run<'a>(workspace: &Workspace<'_>, program: &'a Program<'a>, region: &Re
     driver.add(&mut unwinding);
     driver.add(Bools);
     if !workspace.settings.skips_initializers {
-        driver.add(Assignments::new(&workspace.sources));
-        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
+        driver.add_source_checks(Search::Subjects);
     }
     let mut report = driver.run(program, workspace.launch(program), &workspace.settings.run)?;
     // A fault that both see is told as the run saw it, with its values.

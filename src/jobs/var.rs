@@ -4,12 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Named, Settings, Workspace};
-use crate::checks::assignments::Assignments;
 use crate::checks::call_sites::CallSites;
 use crate::checks::expectations::Expectations;
 use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
-use crate::checks::steadiness::Steadiness;
 use crate::checks::{Driver, Search, Subjects};
 use crate::compiler::Target;
 use crate::error::Error;
@@ -62,13 +60,10 @@ impl Selection {
     }
 
     /// The checks that know what the subjects must be.
-    pub(super) fn oracles<'w, 'a>(
-        &self,
-        workspace: &'w Workspace<'_>,
-    ) -> (Expectations<'a>, Option<Initializers<'w, 'a>>) {
+    pub(super) fn oracles<'a>(&self, workspace: &Workspace<'_>) -> (Expectations<'a>, Option<Initializers<'a>>) {
         let uses_initializers = self.expectations.is_empty() && !workspace.settings.skips_initializers;
         let expectations = Expectations::for_subjects(&self.expectations, self.request.region.line.is_some());
-        (expectations, uses_initializers.then(|| Initializers::new(&workspace.sources, Search::Subjects)))
+        (expectations, uses_initializers.then(|| Initializers::new(Search::Subjects)))
     }
 }
 
@@ -196,8 +191,7 @@ fn judge_in<'a>(
     driver.add(expectations);
     if let Some(initializers) = initializers {
         driver.add(initializers);
-        driver.add(Assignments::new(&workspace.sources));
-        driver.add(Steadiness::new(&workspace.sources, Search::Subjects));
+        driver.add_source_checks(Search::Subjects);
     }
     Ok(driver.run(program, launch, &workspace.settings.run)?)
 }

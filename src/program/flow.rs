@@ -121,10 +121,10 @@ impl Flow {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    fn flow_of(code: &[u8]) -> Flow {
+    pub fn flow_of(code: &[u8]) -> Flow {
         Flow::new(iced_x86::Decoder::new(64, code, 0).into_iter().collect(), [FileAddr(0)].into_iter())
     }
 

@@ -147,6 +147,13 @@ impl<'a> Function<'a> {
         self.die.read().is_some_and(|entry| entry.lineage().flag(dw::DW_AT_external))
     }
 
+    /// Whether it may be passed more than its parameters.
+    pub fn is_variadic(&self) -> bool {
+        let has_ellipsis =
+            |entry: &Entry<'a>| entry.children().iter().any(|child| child.tag() == dw::DW_TAG_unspecified_parameters);
+        self.die.read().is_none_or(|entry| entry.lineage().entries().iter().any(has_ellipsis))
+    }
+
     /// Whether the debug info says that it does not follow the calling convention.
     pub fn is_marked_uncallable(&self) -> bool {
         self.die.read().is_some_and(|entry| entry.lineage().with(dw::DW_AT_calling_convention).is_some())

@@ -24,6 +24,7 @@ pub mod names;
 mod op_text;
 pub mod ops;
 pub mod producer;
+pub mod registers;
 pub mod slots;
 pub mod stops;
 mod templates;

@@ -197,6 +197,17 @@ impl<'a> Expression<'a> {
         self.ops.iter().filter_map(|op| op.kind.register())
     }
 
+    /// The operations of each piece, with the bit at which it starts. Without pieces, all of it is one part.
+    pub fn parts(&self) -> impl Iterator<Item = (u64, &[Op<'a>])> {
+        let mut end = 0u64;
+        self.ops.split_inclusive(|op| matches!(op.kind, OpKind::Piece { .. })).map(move |part| {
+            let start = end;
+            let [ops @ .., Op { kind: OpKind::Piece { bits, .. }, .. }] = part else { return (start, part) };
+            end = end.saturating_add(*bits);
+            (start, ops)
+        })
+    }
+
     /// The registers whose values on entry to the function this expression asks for.
     pub fn entry_registers(&self) -> impl Iterator<Item = Reg> {
         let inner =

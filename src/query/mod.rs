@@ -17,6 +17,9 @@ use crate::program::function::Scope;
 use crate::program::stops::{LineError, Point};
 use crate::syntax::did_you_mean;
 
+/// A scheduler may move a variable's assignments this far past each other, or ahead of an effect.
+pub const SLACK: usize = 4;
+
 /// Something was asked for that the program does not have. A `hint` is ready to follow the message.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

@@ -84,9 +84,10 @@ impl Collector {
     }
 
     /// Takes over the faults of another collector that are not known here, by their own rule or by one of `causes`.
+    /// Of those that it has of one variable, a wrong value is preferred, since that says what is right.
     pub fn adopt(&mut self, other: Self, causes: &[Rule]) {
         let mut faults: Vec<_> = other.by_key.into_iter().collect();
-        faults.sort_by_key(|(_, (id, _))| *id);
+        faults.sort_by_key(|((rule, _), (id, _))| (*rule != super::rules::WRONG_VALUE, *id));
         for ((rule, key), (id, _)) in faults {
             if causes.iter().chain([&rule]).all(|known| self.find(*known, &key).is_none()) {
                 self.meet(rule, key, || other.findings[id].clone());

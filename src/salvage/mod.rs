@@ -92,28 +92,24 @@ impl Salvaged {
 }
 
 /// The check that gathers the samples.
-pub struct Sampler<'s, 'a> {
+pub struct Sampler<'a> {
     expectations: Expectations<'a>,
-    initializers: Option<Initializers<'s, 'a>>,
+    initializers: Option<Initializers<'a>>,
     has_reference: bool,
     cases: PrimaryMap<CaseId, Case<'a>>,
     by_variable: FxHashMap<DieId, CaseId>,
     sample_count: usize,
 }
 
-pub struct SamplingPlan<'s, 'a> {
+pub struct SamplingPlan<'a> {
     expectations: Option<<Expectations<'a> as Check<'a>>::Plan>,
-    initializers: Option<<Initializers<'s, 'a> as Check<'a>>::Plan>,
+    initializers: Option<<Initializers<'a> as Check<'a>>::Plan>,
     cases: Vec<CaseId>,
 }
 
-impl<'s, 'a> Sampler<'s, 'a> {
+impl<'a> Sampler<'a> {
     /// With a reference, samples are kept where no relation gives the truth, since that will.
-    pub fn new(
-        expectations: Expectations<'a>,
-        initializers: Option<Initializers<'s, 'a>>,
-        has_reference: bool,
-    ) -> Self {
+    pub fn new(expectations: Expectations<'a>, initializers: Option<Initializers<'a>>, has_reference: bool) -> Self {
         Self {
             expectations,
             initializers,
@@ -197,8 +193,8 @@ fn read_through<'a>(frame: &Frame<'_, 'a>, variable: &'a Variable<'a>, location:
     Reading::of(frame, || Object::of_variable(frame, variable, location)?.number(frame))
 }
 
-impl<'s, 'a> Check<'a> for Sampler<'s, 'a> {
-    type Plan = SamplingPlan<'s, 'a>;
+impl<'a> Check<'a> for Sampler<'a> {
+    type Plan = SamplingPlan<'a>;
 
     fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error> {
         self.expectations.watch(module, context)?;

@@ -10,15 +10,21 @@ use super::mentions::Mentions;
 use super::{Source, c_family, descendants, first_line, rust};
 use crate::program::unit::Language;
 
-/// A declaration whose initializer keeps its value, as far as the source's syntax shows. The types are yet to be
+/// A variable that keeps the value of an expression, as far as the source's syntax shows. The types are yet to be
 /// checked against the debug info.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {
-    pub initializer: String,
-    /// The locals that it reads, each with the line of its declaration.
-    pub operands: Vec<(String, u32)>,
+    pub value: Value,
     /// The lines after the declaration, to the end of its scope.
     pub lines: RangeInclusive<u32>,
+}
+
+/// An initializer or an argument that only computes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub text: String,
+    /// The locals that it reads, each with the line of its declaration.
+    pub operands: Vec<(String, u32)>,
     /// An operand that is assigned once the variable's scope has ended. Optimized code can show that early.
     pub changes_later: Option<String>,
 }
@@ -125,7 +131,7 @@ impl<'s> Passage<'s> {
     }
 
     pub fn may_name_calling_convention(&self) -> bool {
-        self.source.macros().names_calling_convention
+        self.language != Language::Rust && self.source.macros().names_calling_convention
     }
 }
 
@@ -139,6 +145,23 @@ impl<'s> Reader<'s> {
         }
     }
 
+    /// The same for a parameter of C's function `callee`, which must equal its argument on the line `call`.
+    pub fn parameter(
+        &mut self,
+        passage: &Passage<'s>,
+        name: &str,
+        callee: &str,
+        call: &Passage<'s>,
+    ) -> Result<Declaration, Objection> {
+        if [passage.language, call.language] != [Language::C; 2] {
+            return refuse("it is a parameter, and has no initializer");
+        }
+        let on_line = passage.uses_of(name, &["identifier"])?;
+        let (position, lines) = c_family::steady_parameter(passage, &on_line, &mut self.functions)?;
+        let value = c_family::argument(call, &call.uses_of(callee, &["identifier"])?, position, &mut self.functions)?;
+        Ok(Declaration { value, lines })
+    }
+
     /// `is_const` says that the variable's type forbids any change.
     pub fn binding(&mut self, passage: &Passage<'s>, name: &str, is_const: bool) -> Result<Binding, Objection> {
         let on_line = passage.uses_of(name, &["identifier"])?;
@@ -146,6 +169,16 @@ impl<'s> Reader<'s> {
             Language::Rust => rust::binding(passage.source, &on_line),
             _ => c_family::steadiness::binding(passage, &on_line, is_const, &mut self.functions),
         }
+    }
+
+    /// The lines on which a local has surely been given a value.
+    pub fn lines_when_set(&mut self, passage: &Passage<'s>, name: &str) -> Vec<RangeInclusive<u32>> {
+        let on_line = passage.uses_of(name, &["identifier"]).unwrap_or_default();
+        let lines = match passage.language {
+            Language::Rust => rust::lines_when_set(&on_line).map(|lines| vec![lines]),
+            _ => c_family::steadiness::lines_when_set(passage, &on_line, &mut self.functions),
+        };
+        lines.unwrap_or_default()
     }
 
     /// Whether the line calls `callee`, and is reached at most once in each call of its own function.
@@ -172,6 +205,10 @@ impl<'s> Reader<'s> {
             self.mentions.entry(root.id()).or_insert_with(|| Mentions::of(source, root)).reach(from, real_calls)?;
         let may_hide = |name: &&str| passage.language != Language::Rust && source.macros().may_expand_to(name, &[to]);
         Some(reached.contains(to) || reached.iter().any(may_hide))
+    }
+
+    pub fn may_recur(&mut self, passage: &Passage<'s>, function: &str) -> bool {
+        self.may_lead_to(passage, function, function, |_, _| 0) != Some(false)
     }
 
     /// The assignment or initialization that a line of C or C++ holds, with nothing else but comments.

@@ -26,7 +26,17 @@ const BUILT_IN: [&str; 13] = [
     "omp.h",
 ];
 
-const CALLING_CONVENTIONS: [&str; 6] = ["ms_abi", "regcall", "vectorcall", "preserve_none", "swift", "interrupt)"];
+const CALLING_CONVENTIONS: [&str; 9] = [
+    "ms_abi",
+    "regcall",
+    "vectorcall",
+    "preserve_none",
+    "preserve_most",
+    "preserve_all",
+    "no_caller_saved_registers",
+    "swift",
+    "interrupt)",
+];
 
 #[derive(Default)]
 pub(super) struct Macros {
@@ -39,7 +49,7 @@ pub(super) struct Macros {
     pub missing_header: Option<String>,
     /// Whether one of these files may declare an operator that takes a reference which is not `const`.
     pub overloads_operators: bool,
-    /// Whether one of them names a calling convention other than the system's.
+    /// Whether one of them names a calling convention other than the system's, or gives a variable a register.
     pub names_calling_convention: bool,
 }
 
@@ -73,7 +83,8 @@ impl Macros {
         self.overloads_operators |= parameters
             .into_iter()
             .any(|parameter| parameter.contains('&') && !parameter.contains("const") && !parameter.contains("stream"));
-        self.names_calling_convention |= CALLING_CONVENTIONS.iter().any(|name| text.contains(name));
+        self.names_calling_convention |= CALLING_CONVENTIONS.iter().any(|name| text.contains(name))
+            || text.lines().any(|line| line.contains("register ") && line.contains("asm"));
         let mut headers = Vec::new();
         for directive in text
             .lines()

@@ -1,8 +1,10 @@
 //! Declarations in Rust, where a binding without `mut` cannot change.
 
+use std::ops::RangeInclusive;
+
 use tree_sitter::Node;
 
-use super::declaration::{Binding, Declaration, InnerLoop, Objection, Trend, refuse};
+use super::declaration::{Binding, Declaration, InnerLoop, Objection, Trend, Value, refuse};
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
 
 const LOOPS: [&str; 3] = ["for_expression", "while_expression", "loop_expression"];
@@ -88,6 +90,16 @@ pub(super) fn binding(source: &Source, on_line: &[Node<'_>]) -> Result<Binding, 
     })
 }
 
+/// Only a `let` without a value leaves a binding unset.
+pub(super) fn lines_when_set(on_line: &[Node<'_>]) -> Result<RangeInclusive<u32>, Objection> {
+    let name = sole_binding(on_line)?;
+    let statement = ancestors(name).find(|outer| !outer.kind().ends_with("_pattern")).ok_or("it is not bound")?;
+    if statement.kind() == "let_declaration" && statement.child_by_field_name("value").is_none() {
+        return refuse("it has no initializer");
+    }
+    Ok(last_line(name) + 1..=u32::MAX)
+}
+
 /// Whether a line plainly calls a function, and does so at most once in each call of its own function. The arguments of
 /// a macro are not parsed, so a call among them is none.
 pub(super) fn calls_once(source: &Source, on_line: &[Node<'_>]) -> bool {
@@ -130,12 +142,8 @@ pub(super) fn analyze(source: &Source, on_line: &[Node<'_>]) -> Result<Declarati
         }
     }
     let end = last_line(statement.parent().unwrap_or(statement));
-    Ok(Declaration {
-        initializer: source.code(value),
-        operands,
-        lines: last_line(statement) + 1..=end,
-        changes_later: None,
-    })
+    let value = Value { text: source.code(value), operands, changes_later: None };
+    Ok(Declaration { value, lines: last_line(statement) + 1..=end })
 }
 
 /// The immutable binding that a name in `statement`'s initializer means.

@@ -7,4 +7,4 @@ mod registers;
 pub mod vectors;
 
 pub use instruction::*;
-pub use registers::{Bank, MAX_REGISTER_SIZE, Reg};
+pub use registers::{Bank, MAX_REGISTER_SIZE, Reg, RegisterSet};

@@ -6,6 +6,41 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Reg(pub u16);
 
+/// Some of the general registers and the first 16 vector registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RegisterSet(u64);
+
+impl RegisterSet {
+    pub const NONE: Self = Self(0);
+    /// The bit that is left out is `rip`'s.
+    pub const ALL: Self = Self(0x1_fffe_ffff);
+
+    /// Leaves out the registers that no set can have.
+    pub fn of(registers: impl IntoIterator<Item = Reg>) -> Self {
+        Self(registers.into_iter().fold(0, |set, reg| set | 1u64.unbounded_shl(reg.0.into()))).and(Self::ALL)
+    }
+
+    pub fn has(self, reg: Reg) -> bool {
+        self.0.unbounded_shr(reg.0.into()) & 1 == 1
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn first(self) -> Option<Reg> {
+        (self != Self::NONE).then(|| Reg(self.0.trailing_zeros() as u16))
+    }
+}
+
 /// Where a register lives in the processor, with its index there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bank {

@@ -1,4 +1,5 @@
-//! Turning a variable's initializer into a relation, where the source and the debug info agree that this is sound.
+//! Turning a variable's initializer, or the argument of an inlined call, into a relation, where the source and the debug
+//! info agree that this is sound.
 
 use std::rc::Rc;
 
@@ -14,8 +15,8 @@ use crate::program::function::{Function, Scope};
 use crate::program::stops::Point;
 use crate::program::unit::Language;
 use crate::program::variable::Variable;
-use crate::source::Sources;
-use crate::source::declaration::{Declaration, Objection, Reader};
+use crate::report::Witness;
+use crate::source::declaration::{Declaration, Objection, Value};
 
 pub struct Inference<'a> {
     pub variable: &'a Variable<'a>,
@@ -26,14 +27,17 @@ pub struct Inference<'a> {
     extent: Extent<'a>,
 }
 
-pub(super) struct Inferences<'s, 'a> {
-    passages: Passages<'s>,
-    reader: Reader<'s>,
+#[derive(Default)]
+pub(super) struct Inferences<'a> {
     declarations: FxHashMap<DieId, Result<Declaration, Objection>>,
     by_variable: FxHashMap<DieId, Result<Rc<Inference<'a>>, Objection>>,
 }
 
 impl<'a> Inference<'a> {
+    pub fn witness(&self) -> Witness {
+        if self.variable.is_parameter { Witness::Argument } else { Witness::Initializer }
+    }
+
     pub fn holds_at(&self, stop: Point<'a>) -> bool {
         self.extent.contains(stop)
     }
@@ -48,7 +52,8 @@ pub(super) fn may_reorder<'a>(function: &'a Function<'a>) -> bool {
     function.is_optimized() && !has_views
 }
 
-/// The variable in the debug info that the source declares on a line, if nothing else could be meant.
+/// The variable in the debug info that the source declares on a line, if nothing else could be meant by the expression
+/// that gives `variable` its value at `point`.
 fn find_operand<'a>(
     variable: &'a Variable<'a>,
     point: Point<'a>,
@@ -57,7 +62,7 @@ fn find_operand<'a>(
 ) -> Result<&'a Variable<'a>, Objection> {
     let line_of = |variable: &Variable<'a>| variable.declared_at.map(|at| at.line);
     let is_earlier = |local: &&Variable<'a>| {
-        local.name == name && !std::ptr::eq(*local, variable) && line_of(local) <= line_of(variable)
+        local.name == name && !std::ptr::eq(*local, variable) && line_of(local) <= point.line.map(|at| at.line)
     };
     match point.locals().filter(is_earlier).collect::<Vec<_>>()[..] {
         [first, ref rest @ ..]
@@ -86,34 +91,45 @@ pub fn rounds_floats(node: &Bound<'_>) -> bool {
     }
 }
 
-impl<'s, 'a> Inferences<'s, 'a> {
-    pub fn new(sources: &'s Sources) -> Self {
-        Self {
-            passages: Passages::new(sources),
-            reader: Reader::default(),
-            declarations: FxHashMap::default(),
-            by_variable: FxHashMap::default(),
-        }
-    }
-
+impl<'a> Inferences<'a> {
     /// `scope` is the one that declares the variable.
     pub fn get(
         &mut self,
         variable: &'a Variable<'a>,
         scope: Scope<'a>,
         modules: &Modules<'a>,
+        passages: &mut Passages<'_>,
     ) -> Result<Rc<Inference<'a>>, Objection> {
         if let Some(known) = self.by_variable.get(&variable.die.id()) {
             return known.clone();
         }
-        let inference = self.infer(variable, scope, modules).map(Rc::new);
+        let inference = self.infer(variable, scope, modules, passages).map(Rc::new);
         self.by_variable.insert(variable.die.id(), inference.clone());
         inference
     }
 
-    fn declaration(&mut self, variable: &'a Variable<'a>, scope: Scope<'a>) -> Result<Declaration, Objection> {
-        let read = || self.reader.declaration(&self.passages.at(variable.declared_at, scope)?, &variable.name);
-        self.declarations.entry(variable.origin.id()).or_insert_with(read).clone()
+    /// Also gives the place of the expression, in the variable's own routine or in the one that calls it.
+    fn declaration(
+        &mut self,
+        variable: &'a Variable<'a>,
+        scope: Scope<'a>,
+        passages: &mut Passages<'_>,
+    ) -> Result<(Declaration, Point<'a>), Objection> {
+        let own = Point { line: variable.declared_at, ..scope.somewhere() };
+        if variable.is_parameter {
+            let call = own.frames().nth(1).ok_or("it is a parameter, and has no initializer")?;
+            let (passage, caller) = (passages.at(own.line, scope)?, passages.at(call.line, call.scope)?);
+            let (own_name, caller_name) = (&scope.routine().name, &call.scope.routine().name);
+            if passages.reader.may_recur(&passage, own_name) || passages.reader.may_recur(&caller, caller_name) {
+                return Err("it is a parameter, in what may be a recursion that has become a loop".into());
+            }
+            return Ok((passages.reader.parameter(&passage, &variable.name, own_name, &caller)?, call));
+        }
+        let declaration = self.declarations.entry(variable.origin.id()).or_insert_with(|| {
+            let passage = passages.at(own.line, scope)?;
+            passages.reader.declaration(&passage, &variable.name)
+        });
+        Ok((declaration.clone()?, own))
     }
 
     fn infer(
@@ -121,15 +137,15 @@ impl<'s, 'a> Inferences<'s, 'a> {
         variable: &'a Variable<'a>,
         scope: Scope<'a>,
         modules: &Modules<'a>,
+        passages: &mut Passages<'_>,
     ) -> Result<Inference<'a>, Objection> {
-        let (language, point) = (scope.routine().language, scope.somewhere());
-        if variable.is_parameter {
-            return Err("it is a parameter, and has no initializer".into());
-        }
+        let language = scope.routine().language;
         require_plain(variable, language)?;
-        let Declaration { initializer, operands, lines, changes_later } = self.declaration(variable, scope)?;
+        let (Declaration { value, lines }, point) = self.declaration(variable, scope, passages)?;
+        let Value { text: initializer, operands, changes_later } = value;
         if let Some(name) = changes_later
-            && may_reorder(scope.function)
+            // Where an argument and its parameter disagree in a loop, it is mostly the caller's counter that lags.
+            && (may_reorder(scope.function) || variable.is_parameter)
         {
             return Err(format!("`{name}` changes after its scope, which optimized code may show early"));
         }
@@ -156,7 +172,7 @@ impl<'s, 'a> Inferences<'s, 'a> {
             return Err("its initializer rounds floating-point values, which compilers may do in other ways".into());
         }
         let floats = pinned.iter().map(|operand| Bound::variable(operand)).filter(is_float).collect();
-        let extent = self.passages.extent(variable, scope, lines);
+        let extent = passages.extent(variable, scope, lines);
         Ok(Inference { variable, initializer, relation, floats, extent })
     }
 }

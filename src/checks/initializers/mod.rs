@@ -31,7 +31,6 @@ use crate::query::Subject;
 use crate::query::reading::{Reading, excuse_expressions};
 use crate::report::{Collector, Finding, Key, Place, Witness, rules};
 use crate::run::{Ending, Interest, PerCall, Step};
-use crate::source::Sources;
 use crate::source::declaration::Objection;
 use crate::syntax::without_whitespace;
 use crate::table::index_type;
@@ -39,11 +38,11 @@ use crate::x86::Reg;
 
 index_type!(NameId);
 
-pub struct Initializers<'s, 'a> {
+pub struct Initializers<'a> {
     search: Search,
     /// The functions in which it has looked.
     searched: FxHashSet<DieId>,
-    inferences: Inferences<'s, 'a>,
+    inferences: Inferences<'a>,
     rounds: PerCall<FxHashMap<DieId, Rounds<Failure>>>,
     names: PrimaryMap<NameId, Name>,
     name_ids: FxHashMap<String, NameId>,
@@ -55,7 +54,8 @@ pub struct Initializers<'s, 'a> {
 struct Name {
     text: String,
     is_inferred: bool,
-    was_compared: bool,
+    /// What it has been compared with.
+    witness: Option<Witness>,
     stops_out_of_step: u64,
     objection: Option<Objection>,
 }
@@ -78,13 +78,13 @@ struct Failure {
     causes: Vec<Cause>,
 }
 
-impl<'s, 'a> Initializers<'s, 'a> {
+impl<'a> Initializers<'a> {
     /// The variables that it finds in a search become the subjects of later checks.
-    pub fn new(sources: &'s Sources, search: Search) -> Self {
+    pub fn new(search: Search) -> Self {
         Self {
             search,
             searched: FxHashSet::default(),
-            inferences: Inferences::new(sources),
+            inferences: Inferences::default(),
             rounds: PerCall::default(),
             names: PrimaryMap::new(),
             name_ids: FxHashMap::default(),
@@ -97,13 +97,14 @@ impl<'s, 'a> Initializers<'s, 'a> {
         function: &'a Function<'a>,
         modules: &Modules<'a>,
         interest: &mut Interest<'a>,
-        context: &Context<'_, 'a>,
+        context: &mut Context<'_, 'a>,
     ) {
-        for scope in function.scopes().filter(|scope| context.inputs.region.has_routine(*scope)) {
+        let region = context.inputs.region;
+        for scope in function.scopes().filter(|scope| region.has_routine(*scope)) {
             let can_be_judged = |variable: &'a Variable<'a>| {
                 !variable.location().entries.is_empty()
                     && !context.expected_variables.contains(&variable.origin.id())
-                    && self.inferences.get(variable, scope, modules).is_ok()
+                    && self.inferences.get(variable, scope, modules, &mut context.passages).is_ok()
             };
             if scope.variables().iter().any(can_be_judged) {
                 for address in function.stop_addresses().filter(|address| scope.contains(*address)) {
@@ -117,7 +118,7 @@ impl<'s, 'a> Initializers<'s, 'a> {
         &mut self,
         subject: &Subject<'a>,
         modules: &Modules<'a>,
-        context: &Context<'_, 'a>,
+        context: &mut Context<'_, 'a>,
     ) -> Option<InitializerProbe<'a>> {
         let point = subject.point;
         let new_name = || self.names.push(Name { text: subject.name.clone(), ..Name::default() });
@@ -127,7 +128,7 @@ impl<'s, 'a> Initializers<'s, 'a> {
             None => Err("it is not a plain variable".into()),
             Some(variable) if context.expected_variables.contains(&variable.origin.id()) => return None,
             Some(variable) => match point.scope.declaring(variable) {
-                Some(scope) => self.inferences.get(variable, scope, modules),
+                Some(scope) => self.inferences.get(variable, scope, modules, &mut context.passages),
                 None => Err("it is not a local variable".into()),
             },
         };
@@ -157,7 +158,7 @@ impl<'s, 'a> Initializers<'s, 'a> {
             context.collector.counts.unchecked += 1;
             return;
         };
-        self.names[probe.name].was_compared = true;
+        self.names[probe.name].witness = Some(inference.witness());
         let variable = inference.variable.die.id();
         if probe.may_be_out_of_step {
             let confirm_rest = |ended| confirm_pending(ended, &mut self.causes, &mut context.collector);
@@ -266,9 +267,10 @@ fn describe<'a>(
     let finding = known.is_none().then(|| {
         let [actual, expected] = [actual, expected].map(|value| number_text(probe.subject.ty, value, Style::Machine));
         let name = &variable.name;
-        let message = format!("`{name}` reads {actual}, but its initializer `{initializer}` is {expected}");
+        let source = if variable.is_parameter { "argument" } else { "initializer" };
+        let message = format!("`{name}` reads {actual}, but its {source} `{initializer}` is {expected}");
         let mut evidence = evidence(frame, &probe.subject, &[relation]).with_values(expected, actual);
-        if can_be_salvaged(variable, relation, probe.point) {
+        if !variable.is_parameter && can_be_salvaged(variable, relation, probe.point) {
             evidence.salvage_arguments = Some(vec![name.to_string()]);
         }
         Finding::new(rules::WRONG_VALUE, message, context.place(step, probe.point, name)).with(evidence)
@@ -299,12 +301,13 @@ fn confirm_pending(
     }
 }
 
-impl<'a> Check<'a> for Initializers<'_, 'a> {
+impl<'a> Check<'a> for Initializers<'a> {
     type Plan = Vec<InitializerProbe<'a>>;
 
     fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error> {
         if self.search == Search::Program {
-            let units = module.program.units().iter().filter(|unit| is_searched(unit, context.inputs.sources));
+            let sources = context.inputs.sources;
+            let units = module.program.units().iter().filter(|unit| is_searched(unit, sources));
             for function in units.flat_map(|unit| unit.functions()) {
                 self.searched.insert(function.id());
                 self.watch_function(function, module.modules, module.interest, context);
@@ -341,14 +344,16 @@ impl<'a> Check<'a> for Initializers<'_, 'a> {
     fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {
         let rounds = std::mem::take(&mut self.rounds).into_values().flatten();
         confirm_pending(rounds, &mut self.causes, &mut context.collector);
-        for name in self.names.values().filter(|name| name.was_compared) {
-            context.collector.witnesses.add(&name.text, Witness::Initializer);
+        for name in self.names.values() {
+            if let Some(witness) = name.witness {
+                context.collector.witnesses.add(&name.text, witness);
+            }
         }
         self.explain_silence(context);
     }
 }
 
-impl<'a> Truths<'a> for Initializers<'_, 'a> {
+impl<'a> Truths<'a> for Initializers<'a> {
     fn relations(&self, probes: &Self::Plan) -> Vec<Relation<'a>> {
         let relation = |InitializerProbe { inference, point, .. }: &InitializerProbe<'a>| Relation {
             variable: inference.variable,
@@ -357,7 +362,8 @@ impl<'a> Truths<'a> for Initializers<'_, 'a> {
             point: *point,
             reach: Reach::Initializer(inference.clone()),
         };
-        probes.iter().map(relation).collect()
+        // An argument's names mean nothing where the parameter is.
+        probes.iter().filter(|probe| !probe.inference.variable.is_parameter).map(relation).collect()
     }
 
     fn truths(&mut self, step: &Step<'_, 'a>, probes: &Self::Plan) -> Vec<(&'a Variable<'a>, Number)> {

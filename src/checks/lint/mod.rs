@@ -19,6 +19,7 @@ use crate::eval::trial::Trial;
 use crate::program::Program;
 use crate::program::function::{Function, Scope};
 use crate::program::location::LocationEntry;
+use crate::program::registers::Writes;
 use crate::program::unit::Unit;
 use crate::program::variable::Variable;
 use crate::query::Region;
@@ -46,7 +47,7 @@ pub struct Entry<'e, 'a> {
 #[derive(Default)]
 pub struct Linter<'a> {
     trial: Trial<'a>,
-    writes: clobbers::Writes,
+    writes: Writes,
     collector: Collector,
     /// The functions in whose epilogues a location keeps its offset from the stack pointer.
     stale_epilogues: FxHashSet<FileAddr>,

@@ -13,10 +13,8 @@ use crate::program::die::DieId;
 use crate::program::function::{Function, Scope};
 use crate::program::lines::SourceLine;
 use crate::program::names::{last_component, without_arguments};
-use crate::program::unit::Language;
 use crate::program::variable::Variable;
-use crate::source::Sources;
-use crate::source::declaration::{Binding, Reader, Trend};
+use crate::source::declaration::{Binding, Trend};
 use crate::x86::Reg;
 
 /// A variable whose readings must agree with each other, or with what the caller passed.
@@ -47,13 +45,11 @@ pub struct LoopPart {
     pub trend: Trend,
 }
 
-pub struct Lives<'s, 'a> {
-    passages: Passages<'s>,
-    reader: Reader<'s>,
+#[derive(Default)]
+pub struct Lives<'a> {
     by_variable: FxHashMap<DieId, Option<Rc<Steady<'a>>>>,
     runs_once: FxHashMap<(DieId, usize), bool>,
     may_recur: FxHashMap<(DieId, usize), bool>,
-
     rounds: FxHashMap<DieId, Rc<Rounds<'a>>>,
     /// The key is a variable's declaration, which its inlined copies share.
     bindings: FxHashMap<DieId, Option<Binding>>,
@@ -63,29 +59,30 @@ fn plain_name(scope: Scope<'_>) -> String {
     last_component(&without_arguments(&scope.routine().name)).into()
 }
 
-impl<'s, 'a> Lives<'s, 'a> {
-    pub fn new(sources: &'s Sources) -> Self {
-        Self {
-            passages: Passages::new(sources),
-            reader: Reader::default(),
-            by_variable: FxHashMap::default(),
-            runs_once: FxHashMap::default(),
-            may_recur: FxHashMap::default(),
-            rounds: FxHashMap::default(),
-            bindings: FxHashMap::default(),
-        }
-    }
-
+impl<'a> Lives<'a> {
     /// `scope` is the one that declares the variable.
-    pub fn get(&mut self, variable: &'a Variable<'a>, scope: Scope<'a>) -> Option<Rc<Steady<'a>>> {
+    pub fn get(
+        &mut self,
+        variable: &'a Variable<'a>,
+        scope: Scope<'a>,
+        passages: &mut Passages<'_>,
+    ) -> Option<Rc<Steady<'a>>> {
         if let Some(known) = self.by_variable.get(&variable.die.id()) {
             return known.clone();
         }
-        let steady = self.find(variable, scope).map(Rc::new);
+        let steady = Inquiry { known: self, passages }.find(variable, scope).map(Rc::new);
         self.by_variable.insert(variable.die.id(), steady.clone());
         steady
     }
+}
 
+/// The work on one variable.
+struct Inquiry<'i, 's, 'a> {
+    known: &'i mut Lives<'a>,
+    passages: &'i mut Passages<'s>,
+}
+
+impl<'a> Inquiry<'_, '_, 'a> {
     fn find(&mut self, variable: &'a Variable<'a>, scope: Scope<'a>) -> Option<Steady<'a>> {
         require_plain(variable, scope.routine().language).ok()?;
         if variable.location().entries.is_empty() || variable.is_static() {
@@ -104,8 +101,8 @@ impl<'s, 'a> Lives<'s, 'a> {
 
     fn binding(&mut self, variable: &'a Variable<'a>, scope: Scope<'a>) -> Option<Binding> {
         let passage = self.passages.at(variable.declared_at, scope).ok()?;
-        let read = || self.reader.binding(&passage, &variable.name, variable.ty().has_qualifier("const")).ok();
-        let mut binding = self.bindings.entry(variable.origin.id()).or_insert_with(read).clone()?;
+        let read = || self.passages.reader.binding(&passage, &variable.name, variable.ty().has_qualifier("const")).ok();
+        let mut binding = self.known.bindings.entry(variable.origin.id()).or_insert_with(read).clone()?;
         // A narrow counter wraps around too easily.
         let can_count = variable.ty().scalar.is_some_and(|kind| !kind.is_float() && kind.bits() >= 32);
         let is_usable = |trend: &Trend| can_count || *trend == Trend::Steady;
@@ -153,7 +150,7 @@ impl<'s, 'a> Lives<'s, 'a> {
 
     fn rounds(&mut self, function: &'a Function<'a>) -> Rc<Rounds<'a>> {
         let new = || Rc::new(Rounds::of(function, &self.passages.flow(function)));
-        self.rounds.entry(function.id()).or_insert_with(new).clone()
+        self.known.rounds.entry(function.id()).or_insert_with(new).clone()
     }
 
     fn passed_in(&mut self, variable: &'a Variable<'a>, scope: Scope<'a>) -> Option<Reg> {
@@ -161,7 +158,7 @@ impl<'s, 'a> Lives<'s, 'a> {
             return None;
         }
         let passage = self.passages.at(variable.declared_at, scope).ok()?;
-        if passage.language != Language::Rust && passage.may_name_calling_convention() {
+        if passage.may_name_calling_convention() {
             return None;
         }
         let arguments = register_arguments(scope.function);
@@ -196,26 +193,26 @@ impl<'s, 'a> Lives<'s, 'a> {
     /// Whether a routine's body runs at most once in each call of the machine. An unrolled loop leaves no trace in the
     /// debug info, so it is the source that is asked.
     fn runs_once(&mut self, routine: Scope<'a>) -> bool {
-        if let Some(&known) = self.runs_once.get(&routine.id()) {
+        if let Some(&known) = self.known.runs_once.get(&routine.id()) {
             return known;
         }
         let is_called_once = routine.parent().is_none_or(|outer| {
             let call = self.passages.at(routine.routine().called_at, outer);
-            call.is_ok_and(|call| self.reader.calls_once(&call, &plain_name(routine)))
+            call.is_ok_and(|call| self.passages.reader.calls_once(&call, &plain_name(routine)))
                 && self.runs_once(outer.routine_scope())
         });
         let runs_once = is_called_once && !self.may_recur(routine);
-        self.runs_once.insert(routine.id(), runs_once);
+        self.known.runs_once.insert(routine.id(), runs_once);
         runs_once
     }
 
     /// Optimizers turn recursion into a loop, even where it goes through other functions that they have inlined.
     fn may_recur(&mut self, routine: Scope<'a>) -> bool {
-        if let Some(&known) = self.may_recur.get(&routine.id()) {
+        if let Some(&known) = self.known.may_recur.get(&routine.id()) {
             return known;
         }
         let may_recur = routine.function.is_optimized() && self.leads_to_itself(routine);
-        self.may_recur.insert(routine.id(), may_recur);
+        self.known.may_recur.insert(routine.id(), may_recur);
         may_recur
     }
 
@@ -225,7 +222,8 @@ impl<'s, 'a> Lives<'s, 'a> {
         let real_calls = |name: &str, line: u32| rounds.calls_of(name, line);
         for inner in routine.inwards().filter(|scope| scope.is_routine()) {
             let passage = self.passages.at(inner.routine().declared_at, inner).ok();
-            let leads_back = passage.and_then(|it| self.reader.may_lead_to(&it, &plain_name(inner), &name, real_calls));
+            let leads_back =
+                passage.and_then(|it| self.passages.reader.may_lead_to(&it, &plain_name(inner), &name, real_calls));
             if leads_back.unwrap_or(inner == routine) {
                 return true;
             }

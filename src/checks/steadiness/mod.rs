@@ -11,8 +11,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use lives::{Life, Lives, Steady};
 
-use super::call_sites::WRONG_CALL_SITE_VALUE;
-use super::driver::SAMPLED_HITS;
 use super::evidence::evidence;
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Search};
 use crate::eval::format::{Style, number_text};
@@ -24,10 +22,10 @@ use crate::program::function::{Function, InstructionId, Scope};
 use crate::program::ops::Expression;
 use crate::program::stops::Point;
 use crate::program::types::Shape;
-use crate::query::Subject;
 use crate::query::reading::{Reading, excuse};
-use crate::report::{Collector, Finding, Key, Witness, rules};
-use crate::run::{Ending, Interest, PerCall, Step};
+use crate::query::{SLACK, Subject};
+use crate::report::{Finding, Key, Place, Witness, rules};
+use crate::run::{Interest, PerCall, Step};
 use crate::source::Sources;
 use crate::source::declaration::Trend;
 use crate::x86::Reg;
@@ -35,13 +33,10 @@ use crate::x86::Reg;
 /// A coroutine's state is passed in the first of these, or in the second if its result is returned in memory.
 const COROUTINE: [Reg; 2] = [Reg::RDI, Reg::RSI];
 
-/// A scheduler may move a counter's steps this far past each other.
-const SLACK: i128 = 4;
-
 pub struct Steadiness<'s, 'a> {
     search: Search,
     is_wanted: Box<dyn Fn(Scope<'a>) -> bool + 's>,
-    lives: Lives<'s, 'a>,
+    lives: Lives<'a>,
     watched: FxHashSet<DieId>,
     /// The variables whose lives start again at an instruction.
     restarts: FxHashMap<InstructionId, Vec<Restart>>,
@@ -50,8 +45,6 @@ pub struct Steadiness<'s, 'a> {
     in_calls: PerCall<FxHashMap<DieId, Sighting<'a>>>,
     /// The latest life of each variable of a coroutine, with the registers that tell which coroutine has it.
     in_coroutines: FxHashMap<DieId, (Vec<Option<u128>>, Option<Sighting<'a>>)>,
-    /// These are held back to the end, since another check may tell the same fault with its cause.
-    faults: Collector,
 }
 
 /// The first reading of a life, or for a counter the furthest.
@@ -120,17 +113,16 @@ fn coroutine_of(step: &Step<'_, '_>) -> Vec<Option<u128>> {
 }
 
 impl<'s, 'a> Steadiness<'s, 'a> {
-    pub fn new(sources: &'s Sources, search: Search) -> Self {
+    pub fn new(search: Search) -> Self {
         Self {
             search,
             is_wanted: Box::new(|_| true),
-            lives: Lives::new(sources),
+            lives: Lives::default(),
             watched: FxHashSet::default(),
             restarts: FxHashMap::default(),
             spent: FxHashSet::default(),
             in_calls: PerCall::default(),
             in_coroutines: FxHashMap::default(),
-            faults: Collector::default(),
         }
     }
 
@@ -139,13 +131,19 @@ impl<'s, 'a> Steadiness<'s, 'a> {
         Self { is_wanted: Box::new(is_wanted), ..self }
     }
 
-    fn watch_function(&mut self, function: &'a Function<'a>, interest: &mut Interest<'a>, context: &Context<'_, 'a>) {
-        let (mut has_steady, mut addresses) = (false, FxHashSet::default());
-        for scope in
-            function.scopes().filter(|scope| context.inputs.region.has_routine(*scope) && (self.is_wanted)(*scope))
-        {
-            for variable in scope.variables().iter().filter(|variable| context.is_open_to_judge(variable)) {
-                let Some(steady) = self.lives.get(variable, scope) else { continue };
+    fn watch_function(
+        &mut self,
+        function: &'a Function<'a>,
+        interest: &mut Interest<'a>,
+        context: &mut Context<'_, 'a>,
+    ) {
+        let (mut has_steady, mut addresses, region) = (false, FxHashSet::default(), context.inputs.region);
+        for scope in function.scopes().filter(|scope| region.has_routine(*scope) && (self.is_wanted)(*scope)) {
+            for variable in scope.variables() {
+                if !context.is_open_to_judge(variable) {
+                    continue;
+                }
+                let Some(steady) = self.lives.get(variable, scope, &mut context.passages) else { continue };
                 has_steady = true;
                 interest.on_followed_entry(steady.passed_in);
                 if steady.outlives_call {
@@ -166,12 +164,17 @@ impl<'s, 'a> Steadiness<'s, 'a> {
         }
     }
 
-    fn probe(&mut self, subject: &Subject<'a>, new: &NewSite<'_, 'a>, context: &Context<'_, 'a>) -> Option<Probe<'a>> {
+    fn probe(
+        &mut self,
+        subject: &Subject<'a>,
+        new: &NewSite<'_, 'a>,
+        context: &mut Context<'_, 'a>,
+    ) -> Option<Probe<'a>> {
         let (variable, point) = (subject.variable()?, subject.point);
         if !context.is_open_to_judge(variable) || !(self.is_wanted)(point.scope) {
             return None;
         }
-        let steady = self.lives.get(variable, point.scope.declaring(variable)?)?;
+        let steady = self.lives.get(variable, point.scope.declaring(variable)?, &mut context.passages)?;
         let expression = variable.location().at(point.address, point.view)?;
         let function = point.function();
         // Until the prologue ends, only a list says where things are.
@@ -214,7 +217,7 @@ impl<'s, 'a> Steadiness<'s, 'a> {
         kept.last_line = now.last_line;
         let earlier = *kept;
         // A counter that has fallen back goes on from there, since it may be the earlier reading that was wrong.
-        if !(-SLACK..=0).contains(&probe.progress(earlier.value, now.value)) {
+        if !(-(SLACK as i128)..=0).contains(&probe.progress(earlier.value, now.value)) {
             *kept = now;
         }
         Some(Standard::Earlier(earlier))
@@ -238,7 +241,7 @@ impl<'s, 'a> Steadiness<'s, 'a> {
                 (value.same_as(first.value), is_elsewhere.then_some(Witness::EarlierValue))
             }
             // A counter can be wrong and still go the right way.
-            Standard::Earlier(furthest) => (probe.progress(furthest.value, value) >= -SLACK, None),
+            Standard::Earlier(furthest) => (probe.progress(furthest.value, value) >= -(SLACK as i128), None),
         };
         if witness.is_some() || !is_right {
             context.collector.counts.checked += 1;
@@ -247,8 +250,8 @@ impl<'s, 'a> Steadiness<'s, 'a> {
             }
         }
         if !is_right && excuse(step, point.view, [variable.location()]).is_none() {
-            let describe = || describe(step, probe, value, standard, context);
-            self.faults.meet(rules::WRONG_VALUE, Key::of_variable(variable), describe);
+            let describe = || describe(step, probe, value, standard, context.inputs.sources);
+            context.source_faults.meet(rules::WRONG_VALUE, Key::of_variable(variable), describe);
         }
     }
 }
@@ -258,7 +261,7 @@ fn describe<'a>(
     probe: &Probe<'a>,
     actual: Number,
     standard: Standard<'a>,
-    context: &Context<'_, 'a>,
+    sources: &Sources,
 ) -> Finding {
     let variable = probe.steady.variable;
     let (name, text) = (&variable.name, |value| number_text(variable.ty(), value, Style::Machine));
@@ -285,7 +288,8 @@ fn describe<'a>(
             format!("`{name}` reads {actual}, but it read {} on line {line}, and {change}", text(value))
         }
     };
-    Finding::new(rules::WRONG_VALUE, message, context.place(step, probe.point, name)).with(evidence)
+    Finding::new(rules::WRONG_VALUE, message, Place::in_run(step, probe.point, sources).of_variable(name))
+        .with(evidence)
 }
 
 impl<'a> Check<'a> for Steadiness<'_, 'a> {
@@ -303,10 +307,7 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
         if !self.watched.contains(&new.site.code.function.id()) {
             return Ok(None);
         }
-        let subjects = match self.search {
-            Search::Subjects => new.subjects.clone(),
-            Search::Program => context.inputs.region.locals_at(new.site),
-        };
+        let subjects = self.search.subjects(new, context);
         let probes: Vec<_> = subjects.iter().filter_map(|subject| self.probe(subject, new, context)).collect();
         if self.search == Search::Program {
             new.subjects.extend(probes.iter().map(|probe| Subject::local(probe.steady.variable, probe.point)));
@@ -324,9 +325,6 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
             return GO_ON;
         }
         for &Restart { variable, outlives_call } in &plan.restarted {
-            if (self.search == Search::Program || !plan.is_optimized) && step.site.hits.get() >= SAMPLED_HITS {
-                self.spent.insert(variable);
-            }
             if outlives_call {
                 self.in_coroutines.insert(variable, (coroutine_of(step), None));
             } else {
@@ -342,11 +340,11 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
     }
 
     /// Unoptimized code has one place for a variable, so later hits would tell nothing new.
-    fn needs_later_hits(plan: &Self::Plan) -> bool {
+    fn needs_later_hits(&self, plan: &Self::Plan) -> bool {
         plan.is_optimized
     }
 
-    fn finish(&mut self, _: Ending, context: &mut Context<'_, 'a>) {
-        context.collector.adopt(std::mem::take(&mut self.faults), &[WRONG_CALL_SITE_VALUE]);
+    fn leave(&mut self, plan: &Self::Plan) {
+        self.spent.extend(plan.restarted.iter().map(|restart| restart.variable));
     }
 }

@@ -14,12 +14,10 @@ use crate::diff::history::{Claim, History, Span, Time, ever_hold_together};
 use crate::diff::identity::Leaf;
 use crate::diff::record::{Edge, LeafId};
 use crate::eval::Marks;
+use crate::query::SLACK;
 use crate::report::Unchecked;
 use crate::run::Step;
 use crate::table::index_type;
-
-/// A scheduler may move a variable's assignments this far past each other, or ahead of an effect.
-const SLACK: usize = 4;
 
 index_type!(pub TrackId);
 

@@ -3,13 +3,14 @@
 pub(super) mod steadiness;
 mod uses;
 
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use elsa::FrozenMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tree_sitter::Node;
 
-use super::declaration::{Declaration, Objection, Passage, refuse};
+use super::declaration::{Declaration, Objection, Passage, Value, refuse};
 use super::macros::Macros;
 use super::{Source, ancestors, descendants, encloses, first_line, is_field, last_line};
 use crate::number::Kind;
@@ -115,31 +116,54 @@ pub(super) fn analyze<'f>(
     on_line: &[Node<'f>],
     functions: &mut Functions<'f>,
 ) -> Result<Declaration, Objection> {
-    let source = passage.source;
     let (name, statement, declarator) = sole_declaration(on_line)?;
     let value = initializer(statement, declarator).ok_or("it has no initializer")?;
     let function = Function::around(statement, passage, functions)?;
-    if function.has_conditionals {
-        return refuse("its function has preprocessor directives");
-    }
-    let operands = function.operands(value, Memory::Refused)?;
     let scope = scope_of(statement);
+    let value = function.value(value, statement, scope)?;
     function.check_entrances(statement, scope)?;
-    let mut changes_later = None;
-    let mut declared_at = Vec::new();
-    for operand in operands {
-        let own = function
-            .resolve(operand)
-            .filter(|own| *own != name)
-            .ok_or_else(|| format!("`{}` is not a local variable", source.text(operand)))?;
-        declared_at.push((source.text(own).to_string(), first_line(own)));
-        if function.check_steady(own, statement, scope)? {
-            changes_later = Some(source.text(own).into());
-        }
-    }
     function.check_steady(name, statement, scope)?;
-    let lines = last_line(statement) + 1..=last_line(scope);
-    Ok(Declaration { initializer: source.code(value), operands: declared_at, lines, changes_later })
+    if value.operands.iter().any(|(operand, line)| operand == passage.source.text(name) && *line == first_line(name)) {
+        return refuse("it is its own operand");
+    }
+    Ok(Declaration { value, lines: last_line(statement) + 1..=last_line(scope) })
+}
+
+/// What the one call of a function on a line passes at a position.
+pub(super) fn argument<'f>(
+    passage: &Passage<'f>,
+    on_line: &[Node<'f>],
+    position: usize,
+    functions: &mut Functions<'f>,
+) -> Result<Value, Objection> {
+    let [callee] = *on_line else { return refuse("its caller's line does not name its function exactly once") };
+    let call = callee.parent().filter(|call| is_field(callee, *call, "function")).ok_or("its call is not plain")?;
+    let function = Function::around(call, passage, functions)?;
+    let is_macro = |node: Node<'f>| function.macros.defines(passage.source.text(node));
+    if descendants(call).chain(ancestors(call).filter_map(|outer| outer.child(0))).any(is_macro) {
+        return refuse("its call has a macro");
+    }
+    let list = call.child_by_field_name("arguments").ok_or("its call is not plain")?;
+    let argument = list.named_children(&mut list.walk()).filter(|node| !node.is_extra()).nth(position);
+    function.value(argument.ok_or("it is not passed")?, call, call)
+}
+
+/// The position of a parameter that is never assigned, and the lines of its function.
+pub(super) fn steady_parameter<'f>(
+    passage: &Passage<'f>,
+    on_line: &[Node<'f>],
+    functions: &mut Functions<'f>,
+) -> Result<(usize, RangeInclusive<u32>), Objection> {
+    let (name, declaration, _) = sole_declaration(on_line)?;
+    let function = Function::around(declaration, passage, functions)?;
+    function.check_steady(name, declaration, function.node)?;
+    let earlier: Vec<_> = std::iter::successors(declaration.prev_named_sibling(), Node::prev_named_sibling).collect();
+    let is_hidden = |node: &Node<'f>| node.has_error() || node.child_by_field_name("declarator").is_none();
+    let parameters = || earlier.iter().filter(|node| !node.is_extra());
+    if declaration.kind() != "parameter_declaration" || function.has_conditionals || parameters().any(is_hidden) {
+        return refuse("its position among the parameters is not plain");
+    }
+    Ok((parameters().count(), first_line(function.node)..=last_line(function.node)))
 }
 
 /// The expression in `= a`, `(a)` or `{a}`.
@@ -239,6 +263,23 @@ impl<'f> Function<'f> {
 
     fn declarations_of(&self, name: Node<'f>) -> &[(Node<'f>, Node<'f>)] {
         self.declarations.get(self.source.text(name)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Refuses an expression in `statement` whose value may change before the end of `scope`.
+    fn value(&self, expression: Node<'f>, statement: Node<'f>, scope: Node<'f>) -> Result<Value, Objection> {
+        if self.has_conditionals {
+            return refuse("its function has preprocessor directives");
+        }
+        let mut value = Value { text: self.source.code(expression), operands: Vec::new(), changes_later: None };
+        for operand in self.operands(expression, Memory::Refused)? {
+            let name = self.source.text(operand);
+            let declared = self.resolve(operand).ok_or_else(|| format!("`{name}` is not a local variable"))?;
+            value.operands.push((name.into(), first_line(declared)));
+            if self.check_steady(declared, statement, scope)? {
+                value.changes_later = Some(name.into());
+            }
+        }
+        Ok(value)
     }
 
     /// The identifiers of an initializer that only computes.

@@ -1,11 +1,13 @@
 //! Which variables are never assigned again or only count, and which statements run at most once in a call.
 
+use std::ops::RangeInclusive;
+
 use tree_sitter::Node;
 
 use super::uses::Use;
 use super::{FUNCTIONS, Function, Functions, LOOPS, declaration_of, initializer, scope_of, sole_declaration};
 use crate::source::declaration::{Binding, InnerLoop, Objection, Passage, Statement, Trend, refuse};
-use crate::source::{ancestors, descendants, encloses, first_line, last_line};
+use crate::source::{ancestors, descendants, encloses, first_line, is_field, last_line};
 
 /// Each of these can return a second time, which runs the statements after it again.
 const RETURN_TWICE: [&str; 6] = ["setjmp", "_setjmp", "sigsetjmp", "__builtin_setjmp", "getcontext", "vfork"];
@@ -50,6 +52,39 @@ pub fn binding<'f>(
         inner_loops,
         is_async: false,
     })
+}
+
+/// The lines that follow an initializer or a plain assignment in its own block, unless a jump can pass it.
+pub fn lines_when_set<'f>(
+    passage: &Passage<'f>,
+    on_line: &[Node<'f>],
+    functions: &mut Functions<'f>,
+) -> Result<Vec<RangeInclusive<u32>>, Objection> {
+    let (name, declaration, declarator) = sole_declaration(on_line)?;
+    let function = Function::around(declaration, passage, functions)?;
+    let mut statements = Vec::new();
+    if initializer(declaration, declarator).is_some() {
+        statements.push(declaration);
+    } else if !function.has_conditionals {
+        statements.extend(function.changes(name).iter().filter_map(|(usage, _)| assigning_statement(*usage)));
+    }
+    statements.retain(|statement| function.check_entrances(*statement, scope_of(*statement)).is_ok());
+    Ok(statements.into_iter().map(|statement| last_line(statement) + 1..=last_line(scope_of(statement))).collect())
+}
+
+/// The statement of a block, or the start of a `for` loop, that is just an assignment to a name.
+fn assigning_statement(name: Node<'_>) -> Option<Node<'_>> {
+    let assignment = name.parent().filter(|parent| is_field(name, *parent, "left"))?;
+    let statement = assignment.parent()?;
+    if assignment.kind() != "assignment_expression" {
+        None
+    } else if is_field(assignment, statement, "initializer") {
+        Some(assignment)
+    } else if statement.kind() == "expression_statement" && statement.parent()?.kind() == "compound_statement" {
+        Some(statement)
+    } else {
+        None
+    }
 }
 
 /// Whether a line plainly calls a function, and does so at most once in each call of its own function.
