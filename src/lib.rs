@@ -83,7 +83,7 @@ pub mod internal {
     pub use crate::cli::main;
     pub use crate::coverage::Coverage;
     pub use crate::engine::fast::Features;
-    pub use crate::engine::{Engine, Written};
+    pub use crate::engine::{Bounds, Engine, Written};
     pub use crate::expect::{Expectation, dexter::Test, llvm::DebugValue, read::from_file};
     pub use crate::expr::Expr;
     pub use crate::jobs::standalone::{Setting, evaluate};

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::evidence::evidence;
 use super::initializers::rounds_floats;
 use super::passages::{Passages, require_plain};
-use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite};
+use super::{Check, Context, Error, Flow, GO_ON, Need, NewModule, NewSite};
 use crate::addr::FileAddr;
 use crate::eval::format::{Style, number_text};
 use crate::eval::modules::Modules;
@@ -196,7 +196,7 @@ impl<'a> Check<'a> for Assignments<'a> {
     }
 
     /// Unoptimized code has one place for a variable, so later hits would tell nothing new.
-    fn needs_later_hits(&self, _: &Self::Plan) -> bool {
-        false
+    fn later_need(&self, _: &Self::Plan) -> Need {
+        Need::Nothing
     }
 }

@@ -1,5 +1,8 @@
 //! Whether what a call site says about an argument is what the callee was really entered with.
 
+use rustc_hash::FxHashMap;
+
+use super::driver::SAMPLED_HITS;
 use super::evidence::evidence;
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, unless_empty};
 use crate::eval::format::{Style, number_text};
@@ -9,7 +12,8 @@ use crate::program::lines::View;
 use crate::program::stops::Point;
 use crate::program::variable::Variable;
 use crate::report::{Finding, Key, Level, Place, Rule};
-use crate::run::Step;
+use crate::machine::Machine;
+use crate::run::{SiteId, Step};
 use crate::x86::{self, Reg};
 
 pub const WRONG_CALL_SITE_VALUE: Rule = Rule {
@@ -22,13 +26,15 @@ pub const WRONG_CALL_SITE_VALUE: Rule = Rule {
         changed since. The finding's variable is the callee's parameter, and its note gives the caller's expression.",
 };
 
-/// Which arguments are checked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CallSites {
-    /// Those that a subject's location asks for with `DW_OP_entry_value`.
-    Used,
-    /// Also every argument that comes in a register. It is checked at the callee's first and last instruction.
-    All,
+/// Checks the arguments that a subject's location asks for with `DW_OP_entry_value`.
+pub struct CallSites;
+
+/// Checks every argument that comes in a register, at the callee's first and last instruction, in the first
+/// [`SAMPLED_HITS`] calls from each place.
+#[derive(Default)]
+pub struct EveryCall {
+    /// By the site and the return address.
+    calls: FxHashMap<(SiteId, u64), u64>,
 }
 
 /// A parameter that came in a register.
@@ -58,25 +64,36 @@ fn misdescription(step: &Step<'_, '_>, reg: Reg, kind: Kind) -> Option<(Number, 
     (kind.bits() <= 64 && !real.same_as(described) && !step.process_is_gone()).then_some((real, described))
 }
 
-impl<'a> Check<'a> for CallSites {
+impl<'a> Check<'a> for EveryCall {
     type Plan = Vec<Argument<'a>>;
 
     fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error> {
-        if *self == Self::All {
-            module.interest.on_entry(x86::abi::argument_registers());
-            context.inputs.region.watch_instructions(module.program, module.interest);
-        }
+        module.interest.on_entry(x86::abi::argument_registers());
+        context.inputs.region.watch_instructions(module.program, module.interest);
         Ok(())
     }
 
     fn plan(&mut self, new: &mut NewSite<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<Option<Self::Plan>, Error> {
         let code = &new.site.code;
         // A call site's value must hold from the callee's first instruction to its last.
-        let is_first_or_last =
-            || code.address == code.function.entry || x86::is_return(&code.module.program.instruction_at(code.address));
-        if *self == Self::All && is_first_or_last() {
+        if code.address == code.function.entry || x86::is_return(&code.module.program.instruction_at(code.address)) {
             return unless_empty(arguments_at(new.site.point).collect());
         }
+        Ok(None)
+    }
+
+    fn observe(&mut self, step: &Step<'_, 'a>, arguments: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
+        let return_address = step.machine().load(step.core()[Reg::RSP], 8).unwrap_or(0) as u64;
+        let calls = self.calls.entry((step.site.id, return_address)).or_default();
+        *calls += 1;
+        if *calls > SAMPLED_HITS { GO_ON } else { CallSites.observe(step, arguments, context) }
+    }
+}
+
+impl<'a> Check<'a> for CallSites {
+    type Plan = Vec<Argument<'a>>;
+
+    fn plan(&mut self, new: &mut NewSite<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<Option<Self::Plan>, Error> {
         let mut arguments: Vec<Argument<'a>> = Vec::new();
         for subject in &new.subjects {
             let point = subject.point;

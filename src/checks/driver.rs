@@ -11,7 +11,7 @@ use super::leftovers::Leftovers;
 use super::passages::Passages;
 use super::steadiness::Steadiness;
 use super::trace::Tracing;
-use super::{Check, Context, Error, Flow, GO_ON, Inputs, NewModule, NewSite, Search};
+use super::{Check, Context, Error, Flow, GO_ON, Inputs, Need, NewModule, NewSite, Search};
 use crate::eval::modules::Modules;
 use crate::program::Program;
 use crate::query::{Request, Subject, Watchlist};
@@ -30,6 +30,10 @@ pub const MOVED_LINE: Rule = Rule {
 /// A check that does not need every hit of a site is shown this many. Once no check is left, the program runs through.
 pub const SAMPLED_HITS: u64 = 256;
 
+/// Plans are kept for about this many subjects in all. Past that, a site with many is planned anew at each hit.
+const MAX_SUBJECTS_KEPT: usize = 150_000;
+const MANY_SUBJECTS: usize = 100;
+
 /// What the checks are given to judge at each stop.
 #[derive(Clone, Copy)]
 pub enum Subjects<'c> {
@@ -41,12 +45,19 @@ pub enum Subjects<'c> {
     None,
 }
 
+/// The checks that have work at a site.
+struct Active {
+    checks: SmallVec<[usize; 4]>,
+    hits: u64,
+    keeps_plans: bool,
+}
+
 pub struct Driver<'d, 'c, 'a> {
     subjects: Subjects<'c>,
     checks: Vec<Box<dyn Driven<'a> + 'd>>,
-    /// For each site, the indexes of the checks that have a plan there.
-    active: BySite<SmallVec<[usize; 4]>>,
-    is_site_spent: bool,
+    active: BySite<Active>,
+    subjects_kept: usize,
+    edit: Option<Edit>,
     context: Context<'c, 'a>,
 }
 
@@ -65,7 +76,7 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
             last_wrong_argument: None,
         };
         let mut driver =
-            Self { subjects, checks: Vec::new(), active: BySite::default(), is_site_spent: false, context };
+            Self { subjects, checks: Vec::new(), active: BySite::default(), subjects_kept: 0, edit: None, context };
         if inputs.trace.is_some() {
             driver.add(Tracing);
         }
@@ -133,22 +144,46 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
             _ => Vec::<Subject<'a>>::new(),
         };
         let mut new_site = NewSite { site, modules, subjects };
-        let mut active = SmallVec::new();
-        for (index, check) in self.checks.iter_mut().enumerate() {
-            if check.plan(&mut new_site, &mut self.context)? {
-                active.push(index);
+        let every_check = || Active { checks: (0..self.checks.len()).collect(), hits: 0, keeps_plans: false };
+        let active = self.active.entry(site.id).get_or_insert_with(every_check);
+        for index in std::mem::take(&mut active.checks) {
+            if self.checks[index].plan(&mut new_site, &mut self.context)? {
+                active.checks.push(index);
             }
         }
-        self.active.insert(site.id, active);
+        let count = new_site.subjects.len();
+        // What was asked for by name may have plans that remember what they have seen.
+        active.keeps_plans = count < MANY_SUBJECTS
+            || self.subjects_kept < MAX_SUBJECTS_KEPT
+            || matches!(self.subjects, Subjects::Requested(_));
+        if active.keeps_plans {
+            self.subjects_kept += count;
+        }
         Ok(())
+    }
+
+    #[cold]
+    fn drop_plans(&mut self, site: SiteId) {
+        for check in &mut self.checks {
+            check.drop_plan(site);
+        }
     }
 
     #[cold]
     fn end_sample(&mut self, site: SiteId) {
         let Some(active) = self.active.entry(site) else { return };
-        active.retain(|index| self.checks[*index].stays_at(site));
         // What was asked for by name is counted at every step, even if nothing is shown.
-        self.is_site_spent = active.is_empty() && !matches!(self.subjects, Subjects::Requested(_));
+        let mut greatest = if matches!(self.subjects, Subjects::Requested(_)) { Need::Arrivals } else { Need::Nothing };
+        active.checks.retain(|index| {
+            let need = self.checks[*index].end_sample(site);
+            greatest = greatest.max(need);
+            need != Need::Nothing
+        });
+        self.edit = match greatest {
+            Need::Nothing => Some(Edit::Unwatch),
+            Need::Arrivals => Some(Edit::Skip),
+            Need::EveryHit => None,
+        };
     }
 
     fn verify(&mut self) -> Result<(), Error> {
@@ -189,23 +224,29 @@ impl<'d, 'a: 'd> Observer<'a> for Driver<'d, '_, 'a> {
 
     #[inline]
     fn observe(&mut self, step: &Step<'_, 'a>) -> Flow {
-        if self.active.get(step.site.id).is_none() {
+        if self.active.get(step.site.id).is_none_or(|active| !active.keeps_plans) {
             self.plan(step)?;
         }
-        for &index in self.active.get(step.site.id).map_or(&[][..], |active| active) {
+        let Some(active) = self.active.entry(step.site.id) else { return GO_ON };
+        active.hits += 1;
+        for &index in &active.checks {
             if self.checks[index].observe(step, &mut self.context)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
-        if step.site.hits.get() == SAMPLED_HITS {
+        let keeps_plans = active.keeps_plans;
+        if active.hits == SAMPLED_HITS {
             self.end_sample(step.site.id);
+        }
+        if !keeps_plans {
+            self.drop_plans(step.site.id);
         }
         GO_ON
     }
 
     #[inline]
     fn edit(&mut self) -> Option<Edit> {
-        std::mem::take(&mut self.is_site_spent).then_some(Edit::Unwatch)
+        self.edit.take()
     }
 
     fn pause(&mut self) -> Result<(), Error> {
@@ -220,8 +261,9 @@ trait Driven<'a> {
     /// Tells whether the check has work at the site.
     fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<bool, Error>;
     fn observe(&mut self, step: &Step<'_, 'a>, context: &mut Context<'_, 'a>) -> Flow;
-    /// Tells whether the check goes on at a site whose first hits are over.
-    fn stays_at(&mut self, site: SiteId) -> bool;
+    /// Tells what the check needs of a site whose first hits are over.
+    fn end_sample(&mut self, site: SiteId) -> Need;
+    fn drop_plan(&mut self, site: SiteId);
     fn pause(&mut self) -> Result<(), Error>;
     fn finish(&mut self, ending: Ending, context: &mut Context<'_, 'a>);
 }
@@ -254,13 +296,17 @@ impl<'a, C: Check<'a>> Driven<'a> for WithPlans<C, C::Plan> {
         }
     }
 
-    fn stays_at(&mut self, site: SiteId) -> bool {
-        let Some(plan) = self.plans.get(site) else { return false };
-        if !self.is_sampled && self.check.needs_later_hits(plan) {
-            return true;
+    fn end_sample(&mut self, site: SiteId) -> Need {
+        let Some(plan) = self.plans.get(site) else { return Need::Nothing };
+        let need = if self.is_sampled { Need::Nothing } else { self.check.later_need(plan) };
+        if need == Need::Nothing {
+            self.check.leave(plan);
         }
-        self.check.leave(plan);
-        false
+        need
+    }
+
+    fn drop_plan(&mut self, site: SiteId) {
+        *self.plans.entry(site) = None;
     }
 
     fn pause(&mut self) -> Result<(), Error> {
@@ -292,8 +338,8 @@ impl<'a, C: Check<'a>> Check<'a> for &mut C {
         C::observe(self, step, plan, context)
     }
 
-    fn needs_later_hits(&self, plan: &C::Plan) -> bool {
-        C::needs_later_hits(self, plan)
+    fn later_need(&self, plan: &C::Plan) -> Need {
+        C::later_need(self, plan)
     }
 
     fn leave(&mut self, plan: &C::Plan) {

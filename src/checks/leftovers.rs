@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::evidence::evidence;
-use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Search, unless_empty};
+use super::{Check, Context, Error, Flow, GO_ON, Need, NewModule, NewSite, Search, unless_empty};
 use crate::eval::format::Style;
 use crate::expr::bind::Bound;
 use crate::program::die::DieId;
@@ -160,7 +160,7 @@ impl<'a> Check<'a> for Leftovers {
         GO_ON
     }
 
-    fn needs_later_hits(&self, _: &Self::Plan) -> bool {
-        false
+    fn later_need(&self, _: &Self::Plan) -> Need {
+        Need::Nothing
     }
 }

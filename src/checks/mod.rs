@@ -169,6 +169,15 @@ pub struct NewSite<'s, 'a> {
     pub subjects: Vec<Subject<'a>>,
 }
 
+/// Which hits of a site a check has to be shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Nothing,
+    /// Those to which a call, a return or an indirect jump leads. The others are still counted as steps.
+    Arrivals,
+    EveryHit,
+}
+
 pub trait Check<'a> {
     /// What the check works out once for each site.
     type Plan;
@@ -188,9 +197,9 @@ pub trait Check<'a> {
 
     fn observe(&mut self, step: &Step<'_, 'a>, plan: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow;
 
-    /// Whether a site is still of interest after its first [`driver::SAMPLED_HITS`] hits.
-    fn needs_later_hits(&self, _plan: &Self::Plan) -> bool {
-        true
+    /// What the check needs of a site after its first [`driver::SAMPLED_HITS`] hits.
+    fn later_need(&self, _plan: &Self::Plan) -> Need {
+        Need::EveryHit
     }
 
     /// The check will not be shown a site again.

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use super::values::Values;
 use crate::report::Unchecked;
 
 /// The reference's clock, which ticks at each change of a variable, each call and each effect.
@@ -12,12 +13,12 @@ pub type Time = u32;
 pub type Span = Range<usize>;
 
 /// A search goes through this many changes one by one before it turns to the index.
-const NEAR: usize = 64;
+const NEAR: usize = 1024;
 
 #[derive(Default)]
 pub struct History {
     times: Vec<Time>,
-    values: Vec<u64>,
+    values: Values,
     /// The times at which the variable began a new life without a value.
     rebirths: Vec<Time>,
     /// The latest change, even if it was not kept.
@@ -32,8 +33,13 @@ pub struct History {
 }
 
 impl History {
-    /// What keeping one change takes, with its share of the index.
-    pub const CHANGE_SIZE: usize = 16;
+    /// The most that keeping one change takes.
+    pub const MAX_CHANGE_SIZE: usize = 16;
+
+    /// How many bytes it takes, with its index.
+    pub fn size(&self) -> usize {
+        self.values.size() + size_of_val(&self.rebirths[..]) + self.times.len() * (size_of::<Time>() + size_of::<u32>())
+    }
 
     /// Takes a change into the digest. `stable` is the value in a form that does not depend on where things are loaded.
     #[inline(always)]
@@ -61,16 +67,18 @@ impl History {
         let mut pooled = Self::default();
         let mut changes = Vec::new();
         for part in parts {
-            changes.extend(part.times.iter().copied().zip(part.values.iter().copied()));
+            changes.extend(part.times.iter().copied().zip(part.values.iter()));
             pooled.distrust = pooled.distrust.or(part.distrust);
         }
         changes.sort_by_key(|(time, _)| *time);
-        (pooled.times, pooled.values) = changes.into_iter().unzip();
+        for (time, value) in changes {
+            pooled.push(time, value);
+        }
         pooled
     }
 
     #[inline]
-    pub fn values(&self) -> &[u64] {
+    pub fn values(&self) -> &Values {
         &self.values
     }
 
@@ -98,7 +106,7 @@ impl History {
     /// The value in force at a time, unless the variable has none then.
     pub fn value_at(&self, time: Time) -> Option<u64> {
         let position = self.first_from(time, 0).checked_sub(1)?;
-        (time <= self.end_of(position)).then(|| self.values[position])
+        (time <= self.end_of(position)).then(|| self.values.at(position))
     }
 
     /// The time at which a change is superseded, or its variable is reborn.
@@ -111,10 +119,9 @@ impl History {
     #[inline]
     pub fn find(&self, value: u64, span: Span) -> Option<usize> {
         let near_end = span.end.min(span.start + NEAR);
-        let near = self.values.get(span.start..near_end)?.iter().position(|own| *own == value);
-        match near {
-            Some(offset) => Some(span.start + offset),
-            None if near_end == span.end => None,
+        match self.values.scan(value, span.start..near_end) {
+            Some(position) => Some(position),
+            None if near_end >= span.end => None,
             None => self.positions_from(value, near_end).next().filter(|position| *position < span.end),
         }
     }
@@ -122,16 +129,16 @@ impl History {
     /// All the positions from `start` on that have a value, in order.
     pub fn positions_from(&self, value: u64, start: usize) -> impl Iterator<Item = usize> {
         let index = self.index.get_or_init(|| {
-            let mut index: Vec<u32> = (0..self.values.len() as u32).collect();
-            index.sort_by_key(|&position| self.values[position as usize]);
+            let mut index: Vec<u32> = (0..self.times.len() as u32).collect();
+            index.sort_by_key(|&position| self.values.at(position as usize));
             index
         });
         let first =
-            index.partition_point(|&position| (self.values[position as usize], position as usize) < (value, start));
+            index.partition_point(|&position| (self.values.at(position as usize), position as usize) < (value, start));
         index[first..]
             .iter()
             .map(|&position| position as usize)
-            .take_while(move |&position| self.values[position] == value)
+            .take_while(move |&position| self.values.at(position) == value)
     }
 }
 
@@ -183,11 +190,11 @@ mod tests {
     #[test]
     fn searches_agree_with_a_plain_scan() {
         let mut random = fastrand::Rng::with_seed(1);
-        let history = history((0..1000).map(|index| (3 * index + 1, random.u64(..200))));
+        let history = history((0..4000).map(|index| (3 * index + 1, random.u64(..2000))));
         for _ in 0..2000 {
             let (start, end, value, time) =
-                (random.usize(..1000), random.usize(..=1000), random.u64(..210), random.u32(..3100));
-            assert_eq!(history.find(value, start..end), (start..end).find(|&at| history.values[at] == value));
+                (random.usize(..4000), random.usize(..=4000), random.u64(..2100), random.u32(..12_100));
+            assert_eq!(history.find(value, start..end), (start..end).find(|&at| history.values.at(at) == value));
             assert_eq!(history.first_from(time, start), history.times.partition_point(|own| *own < time));
         }
     }

@@ -14,6 +14,7 @@ mod runs;
 mod sameness;
 pub mod streams;
 mod target;
+mod values;
 mod visits;
 mod volatiles;
 
@@ -184,13 +185,13 @@ fn compare<'t>(
     let output = Captured::new()?;
     let mut judge = Judge::new(&recording.record, inputs, traits);
     let mut driver = Driver::new(inputs, Subjects::Locals);
-    driver.add(Locations);
-    driver.add(CallSites::Used);
+    driver.add_sampled(Locations);
+    driver.add_sampled(CallSites);
     if setup.checks_initializers {
         driver.add(Initializers::new(Search::Subjects));
         // Where the reference cannot speak, the source still can.
         let is_distrusted = |scope: Scope<'_>| recording.record.is_distrusted(identity::routine_key(scope.routine()));
-        driver.add(Steadiness::new(Search::Subjects).only_in(is_distrusted));
+        driver.add_sampled(Steadiness::new(Search::Subjects).only_in(is_distrusted));
     }
     driver.add(&mut judge);
     let mut report = driver.run(target, setup.launch(target, &output, recording.world()), setup.options)?;

@@ -199,9 +199,9 @@ impl Edge {
 
     /// About how many bytes it takes.
     pub fn size(&self) -> usize {
-        let changes: usize = self.histories.iter().chain([&self.results]).map(|history| history.values().len()).sum();
+        let changes: usize = self.histories.iter().chain([&self.results]).map(History::size).sum();
         let visits: usize = self.visits.iter().map(Vec::len).sum();
-        changes * History::CHANGE_SIZE + visits * size_of::<Time>() + size_of_val(&self.calls[..])
+        changes + visits * size_of::<Time>() + size_of_val(&self.calls[..])
     }
 }
 
@@ -295,15 +295,15 @@ impl Record<'_> {
         let mut returned: FxHashSet<u64> = FxHashSet::default();
         for routine in self.routines.keys() {
             if self.edges_of(routine).any(|edge| edge.results.distrust.is_some()) {
-                let results = self.edges_of(routine).flat_map(|edge| edge.results.values());
-                returned.extend(results.filter(|value| self.addresses.heap_offset(**value).is_some()));
+                let results = self.edges_of(routine).flat_map(|edge| edge.results.values().iter());
+                returned.extend(results.filter(|value| self.addresses.heap_offset(*value).is_some()));
             }
         }
         if returned.is_empty() {
             return;
         }
         for history in self.edges.values_mut().flat_map(|edge| edge.histories.iter_mut().chain([&mut edge.results])) {
-            if history.values().iter().any(|value| returned.contains(value)) {
+            if history.values().iter().any(|value| returned.contains(&value)) {
                 history.distrust.get_or_insert(Unchecked::Unrepeatable);
             }
         }

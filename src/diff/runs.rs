@@ -2,11 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use super::record::Record;
 use super::reference::{self, Recorder, Role};
 use super::streams::Captured;
 use super::{Error, Setup};
+use crate::limits::Limits;
 use crate::program::Program;
 use crate::report::{Report, Shortfall};
 use crate::run;
@@ -46,17 +50,54 @@ impl Setup<'_> {
     }
 }
 
+type Run<'a> = (Record<'a>, Report, Captured);
+
 fn run_once<'a>(
     program: &'a Program<'a>,
     setup: &Setup<'_>,
     options: reference::Options,
     world: World,
-) -> Result<(Record<'a>, Report, Captured), Error> {
+) -> Result<Run<'a>, Error> {
     let output = Captured::new()?;
     let launch = Launch { is_randomised: options.role == Role::Second, ..setup.launch(program, &output, world) };
     let mut recorder = Recorder::new(options);
     let summary = run::run(program, launch, setup.options, &mut recorder)?;
     Ok((recorder.finish(), Report::of_run(summary), output))
+}
+
+/// Makes the first run, and beside it the second, which waits for each answer from outside until the first has had it.
+/// There is no second run if the first is cut short or cannot be replayed.
+fn run_side_by_side<'a>(
+    program: &'a Program<'a>,
+    setup: &Setup<'_>,
+    options: reference::Options,
+    (world, log): (World, &Arc<Log>),
+) -> Result<(Run<'a>, Option<Run<'a>>), Error> {
+    const TICK: Duration = Duration::from_millis(50);
+    let is_abandoned = AtomicBool::new(false);
+    let limits = Limits { interrupt: Some(&is_abandoned), ..setup.options.limits };
+    let beside = Setup { options: &run::Options { limits, progress: None, ..*setup.options }, ..*setup };
+    let (sender, receiver) = channel();
+    std::thread::scope(|scope| {
+        if log.unreplayable().is_none() {
+            let options = reference::Options { role: Role::Second, ..options };
+            scope.spawn(move || sender.send(run_once(program, &beside, options, World::Replayed(log.clone()))));
+        } else {
+            drop(sender);
+        }
+        let first = run_once(program, setup, options, world);
+        log.close();
+        let is_wanted =
+            log.unreplayable().is_none() && first.as_ref().is_ok_and(|(_, report, _)| report.program_exit().is_some());
+        loop {
+            is_abandoned.store(!is_wanted || setup.options.limits.is_interrupted(), Ordering::Relaxed);
+            match receiver.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => {}
+                Ok(second) if is_wanted => return Ok((first?, Some(second?))),
+                _ => return Ok((first?, None)),
+            }
+        }
+    })
 }
 
 impl<'a> Recording<'a> {
@@ -70,9 +111,8 @@ impl<'a> Recording<'a> {
         let options = reference::Options { role: Role::First, budget: setup.budget, rounds_loosely, keeps_every_visit };
         let world = earlier_run.as_ref().map(later_world);
         let log = earlier_run.unwrap_or_default();
-        let (record, report, output) =
-            run_once(program, setup, options, world.unwrap_or(World::Recorded(log.clone())))?;
-        log.close();
+        let world = world.unwrap_or(World::Recorded(log.clone()));
+        let ((record, report, output), second) = run_side_by_side(program, setup, options, (world, &log))?;
         let mut recording = Self {
             record,
             rounds_loosely,
@@ -84,8 +124,10 @@ impl<'a> Recording<'a> {
             log,
         };
         if recording.behaviour.exit.is_some() {
-            let (second, report, output) =
-                run_once(program, setup, reference::Options { role: Role::Second, ..options }, recording.world())?;
+            let (second, report, output) = match second {
+                Some(second) => second,
+                None => run_once(program, setup, reference::Options { role: Role::Second, ..options }, World::Real)?,
+            };
             recording.record.compare_with(&second);
             recording.repeats_exit = report.program_exit() == recording.behaviour.exit;
             recording.repeats_output = output.difference(&recording.behaviour.output)?.is_none();

@@ -14,21 +14,21 @@ const STEPS_IN_A_SPIN_WITH_TIMER: u64 = 1_000_000;
 
 #[derive(Default)]
 pub struct CpuDebt {
-    /// The engine's clock at the last spin, and when the program was last looked at.
+    /// The count of emulated steps at the last spin, and when the program was last looked at.
     paid_at: u64,
     looked_at: u64,
 }
 
 impl CpuDebt {
     /// Whether a spin is due. If so, it is taken to follow.
-    pub fn take_due(&mut self, clock: u64, tid: Pid) -> bool {
-        if clock - self.looked_at < STEPS_IN_A_SPIN_WITH_TIMER {
+    pub fn take_due(&mut self, steps: u64, tid: Pid) -> bool {
+        if steps - self.looked_at < STEPS_IN_A_SPIN_WITH_TIMER {
             return false;
         }
-        self.looked_at = clock;
-        let is_due = clock - self.paid_at >= STEPS_IN_A_SPIN || procfs::may_await_cpu_timer(tid);
+        self.looked_at = steps;
+        let is_due = steps - self.paid_at >= STEPS_IN_A_SPIN || procfs::may_await_cpu_timer(tid);
         if is_due {
-            self.paid_at = clock;
+            self.paid_at = steps;
         }
         is_due
     }

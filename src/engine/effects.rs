@@ -11,9 +11,9 @@ use crate::x86::{Reg, enters_kernel, general_register, repeats, writes};
 pub struct Address {
     pub base: Reg,
     pub index: Reg,
-    shift: u8,
-    is_thread_local: bool,
-    displacement: u64,
+    pub(super) shift: u8,
+    pub(super) is_thread_local: bool,
+    pub(super) displacement: u64,
 }
 
 impl Address {
@@ -34,6 +34,10 @@ impl Address {
             is_thread_local: instruction.segment_prefix() == Register::FS,
             displacement: instruction.memory_displacement64(),
         })
+    }
+
+    pub(super) fn in_register(base: Reg) -> Self {
+        Self { base, index: Reg(ZERO as u16), shift: 0, is_thread_local: false, displacement: 0 }
     }
 
     pub(super) fn without_segment(self) -> Self {

@@ -1,4 +1,4 @@
-//! One step of the program: on the processor through ptrace, or inside our own process by the fast engine. Both leave
+//! Steps of the program: on the processor through ptrace, or inside our own process by the fast engine. Both leave
 //! the same state and report the same writes. Nothing here knows about debug info.
 
 mod cpu_time;
@@ -17,7 +17,7 @@ use crate::tracee::registers::{Core, Extended, TRAP_FLAG};
 use crate::tracee::{Error, Launch, Pid, Stepped, Tracee};
 use crate::x86::{Bank, MAX_INSTRUCTION_SIZE, Reg};
 use cpu_time::CpuDebt;
-use fast::{Emulator, Features};
+use fast::{Emulator, Features, State};
 use pages::Pages;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -47,6 +47,22 @@ impl Written {
     }
 }
 
+/// Tells the fast engine how far it may go in one move.
+pub trait Bounds {
+    /// This changes whenever an answer may have.
+    fn version(&self) -> u32;
+
+    /// Whether a move that began at `start` may go on to run the instruction at `pc`.
+    fn runs_on(&mut self, start: u64, pc: u64) -> bool;
+}
+
+/// The instructions that one move has run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stretch {
+    pub steps: u32,
+    pub last_pc: u64,
+}
+
 /// The current thread's state, which is ahead of the real thread's while the fast engine works on it.
 #[derive(Default)]
 struct Cpu {
@@ -57,8 +73,21 @@ struct Cpu {
     extended_is_ahead: bool,
 }
 
+impl Cpu {
+    /// The whole state, which is then taken to have changed.
+    #[inline]
+    fn changed_extended(&mut self, tid: Pid) -> Option<(&mut Core, &mut Extended)> {
+        self.extended.get_or_init(|| Extended::fetch(tid));
+        let extended = self.extended.get_mut()?.as_deref_mut()?;
+        self.extended_is_ahead = true;
+        Some((&mut self.core, extended))
+    }
+}
+
 /// The costs of things in emulated steps, by which the stepping loop decides when to run natively instead.
 mod cost {
+    /// Beyond its first, a block runs this many instructions for the cost of one.
+    pub const STEPS_IN_ONE: u32 = 8;
     pub const DECODING: u64 = 100;
     pub const PAGE: u64 = 150;
     pub const REAL_STEP: u64 = 2_500;
@@ -78,6 +107,7 @@ pub struct Engine {
     pages: Option<RefCell<Pages>>,
     emulator: Option<Emulator>,
     written: Written,
+    stretch: Stretch,
     /// The work done so far, in emulated steps.
     clock: u64,
     /// The length of a turn when there are several threads.
@@ -86,6 +116,7 @@ pub struct Engine {
     /// The same, unless a signal is waiting for the real step that delivers it.
     emulate_until: u64,
     real_steps: u64,
+    emulated_steps: u64,
     cpu_debt: CpuDebt,
 }
 
@@ -106,6 +137,8 @@ impl Engine {
             pages: emulator.as_ref().map(|_| RefCell::default()),
             emulator,
             written: Written::Anything,
+            stretch: Stretch::default(),
+            emulated_steps: 0,
             clock: 0,
             shared_turn,
             turn_ends_at: 0,
@@ -119,8 +152,7 @@ impl Engine {
     /// `None` is the end of the program.
     pub fn next_turn(&mut self) -> Result<Option<Option<u32>>, Error> {
         self.write_back()?;
-        let emulated = self.clock - self.real_steps * cost::REAL_STEP;
-        if self.turn_is_over() && self.cpu_debt.take_due(emulated, self.tid) {
+        if self.turn_is_over() && self.cpu_debt.take_due(self.emulated_steps, self.tid) {
             self.tracee.spin(self.tid, self.pc(), cpu_time::SPIN)?;
         }
         while let Some((tid, number)) = self.tracee.next_turn()? {
@@ -153,7 +185,13 @@ impl Engine {
         self.cpu.extended.get_or_init(|| Extended::fetch(self.tid)).as_deref()
     }
 
-    /// What the last step wrote.
+    /// What the last move has run.
+    #[inline]
+    pub fn stretch(&self) -> Stretch {
+        self.stretch
+    }
+
+    /// What the last instruction wrote.
     pub fn written(&self) -> &Written {
         &self.written
     }
@@ -177,25 +215,34 @@ impl Engine {
         self.real_steps
     }
 
+    /// Whether the next move may be made inside our process.
     #[inline(always)]
-    pub fn step(&mut self) -> Result<Stepped, Error> {
-        if (cost::WARM_UP..self.emulate_until).contains(&self.clock) && self.emulate().is_some() {
-            Ok(Stepped::Done)
-        } else {
-            self.real_step()
-        }
+    pub fn may_emulate(&self) -> bool {
+        (cost::WARM_UP..self.emulate_until).contains(&self.clock)
     }
 
-    /// Takes the step inside our process, or changes nothing.
+    /// Runs one instruction inside our process, or as many as `bounds` allow and a block has; or else changes nothing.
     #[inline(always)]
-    pub fn emulate(&mut self) -> Option<()> {
+    pub fn emulate(&mut self, bounds: Option<&mut impl Bounds>) -> Option<()> {
         let (emulator, pages) = (self.emulator.as_mut()?, self.pages.as_mut()?.get_mut());
-        self.written = Written::Range(emulator.step(&mut self.cpu, pages, &self.tracee.memory, &mut self.clock)?);
+        let mut state = State { cpu: &mut self.cpu, pages, memory: &self.tracee.memory };
+        let (stretch, written) = emulator.advance(&mut state, bounds)?;
+        self.clock += u64::from(1 + stretch.steps / cost::STEPS_IN_ONE) + std::mem::take(&mut pages.work);
+        self.emulated_steps += u64::from(stretch.steps);
+        (self.stretch, self.written, self.cpu.core_is_ahead) = (stretch, Written::Range(written), true);
         Some(())
     }
 
+    /// Makes a block of code that has not run before, so that tests reach all of it that way.
+    pub fn translate_at_once(&mut self) {
+        if let Some(emulator) = &mut self.emulator {
+            emulator.hot = 0;
+        }
+    }
+
+    /// Runs one instruction on the processor.
     #[cold]
-    fn real_step(&mut self) -> Result<Stepped, Error> {
+    pub fn real_step(&mut self) -> Result<Stepped, Error> {
         self.write_back()?;
         let pc = self.pc();
         let instruction = decode(pc, |address, bytes| self.tracee.memory.read(address, bytes)).0;
@@ -203,6 +250,7 @@ impl Engine {
         let (written, traps) =
             (effects::written_by(&instruction, &self.cpu.core), self.cpu.core.other_flags & TRAP_FLAG != 0);
         (self.clock, self.real_steps) = (self.clock + cost::REAL_STEP, self.real_steps + 1);
+        self.stretch = Stretch { steps: 1, last_pc: pc };
         let stepped = self.tracee.step(self.tid, pc, is_syscall)?;
         self.written = if stepped == Stepped::Done { written } else { Written::Anything };
         if stepped == Stepped::Away

@@ -9,13 +9,16 @@ use crate::tracee::procfs::{self, Mapping};
 const SIZE: usize = PAGE_SIZE as usize;
 /// With their twins, at most 32 MB.
 const MAX_PAGES: usize = 4096;
-const RECENT: usize = 512;
+pub(super) const RECENT: usize = 512;
 const NO_PAGE: u64 = u64::MAX;
+
+/// A page's bytes, with room to read a whole word at the last. They are aligned as the widest operand must be.
+#[repr(C, align(64))]
+struct Bytes([u8; SIZE + 16]);
 
 struct Page {
     number: u64,
-    /// With room to read a whole word at the last byte.
-    bytes: Box<[u8; SIZE + 16]>,
+    bytes: Box<Bytes>,
     /// The bytes as they were before the first write.
     twin: Option<Box<[u8; SIZE]>>,
     is_writable: bool,
@@ -23,18 +26,33 @@ struct Page {
 }
 
 /// A page that was used lately, found without hashing.
+#[repr(C)]
 #[derive(Clone, Copy)]
-struct Recent {
-    readable: u64,
+pub(super) struct Recent {
+    pub readable: u64,
     /// Set once a write needs no further bookkeeping.
-    writable: u64,
+    pub writable: u64,
+    /// What turns an address in the page into that of our copy.
+    pub shift: u64,
     index: usize,
 }
 
-const NOT_RECENT: Recent = Recent { readable: NO_PAGE, writable: NO_PAGE, index: 0 };
+const NOT_RECENT: Recent = Recent { readable: NO_PAGE, writable: NO_PAGE, shift: 0, index: 0 };
+
+/// What generated code reaches memory through. Only this file fills it in, and it empties it before it drops a page.
+#[repr(C)]
+pub(super) struct PageTable {
+    /// The address that a block has last stored to.
+    pub last_store: u64,
+    recent: [Recent; RECENT],
+}
+
+impl PageTable {
+    pub const ENTRIES_OFFSET: usize = std::mem::offset_of!(Self, recent);
+}
 
 pub(super) struct Pages {
-    recent: Box<[Recent; RECENT]>,
+    table: Box<PageTable>,
     pages: Vec<Page>,
     by_number: FxHashMap<u64, usize>,
     /// Read when next needed.
@@ -45,14 +63,14 @@ pub(super) struct Pages {
     pub code_version: u32,
     /// The numbers of the pages in which the kernel may be at work for another thread.
     pub contested: Vec<u64>,
-    /// The cost of the pages that have been loaded since this was last taken.
+    /// The cost of the pages that have been loaded, and the instructions decoded, since this was last taken.
     pub work: u64,
 }
 
 impl Default for Pages {
     fn default() -> Self {
         Self {
-            recent: Box::new([NOT_RECENT; RECENT]),
+            table: Box::new(PageTable { last_store: 0, recent: [NOT_RECENT; RECENT] }),
             pages: Vec::new(),
             by_number: FxHashMap::default(),
             mappings: None,
@@ -94,7 +112,12 @@ fn by_page(address: u64, size: usize) -> impl Iterator<Item = (u64, std::ops::Ra
 impl Pages {
     #[inline(always)]
     fn recent(&self, number: u64) -> Recent {
-        self.recent[number as usize % RECENT]
+        self.table.recent[number as usize % RECENT]
+    }
+
+    #[inline(always)]
+    pub fn table(&mut self) -> &mut PageTable {
+        &mut self.table
     }
 
     /// The value of 1 to 16 bytes, if they are at hand.
@@ -105,12 +128,13 @@ impl Pages {
         if recent.readable != number || offset + size > SIZE {
             return None;
         }
-        let bytes = &self.pages[recent.index].bytes[offset..];
+        let bytes = &self.pages[recent.index].bytes.0[offset..];
         // Reading no more than was stored lets the processor forward the store.
         Some(match size {
             4 => u32::from_le_bytes(*bytes.first_chunk()?).into(),
             8 => u64::from_le_bytes(*bytes.first_chunk()?).into(),
-            1..=16 => u128::from_le_bytes(*bytes.first_chunk()?) & crate::number::low_bits(8 * size as u32),
+            1 => bytes[0].into(),
+            2..=16 => u128::from_le_bytes(*bytes.first_chunk()?) & crate::number::low_bits(8 * size as u32),
             _ => return None,
         })
     }
@@ -121,7 +145,7 @@ impl Pages {
         let (number, offset) = split(address);
         let recent = self.recent(number);
         if recent.readable == number && offset + buffer.len() <= SIZE {
-            copy(buffer, &self.pages[recent.index].bytes[offset..]);
+            copy(buffer, &self.pages[recent.index].bytes.0[offset..]);
             return Some(());
         }
         self.read_slowly(memory, address, buffer, |_| true)
@@ -141,7 +165,7 @@ impl Pages {
     ) -> Option<()> {
         for (at, part) in by_page(address, buffer.len()) {
             let index = self.load(memory, split(at).0).filter(|&index| allows(&self.pages[index]))?;
-            copy(&mut buffer[part], &self.pages[index].bytes[split(at).1..]);
+            copy(&mut buffer[part], &self.pages[index].bytes.0[split(at).1..]);
         }
         Some(())
     }
@@ -171,12 +195,12 @@ impl Pages {
             let index = self.load(memory, number).filter(|&index| self.pages[index].is_writable)?;
             let page = &mut self.pages[index];
             if page.twin.is_none() {
-                page.twin = Some(Box::new(*page.bytes.first_chunk()?));
+                page.twin = Some(Box::new(*page.bytes.0.first_chunk()?));
             }
             if page.is_executable {
                 self.code_version = self.code_version.wrapping_add(1);
             } else {
-                self.recent[number as usize % RECENT].writable = number;
+                self.table.recent[number as usize % RECENT].writable = number;
             }
         }
         Some(())
@@ -187,11 +211,11 @@ impl Pages {
         let (number, offset) = split(address);
         let recent = self.recent(number);
         if recent.writable == number && offset + bytes.len() <= SIZE {
-            return copy(&mut self.pages[recent.index].bytes[offset..offset + bytes.len()], bytes);
+            return copy(&mut self.pages[recent.index].bytes.0[offset..offset + bytes.len()], bytes);
         }
         for (at, part) in by_page(address, bytes.len()) {
             let page = &mut self.pages[self.by_number[&split(at).0]];
-            page.bytes[split(at).1..][..part.len()].copy_from_slice(&bytes[part]);
+            page.bytes.0[split(at).1..][..part.len()].copy_from_slice(&bytes[part]);
         }
     }
 
@@ -201,7 +225,7 @@ impl Pages {
             let (number, offset) = split(at);
             if self.prepare_write(memory, at, part.len()).is_some() {
                 let index = self.recent(number).index;
-                self.pages[index].bytes[offset..offset + part.len()].fill(byte);
+                self.pages[index].bytes.0[offset..offset + part.len()].fill(byte);
             } else {
                 memory.write(&[(at, &vec![byte; part.len()])]);
             }
@@ -221,8 +245,8 @@ impl Pages {
             None if self.pages.len() >= MAX_PAGES + 8 || self.contested.contains(&number) => return None,
             None => {
                 let (is_writable, is_executable) = self.permissions(memory, number * PAGE_SIZE)?;
-                let mut bytes = Box::new([0; SIZE + 16]);
-                memory.read(number * PAGE_SIZE, &mut bytes[..SIZE])?;
+                let mut bytes = Box::new(Bytes([0; SIZE + 16]));
+                memory.read(number * PAGE_SIZE, &mut bytes.0[..SIZE])?;
                 self.pages.push(Page { number, bytes, twin: None, is_writable, is_executable });
                 self.by_number.insert(number, self.pages.len() - 1);
                 self.work += super::cost::PAGE;
@@ -230,7 +254,9 @@ impl Pages {
             }
         };
         if self.recent(number).readable != number {
-            self.recent[number as usize % RECENT] = Recent { readable: number, writable: NO_PAGE, index };
+            let copy = self.pages[index].bytes.0.as_mut_ptr().expose_provenance() as u64;
+            let shift = copy.wrapping_sub(number * PAGE_SIZE);
+            self.table.recent[number as usize % RECENT] = Recent { readable: number, writable: NO_PAGE, shift, index };
         }
         Some(index)
     }
@@ -258,10 +284,10 @@ impl Pages {
         for page in &self.pages {
             let Some(twin) = &page.twin else { continue };
             let mut next = 0;
-            while let Some(start) = first_difference(&page.bytes[next..SIZE], &twin[next..]).map(|at| next + at) {
-                let same = |at: &usize| page.bytes[*at] == twin[*at];
+            while let Some(start) = first_difference(&page.bytes.0[next..SIZE], &twin[next..]).map(|at| next + at) {
+                let same = |at: &usize| page.bytes.0[*at] == twin[*at];
                 next = if is_alone { SIZE } else { (start..SIZE).find(same).unwrap_or(SIZE) };
-                spans.push((page.number * PAGE_SIZE + start as u64, &page.bytes[start..next]));
+                spans.push((page.number * PAGE_SIZE + start as u64, &page.bytes.0[start..next]));
             }
         }
         if !spans.is_empty() {
@@ -270,7 +296,7 @@ impl Pages {
         for page in &mut self.pages {
             page.twin = None;
         }
-        for recent in self.recent.iter_mut() {
+        for recent in self.table.recent.iter_mut() {
             recent.writable = NO_PAGE;
         }
     }
@@ -284,7 +310,7 @@ impl Pages {
         self.pages.retain(|page| !drops_all && !page.is_writable);
         self.by_number.clear();
         self.by_number.extend(self.pages.iter().enumerate().map(|(index, page)| (page.number, index)));
-        self.recent.fill(NOT_RECENT);
+        self.table.recent.fill(NOT_RECENT);
         self.stack_may_have_grown = !mappings_may_differ;
         if mappings_may_differ {
             self.mappings = None;

@@ -5,6 +5,7 @@ mod entry;
 pub mod format;
 pub mod frame;
 pub mod interpreter;
+pub mod memo;
 pub mod modules;
 pub mod narrate;
 pub mod object;

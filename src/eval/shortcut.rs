@@ -8,7 +8,7 @@ use crate::program::lines::View;
 use crate::program::ops::{Expression, OpKind};
 use crate::x86::{Bank, Reg};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shortcut {
     /// The value is in the low 64 bits of a register.
     Register(Reg),
@@ -23,12 +23,18 @@ fn only_op<'e, 'a>(expression: &'e Expression<'a>) -> Option<&'e OpKind<'a>> {
 impl Shortcut {
     /// Gives `None` unless the interpreter would find the same place, with no marks, for an object of `size` bytes.
     pub fn of(code: &Code<'_>, view: View, expression: &Expression<'_>, size: u64) -> Option<Self> {
-        let is_general = |reg: &Reg| matches!(reg.bank(), Some(Bank::General(_)));
-        let (base, offset) = match *only_op(expression)? {
+        match *only_op(expression)? {
             OpKind::Register(reg) => {
-                let is_readable = is_general(&reg) || matches!(reg.bank(), Some(Bank::Vector(_)));
-                return if is_readable && size <= 8 { Some(Self::Register(reg)) } else { None };
+                let is_readable = matches!(reg.bank(), Some(Bank::General(_) | Bank::Vector(_)));
+                if is_readable && size <= 8 { Some(Self::Register(reg)) } else { None }
             }
+            ref address => Self::of_address(code, view, address),
+        }
+    }
+
+    /// The place in the frame whose address an operation pushes, if it does.
+    pub(super) fn of_address(code: &Code<'_>, view: View, op: &OpKind<'_>) -> Option<Self> {
+        let (base, offset) = match *op {
             OpKind::RegisterValue { reg: Reg::RSP, offset } => (Reg::RSP, offset),
             OpKind::FrameOffset(distance) => {
                 match (only_op(code.function.body().frame_base.at(code.address, view)?)?, code.unwind) {
@@ -43,7 +49,7 @@ impl Shortcut {
             }
             _ => return None,
         };
-        is_general(&base).then_some(Self::InFrame { base, offset })
+        matches!(base.bank(), Some(Bank::General(_))).then_some(Self::InFrame { base, offset })
     }
 
     /// Gives `None` for a register.

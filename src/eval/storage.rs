@@ -82,6 +82,11 @@ impl Place<'_> {
     #[inline]
     pub(super) fn bits(&self, frame: &Frame<'_, '_>, offset: u64, count: u32) -> Result<u128, Failure> {
         match *self {
+            Self::Memory(base) if offset % 8 == 0 => {
+                let address = base.wrapping_add(offset / 8);
+                let bits = frame.machine.load(address, count.div_ceil(8) as usize).ok_or(Failure::Unreadable(address))?;
+                Ok(bits & low_bits(count))
+            }
             Self::Memory(base) => {
                 let (address, shift) = (base.wrapping_add(offset / 8), offset % 8);
                 let size = (shift as usize + count as usize).div_ceil(8);
@@ -95,7 +100,7 @@ impl Place<'_> {
             }
             Self::Value(value) => {
                 self.require(offset.saturating_add(count.into()))?;
-                Ok(extract(&value.bits().to_le_bytes(), offset, count))
+                Ok(value.bits().unbounded_shr(offset.min(128) as u32) & low_bits(count))
             }
             Self::Bytes(bytes) | Self::Constant(bytes) => Ok(extract(bytes, offset, count)),
             Self::Pointer { .. } => Err(Absence::ImplicitPointer.into()),
@@ -121,7 +126,18 @@ impl<'a> Storage<'a> {
         }))
     }
 
+    #[inline]
     pub fn bits(&self, frame: &Frame<'_, 'a>, offset: u64, count: u32) -> Bits {
+        match self {
+            Self::Whole(place) => match place.bits(frame, offset, count) {
+                Ok(value) => Bits { value, known: low_bits(count), failure: None },
+                Err(failure) => Bits { value: 0, known: 0, failure: Some(failure) },
+            },
+            Self::Pieces(_) => self.bits_in_parts(frame, offset, count),
+        }
+    }
+
+    fn bits_in_parts(&self, frame: &Frame<'_, 'a>, offset: u64, count: u32) -> Bits {
         let mut bits = Bits { value: 0, known: 0, failure: None };
         for (place, from, at, size) in self.parts(offset, count.into()) {
             match place.bits(frame, from, size as u32) {

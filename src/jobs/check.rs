@@ -148,7 +148,7 @@ pub(super) fn judge<'a>(
             driver.add(Initializers::new(Search::Program));
             driver.add_source_checks(Search::Program);
             driver.add_sampled(Locations);
-            driver.add_sampled(CallSites::Used);
+            driver.add_sampled(CallSites);
         }
         for test in &peers.dexter {
             driver.add(DexterTest::new(test));

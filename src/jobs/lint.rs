@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Named, Settings, Workspace};
 use crate::checks::bools::Bools;
-use crate::checks::call_sites::CallSites;
+use crate::checks::call_sites::{CallSites, EveryCall};
 use crate::checks::locations::Locations;
 use crate::checks::unwinding::Unwinding;
 use crate::checks::{Driver, Search, Subjects, lint};
@@ -28,9 +28,10 @@ fn with_run<'a>(workspace: &Workspace<'_>, program: &'a Program<'a>, region: &Re
     let fixed = if is_elsewhere { Report::default() } else { lint::run(program, region)? };
     let mut unwinding = Unwinding::default();
     let mut driver = Driver::new(workspace.inputs(region), Subjects::Locals);
-    driver.add(Locations);
-    driver.add(CallSites::All);
-    driver.add(&mut unwinding);
+    driver.add_sampled(Locations);
+    driver.add_sampled(CallSites);
+    driver.add(EveryCall::default());
+    driver.add_sampled(&mut unwinding);
     driver.add(Bools);
     if !workspace.settings.skips_initializers {
         driver.add_source_checks(Search::Subjects);

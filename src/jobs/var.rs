@@ -187,7 +187,7 @@ fn judge_in<'a>(
         driver.add(timeline);
     }
     driver.add(Locations);
-    driver.add(CallSites::Used);
+    driver.add(CallSites);
     driver.add(expectations);
     if let Some(initializers) = initializers {
         driver.add(initializers);

@@ -73,8 +73,10 @@ pub trait Observer<'a> {
 
 /// What an observer wants changed before the instruction runs.
 pub enum Edit {
-    /// This instruction need not be shown again.
+    /// This instruction need not be shown again, nor counted, and the program may run it by itself.
     Unwatch,
+    /// From now on this instruction is counted and not shown, unless a call, a return or an indirect jump leads to it.
+    Skip,
     Fill {
         range: std::ops::Range<u64>,
         byte: u8,

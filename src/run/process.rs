@@ -4,9 +4,10 @@ use std::ops::{ControlFlow, Range};
 
 use super::interruptions::{Interruptions, Position};
 use super::libraries::Libraries;
-use super::sites::{Hook, MarkId, Sites};
+use super::sites::{Hook, Mark, MarkId, Sites};
 use super::stack::CallStacks;
 use super::{Cutoff, Edit, Ending, Error, Observer, Options, Step};
+use crate::engine::fast::MAX_BLOCK_STEPS;
 use crate::engine::{Engine, Written};
 use crate::eval::frame::{self, Frame, Ledger};
 use crate::eval::thread_locals::tls_generation;
@@ -26,6 +27,8 @@ pub(super) struct Process<'o, 'a> {
     writes: Vec<Range<u64>>,
     are_writes_known: bool,
     ledger: Ledger,
+    /// Whether the last instruction was a watched one that fell through or made a direct jump.
+    has_come_straight: bool,
     has_started: bool,
     pub steps: u64,
     max_steps: u64,
@@ -35,11 +38,22 @@ pub(super) struct Process<'o, 'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Visit {
     Observed,
-    /// It is part of a watched function, but was not shown to the observer.
+    /// It was counted as a step, and not shown.
+    Skipped,
+    /// It is part of a watched function, and the instructions after it are not known to be steps.
     Passed,
     Unwatched,
     AtStepLimit,
     EndedByObserver,
+}
+
+/// What a move has meant for the thread's turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    GoesOn,
+    /// It goes on, at the first instruction of a signal handler.
+    InHandler,
+    IsOver,
 }
 
 impl<'o, 'a> Process<'o, 'a> {
@@ -54,6 +68,7 @@ impl<'o, 'a> Process<'o, 'a> {
             writes: Vec::new(),
             are_writes_known: false,
             ledger: Ledger::default(),
+            has_come_straight: false,
             has_started: false,
             steps: 0,
             max_steps: options.limits.max_steps.unwrap_or(u64::MAX),
@@ -98,6 +113,7 @@ impl<'o, 'a> Process<'o, 'a> {
         // A turn that ran out in unwatched code goes on there for a while; one that began at a breakpoint does not.
         let mut release_at = if last_pc == 0 { 0 } else { self.engine.clock() + patience };
         let mut visit = Visit::Unwatched;
+        self.has_come_straight = false;
         self.writes.clear();
         self.are_writes_known = false;
         loop {
@@ -105,7 +121,8 @@ impl<'o, 'a> Process<'o, 'a> {
             if let Some(thread) = thread
                 && let Some(mark) = self.sites.mark_at(pc)
             {
-                visit = self.visit(observer, thread, mark, last_pc, visit == Visit::Observed)?;
+                let follows_observation = visit == Visit::Observed && self.engine.stretch().steps == 1;
+                visit = self.visit(observer, thread, mark, last_pc, follows_observation)?;
             } else if self.engine.clock() >= release_at && !self.engine.tracee.memory.has_breakpoint(pc) {
                 self.engine.release();
                 return Ok(ControlFlow::Continue(0));
@@ -113,45 +130,60 @@ impl<'o, 'a> Process<'o, 'a> {
                 visit = Visit::Unwatched;
             }
             let is_watched = match visit {
-                Visit::Observed | Visit::Passed => true,
+                Visit::Observed | Visit::Skipped | Visit::Passed => true,
                 Visit::Unwatched => false,
                 Visit::AtStepLimit => return Ok(ControlFlow::Break(Ending::Cutoff(Cutoff::StepLimit(self.steps)))),
                 Visit::EndedByObserver => return Ok(ControlFlow::Break(Ending::ByObserver)),
             };
-            let position = Position::of(&self.engine);
-            let stepped = self.engine.step().map_err(Error::from)?;
+            let is_counted = matches!(visit, Visit::Observed | Visit::Skipped);
+            let goes_singly = O::WANTS_ALL_WRITES
+                || thread.is_none()
+                || visit == Visit::Passed
+                || self.max_steps - self.steps < MAX_BLOCK_STEPS;
+            let bounds = if goes_singly { None } else { Some(&mut self.sites) };
+            let is_emulated = self.engine.may_emulate() && self.engine.emulate(bounds).is_some();
+            let turn = if is_emulated { Turn::GoesOn } else { self.step_really(thread, is_watched)? };
+            let stretch = self.engine.stretch();
+            if is_counted {
+                self.steps += u64::from(stretch.steps - 1);
+            }
             if O::WANTS_ALL_WRITES {
                 self.note_write();
             }
             if is_watched {
                 release_at = self.engine.clock() + patience;
             }
-            last_pc = pc;
-            match stepped {
-                Stepped::Done if !self.engine.turn_is_over() => {}
-                Stepped::AfterInput(registers) => {
-                    if let (true, Some(thread)) = (is_watched, thread) {
-                        for reg in registers.into_iter().flatten() {
-                            let value = self.engine.core()[reg];
-                            let value = self.engine.tracee.exchange(thread, value);
-                            self.engine.set_register(reg, value);
-                        }
-                    }
-                    if self.engine.turn_is_over() {
-                        return Ok(ControlFlow::Continue(last_pc));
-                    }
-                }
-                Stepped::InHandler => {
-                    if let Some(restorer) =
-                        self.interruptions.enter_handler(&self.engine, is_watched.then_some(position))
-                    {
-                        self.sites.add_hook(restorer, Hook::SignalReturn, &mut self.engine.tracee.memory);
-                    }
-                    last_pc = 0;
-                }
-                _ => return Ok(ControlFlow::Continue(last_pc)),
+            self.has_come_straight &= is_counted && turn != Turn::InHandler;
+            last_pc = if turn == Turn::InHandler { 0 } else { stretch.last_pc };
+            if turn == Turn::IsOver || (turn == Turn::GoesOn && self.engine.turn_is_over()) {
+                return Ok(ControlFlow::Continue(last_pc));
             }
         }
+    }
+
+    #[inline(never)]
+    fn step_really(&mut self, thread: Option<u32>, is_watched: bool) -> Result<Turn, Error> {
+        let position = Position::of(&self.engine);
+        Ok(match self.engine.real_step()? {
+            Stepped::Done => Turn::GoesOn,
+            Stepped::AfterInput(registers) => {
+                if let (true, Some(thread)) = (is_watched, thread) {
+                    for reg in registers.into_iter().flatten() {
+                        let value = self.engine.core()[reg];
+                        let value = self.engine.tracee.exchange(thread, value);
+                        self.engine.set_register(reg, value);
+                    }
+                }
+                Turn::GoesOn
+            }
+            Stepped::InHandler => {
+                if let Some(restorer) = self.interruptions.enter_handler(&self.engine, is_watched.then_some(position)) {
+                    self.sites.add_hook(restorer, Hook::SignalReturn, &mut self.engine.tracee.memory);
+                }
+                Turn::InHandler
+            }
+            Stepped::Away => Turn::IsOver,
+        })
     }
 
     #[inline]
@@ -210,28 +242,31 @@ impl<'o, 'a> Process<'o, 'a> {
             self.stacks.start_call(&self.engine, function, thread, entered);
         }
         let followed = self.sites.is_followed(function).then_some(function);
+        let &Mark { is_skipped, leaves, is_entry, .. } = self.sites.mark(mark);
         let Some(site) = self.sites.observe(mark) else { return Ok(Visit::Passed) };
         if self.steps == self.max_steps {
             return Ok(Visit::AtStepLimit);
         }
         self.steps += 1;
-        let mut frame = Frame {
+        if std::mem::replace(&mut self.has_come_straight, !leaves) && is_skipped && !is_entry {
+            return Ok(Visit::Skipped);
+        }
+        let frame = |on_entry| Frame {
             machine: &self.engine,
             modules: &self.libraries.modules,
             position: frame::Position::In(&site.code),
             view: View::LAST,
-            on_entry: None,
+            on_entry,
             ledger: &self.ledger,
         };
-        self.stacks.arrive(self.engine.core(), &frame, site, followed, thread);
+        self.stacks.arrive(self.engine.core(), || frame(None).cfa().unwrap_or(0), site, followed, thread);
         let slot = self.stacks.slot();
-        frame.on_entry = Some(&slot.on_entry);
         let flow = observer.observe(&Step {
             number: self.steps,
             site,
             call: slot.call,
             transitions: &self.stacks.transitions,
-            frame,
+            frame: frame(Some(&slot.on_entry)),
             written: if follows_observation { self.engine.written() } else { &Written::Anything },
             all_written: self.are_writes_known.then_some(&self.writes),
             previous_pc: last_pc,
@@ -239,14 +274,19 @@ impl<'o, 'a> Process<'o, 'a> {
             engine: &self.engine,
             on_entry: &slot.on_entry,
         })?;
+        let mut visit = Visit::Observed;
         match observer.edit() {
             None => {}
-            Some(Edit::Unwatch) => self.sites.unwatch(mark, pc, &mut self.engine.tracee.memory),
+            Some(Edit::Unwatch) => {
+                self.sites.unwatch(mark, pc, &mut self.engine.tracee.memory);
+                visit = Visit::Passed;
+            }
+            Some(Edit::Skip) => self.sites.skip(mark),
             Some(Edit::Fill { range, byte }) => self.engine.fill(range, byte),
             Some(Edit::Register(reg, value)) => self.engine.set_register(reg, value),
         }
         self.writes.clear();
         self.are_writes_known = true;
-        Ok(if flow.is_break() { Visit::EndedByObserver } else { Visit::Observed })
+        Ok(if flow.is_break() { Visit::EndedByObserver } else { visit })
     }
 }

@@ -8,10 +8,11 @@ use std::ops::Range;
 
 use cranelift_entity::packed_option::PackedOption;
 use cranelift_entity::{EntityRef, PrimaryMap};
-use iced_x86::FlowControl::{IndirectBranch, Return, UnconditionalBranch};
+use iced_x86::FlowControl::{Call, IndirectBranch, IndirectCall, Return, UnconditionalBranch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::addr::{AddrRange, FileAddr, RangeMap, any_contains};
+use crate::addr::{AddrRange, FileAddr, RangeMap};
+use crate::engine::Bounds;
 use crate::eval::frame::Code;
 use crate::eval::modules::Module;
 use crate::program::Program;
@@ -120,12 +121,17 @@ pub(super) struct Mark<'a> {
     pub function: Option<TrackedId>,
     pub is_entry: bool,
     pub repeats: bool,
+    /// Whether it is a call, a return or an indirect jump, after which control can turn up anywhere.
+    pub leaves: bool,
+    /// Whether its site is shown only when control turns up there in that way.
+    pub is_skipped: bool,
     site: Option<Site<'a>>,
 }
 
 struct Tracked<'a> {
     module: Module<'a>,
     function: &'a Function<'a>,
+    /// These are in order, and do not overlap.
     watched: Vec<AddrRange>,
     entry_registers: Vec<Reg>,
     needs_every_entry: bool,
@@ -153,8 +159,45 @@ pub(super) struct Sites<'a> {
     /// In front of `by_pc`, and also for addresses without a mark.
     recent: Box<[(u64, PackedOption<MarkId>); RECENT]>,
     sites_made: usize,
+    /// This changes with any mark.
+    version: u32,
     /// The hits of the sites that have been forgotten, for when they are made again.
     earlier_hits: FxHashMap<(DieId, FileAddr), u64>,
+}
+
+fn merged(mut ranges: Vec<AddrRange>) -> Vec<AddrRange> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let overlaps = next.start <= kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    ranges
+}
+
+fn is_among(merged: &[AddrRange], address: FileAddr) -> bool {
+    merged.get(merged.partition_point(|range| range.end <= address)).is_some_and(|range| range.start <= address)
+}
+
+/// A move runs through unwatched instructions or through skipped ones, but not both, since only the latter are counted.
+impl Bounds for Sites<'_> {
+    #[inline(always)]
+    fn version(&self) -> u32 {
+        self.version
+    }
+
+    fn runs_on(&mut self, start: u64, pc: u64) -> bool {
+        let is_counting = self.mark_at(start).is_some_and(|mark| self.marks[mark].site.is_some());
+        let Some(mark) = self.mark_at(pc) else { return !is_counting };
+        let mark = &self.marks[mark];
+        let has_work = mark.hook.is_some() || mark.is_entry || mark.repeats || mark.leaves;
+        match mark.site {
+            Some(_) => is_counting && mark.is_skipped && !has_work,
+            None => !is_counting && mark.hook.is_none() && !mark.is_entry,
+        }
+    }
 }
 
 impl Default for Sites<'_> {
@@ -167,6 +210,7 @@ impl Default for Sites<'_> {
             by_pc: FxHashMap::default(),
             recent: Box::new([(0, None.into()); RECENT]),
             sites_made: 0,
+            version: 0,
             earlier_hits: FxHashMap::default(),
         }
     }
@@ -192,7 +236,12 @@ impl<'a> Sites<'a> {
                 self.earlier_hits.insert((site.code.function.die.id(), site.code.address), site.hits.get());
             }
         }
+        self.forget_recent();
+    }
+
+    fn forget_recent(&mut self) {
         self.recent.fill((0, None.into()));
+        self.version += 1;
     }
 
     pub fn add_hook(&mut self, pc: u64, hook: Hook, memory: &mut Memory) {
@@ -227,7 +276,11 @@ impl<'a> Sites<'a> {
         let by_address = added()
             .flat_map(|(number, tracked)| tracked.function.ranges.iter().map(move |range| (*range, number)))
             .collect();
+        for tracked in self.tracked.values_mut().skip(first) {
+            tracked.watched = merged(std::mem::take(&mut tracked.watched));
+        }
         self.modules.push((code, module, by_address));
+        self.forget_recent();
     }
 
     pub fn remove(&mut self, module: Module<'a>) {
@@ -260,11 +313,19 @@ impl<'a> Sites<'a> {
         Some(site)
     }
 
+    #[cold]
+    pub fn skip(&mut self, id: MarkId) {
+        if !std::mem::replace(&mut self.marks[id].is_skipped, true) {
+            self.version += 1;
+        }
+    }
+
     /// Lets the program run through an instruction, unless that is needed to follow its calls.
     #[cold]
     pub fn unwatch(&mut self, id: MarkId, pc: u64, memory: &mut Memory) {
         let mark = &mut self.marks[id];
-        mark.site = None;
+        (mark.site, mark.is_skipped) = (None, false);
+        self.version += 1;
         let is_back_edge = |number| self.tracked[number].back_edges.iter().flatten().any(|edge| *edge == pc);
         if !mark.is_entry && mark.hook.is_none() && !mark.function.is_some_and(is_back_edge) {
             mark.function = None;
@@ -278,16 +339,18 @@ impl<'a> Sites<'a> {
             return Some(known);
         }
         let hook = self.hooks.get(&pc).copied();
-        let mut mark = Mark { hook, function: None, is_entry: false, repeats: false, site: None };
+        let mut mark =
+            Mark { hook, function: None, is_entry: false, repeats: false, leaves: false, is_skipped: false, site: None };
         let module = self.modules.iter().find(|(code, ..)| code.contains(&pc));
         if let Some((&number, address)) =
             module.and_then(|(_, module, tracked)| Some((tracked.find(module.bias.file(pc))?, module.bias.file(pc))))
         {
             let Tracked { module, function, ref watched, ref back_edges, idle_calls, .. } = self.tracked[number];
             mark.is_entry = address == function.entry && idle_calls < MAX_IDLE_CALLS;
-            if any_contains(watched, address) {
+            if is_among(watched, address) {
                 let instruction = module.program.instruction_at(address);
                 mark.repeats = instruction.is_string_instruction();
+                mark.leaves = matches!(instruction.flow_control(), Call | IndirectCall | IndirectBranch | Return);
                 mark.site = Some(Site {
                     id: SiteId::new(self.sites_made),
                     routine: function.scope_at(address).routine_scope(),
@@ -360,7 +423,7 @@ impl<'a> Sites<'a> {
             if branch_target(&instruction) == Some(function.entry) && !instruction.is_call_near() && !is_tail_call() {
                 back_edges.push(bias.live(address));
             }
-            if any_contains(&tracked.watched, address) {
+            if is_among(&tracked.watched, address) {
                 breakpoints.push(bias.live(address));
             }
         }
@@ -368,7 +431,8 @@ impl<'a> Sites<'a> {
 
         let entries = function.scopes().flat_map(Scope::variables).flat_map(|variable| &variable.location().entries);
         let is_watched = |range: AddrRange| {
-            tracked.watched.iter().any(|watched| watched.start <= range.end && range.start < watched.end)
+            let next = tracked.watched.get(tracked.watched.partition_point(|watched| watched.end <= range.start));
+            next.is_some_and(|watched| watched.start <= range.end)
         };
         let named: Vec<Reg> = entries
             .filter(|entry| is_watched(entry.range))
@@ -379,6 +443,6 @@ impl<'a> Sites<'a> {
         tracked.entry_registers.sort_by_key(|reg| reg.0);
         tracked.entry_registers.dedup();
         tracked.back_edges = Some(back_edges);
-        self.recent.fill((0, None.into()));
+        self.forget_recent();
     }
 }

@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use super::Step;
 use super::sites::{Entered, Site, TrackedId};
 use crate::engine::Engine;
-use crate::eval::frame::Frame;
 use crate::machine::Snapshot;
 use crate::program::cfi::CfaRule;
 use crate::program::function::Scope;
@@ -113,14 +112,14 @@ impl<'a> CallStacks<'a> {
     pub fn arrive(
         &mut self,
         core: &Core,
-        frame: &Frame<'_, 'a>,
+        evaluate_cfa: impl FnOnce() -> u64,
         site: &Site<'a>,
         function: Option<TrackedId>,
         thread: u32,
     ) {
         let cfa = match site.code.unwind.map(|row| &row.cfa) {
             Some(&CfaRule::Register { reg, offset }) if reg.is_general() => core[reg].wrapping_add_signed(offset),
-            _ => frame.cfa().unwrap_or(0),
+            _ => evaluate_cfa(),
         };
         let slot = &self.slots[self.current];
         if slot.call.frame != cfa || slot.function != function {

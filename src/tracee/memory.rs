@@ -102,9 +102,9 @@ impl Memory {
 
     /// Forgets the breakpoints in code that has been unmapped.
     pub fn forget_breakpoints(&mut self, range: Range<u64>) {
-        let mut after = self.originals.split_off(&range.start).split_off(&range.end);
-        self.originals.append(&mut after);
-        self.lifted.retain(|address| !range.contains(address));
+        for (address, _) in self.originals.extract_if(range, |_, _| true) {
+            self.lifted.remove(&address);
+        }
     }
 
     /// Lets the instruction at an address run.

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -59,6 +60,13 @@ pub fn resume(tid: Pid, how: Resume, signal: i32) -> nix::Result<()> {
     };
     // SAFETY: these requests take no pointers.
     Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) }).map(drop)
+}
+
+/// How many bytes wait in a pipe.
+pub fn unread_bytes(pipe: BorrowedFd<'_>) -> nix::Result<i32> {
+    let mut count = 0;
+    // SAFETY: the kernel writes one `int` through the pointer.
+    Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &raw mut count) }).map(|_| count)
 }
 
 pub fn stop_thread(tid: Pid) {

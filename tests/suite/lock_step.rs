@@ -1,7 +1,7 @@
 //! The fast engine beside a twin that the processor steps: every register, flag and write must agree.
 
 use dwcheck::internal::{
-    Engine, Extended, Features, Launch, Loader, Machine, Output, Reg, Stepped, Written, X87_PARTS, procfs,
+    Bounds, Engine, Extended, Features, Launch, Loader, Machine, Output, Reg, Stepped, Written, X87_PARTS, procfs,
 };
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 
@@ -10,6 +10,25 @@ use crate::support::Scratch;
 struct Twins {
     fast: Engine,
     real: Engine,
+}
+
+/// Lets a move run through the addresses that a function allows.
+struct Within<F>(F);
+
+impl<F: Fn(u64) -> bool> Bounds for Within<F> {
+    fn version(&self) -> u32 {
+        0
+    }
+
+    fn runs_on(&mut self, _: u64, pc: u64) -> bool {
+        self.0(pc)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Singly,
+    InBlocks,
 }
 
 fn stopped_at(scratch: &Scratch, function: &str, features: Option<Features>) -> Engine {
@@ -72,6 +91,14 @@ impl Twins {
         .decode()
     }
 
+    /// Has the processor run what the fast engine's last move has.
+    fn catch_up(&mut self, what: &dyn std::fmt::Debug) {
+        for _ in 0..self.fast.stretch().steps {
+            assert_eq!(self.real.real_step().unwrap(), Stepped::Done, "the processor faults: {what:x?}");
+        }
+        assert_eq!(self.fast.stretch().last_pc, self.real.stretch().last_pc, "{what:x?}");
+    }
+
     fn assert_same(&self, what: &dyn std::fmt::Debug) {
         assert_eq!(self.fast.core(), self.real.core(), "{what:x?}");
         assert!(
@@ -99,10 +126,19 @@ impl Twins {
     }
 }
 
-/// Steps from `main` until the program exits, and checks that few steps were real.
 pub fn in_lock_step(build: &str, features: Features, most_real: f64) {
-    let mut twins = Twins::start(&Scratch::build(build), "main", features);
-    let mut steps = 0;
+    let scratch = Scratch::build(build);
+    for pace in [Pace::Singly, Pace::InBlocks] {
+        run_to_the_end(Twins::start(&scratch, "main", features.clone()), pace, most_real);
+    }
+}
+
+/// Goes from `main` until the program exits, and checks that few steps were real.
+fn run_to_the_end(mut twins: Twins, pace: Pace, most_real: f64) {
+    twins.fast.translate_at_once();
+    // Blocks then end at all kinds of instruction.
+    let mut bounds = (pace == Pace::InBlocks).then_some(Within(|pc| pc % 23 != 0));
+    let (mut steps, mut moves) = (0, 0);
     loop {
         let instruction = twins.instruction();
         let is_syscall = instruction.mnemonic() == Mnemonic::Syscall;
@@ -112,14 +148,19 @@ pub fn in_lock_step(build: &str, features: Features, most_real: f64) {
         if is_syscall && twins.fast.core()[Reg::RAX] == libc::SYS_exit_group as u64 {
             break;
         }
-        assert_eq!((twins.fast.step().unwrap(), twins.real.step().unwrap()), (Stepped::Done, Stepped::Done));
+        if !twins.fast.may_emulate() || twins.fast.emulate(bounds.as_mut()).is_none() {
+            assert_eq!(twins.fast.real_step().unwrap(), Stepped::Done);
+        }
+        twins.catch_up(&instruction);
         if is_syscall || [Mnemonic::Cpuid, Mnemonic::Rdtsc].contains(&instruction.mnemonic()) {
             twins.copy_state();
         } else {
             twins.assert_same(&(instruction.ip(), instruction.code()));
         }
-        steps += 1;
+        steps += twins.fast.stretch().steps;
+        moves += 1;
     }
+    assert_eq!(pace == Pace::InBlocks, steps > 2 * moves, "{steps} steps in {moves} moves");
     assert!(
         steps > 2_000 && (twins.fast.real_steps() as f64) < most_real * f64::from(steps),
         "{} of {steps}",
@@ -169,6 +210,16 @@ fn random_instruction(random: &mut fastrand::Rng) -> Vec<u8> {
 
 #[test]
 fn random_instructions_in_random_states() {
+    assert!(try_random_instructions(Pace::Singly) > 700);
+}
+
+#[test]
+fn random_instructions_in_blocks() {
+    assert!(try_random_instructions(Pace::InBlocks) > 600);
+}
+
+/// Gives the number of forms that were run at that pace.
+fn try_random_instructions(pace: Pace) -> usize {
     let mut twins = Twins::start(&Scratch::build("cc -O1 $F/programs/arena.c"), "ready", Features::detect());
     let (mut random, mut forms) = (fastrand::Rng::with_seed(4), std::collections::HashSet::new());
     let (has_avx, has_avx512) = (is_x86_feature_detected!("avx"), is_x86_feature_detected!("avx512bw"));
@@ -180,6 +231,7 @@ fn random_instructions_in_random_states() {
         std::iter::repeat_with(|| (shifts.next().unwrap_or_else(|| random_instruction(&mut random)), random.fork()));
     let decode = |code: &[u8]| Decoder::with_ip(64, code, CODE, DecoderOptions::NONE).decode();
     let start = twins.fast.core().clone();
+    twins.fast.translate_at_once();
     for (code, mut random) in instructions.filter(|(code, _)| !decode(code).is_invalid()).take(rounds) {
         let mut core = start.clone();
         for value in &mut core.general[..16] {
@@ -209,17 +261,29 @@ fn random_instructions_in_random_states() {
             ]);
             state.x87[X87_PARTS[1].clone()].chunks_mut(16).for_each(|register| random.fill(&mut register[..10]));
         };
-        let memory = [(CODE, &code[..]), (DATA, &data[..])];
+        // In a block, `seto al` comes next, and so shows that the flags are passed on.
+        let size = decode(&code).len();
+        let with_next = [&code[..size], &[0x0f, 0x90, 0xc0]].concat();
+        let mut bounds = (pace == Pace::InBlocks).then_some(Within(|pc| pc == CODE + size as u64));
+        let memory = [(CODE, &with_next[..]), (DATA, &data[..])];
         twins.fast.set_state(&core, scramble, &memory).unwrap();
-        if twins.fast.emulate().is_some() {
+        if pace == Pace::InBlocks {
+            // A block leaves at once unless its pages are at hand.
+            for offset in [0, 4096] {
+                twins.fast.fill(DATA + offset..DATA + offset + 1, data[offset as usize]);
+            }
+        }
+        if twins.fast.emulate(bounds.as_mut()).is_some() {
             let what = (decode(&code).code(), &code, &core);
             twins.real.set_state(&core, scramble, &memory).unwrap();
-            assert_eq!(twins.real.step().unwrap(), Stepped::Done, "the processor faults: {what:x?}");
+            twins.catch_up(&what);
             twins.assert_same(&what);
             assert!(bytes(&twins.fast, DATA..DATA + 8192) == bytes(&twins.real, DATA..DATA + 8192), "{what:x?}");
-            forms.insert(what.0);
+            if pace == Pace::Singly || twins.fast.stretch().steps > 1 {
+                forms.insert(what.0);
+            }
         }
     }
     println!("{} forms of instruction agreed", forms.len());
-    assert!(forms.len() > 700);
+    forms.len()
 }

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use lives::{Life, Lives, Steady};
 
 use super::evidence::evidence;
-use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Search};
+use super::{Check, Context, Error, Flow, GO_ON, Need, NewModule, NewSite, Search};
 use crate::eval::format::{Style, number_text};
 use crate::eval::readable::readable;
 use crate::expr::bind::Bound;
@@ -340,8 +340,8 @@ impl<'a> Check<'a> for Steadiness<'_, 'a> {
     }
 
     /// Unoptimized code has one place for a variable, so later hits would tell nothing new.
-    fn needs_later_hits(&self, plan: &Self::Plan) -> bool {
-        plan.is_optimized
+    fn later_need(&self, plan: &Self::Plan) -> Need {
+        if plan.is_optimized { Need::EveryHit } else { Need::Nothing }
     }
 
     fn leave(&mut self, plan: &Self::Plan) {

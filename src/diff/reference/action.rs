@@ -12,12 +12,7 @@ use crate::x86::{self, Reg, general_register};
 #[derive(Clone, Copy)]
 pub enum Action {
     Nothing,
-    /// It stores this many bytes. If they are the low half of a register, that is given too.
-    Store {
-        address: Address,
-        size: u64,
-        truncated: Option<Reg>,
-    },
+    Store(Store),
     /// It stores elements of this size from `rdi` on.
     StringStore {
         size: u64,
@@ -42,6 +37,16 @@ pub enum Action {
     Round,
 }
 
+/// A store of this many bytes. If they are the low half of a register, that is given too.
+#[derive(Clone, Copy)]
+pub struct Store {
+    pub address: Address,
+    pub size: u64,
+    pub truncated: Option<Reg>,
+    /// Whether it leaves all registers as they were, so that its address can be worked out afterwards.
+    pub keeps_registers: bool,
+}
+
 #[derive(Clone, Copy)]
 pub enum Operand {
     Register(Reg),
@@ -61,6 +66,36 @@ fn follows_wide_write(code: &Code<'_>, instruction: &Instruction) -> bool {
         let before = code.module.program.instruction_at(FileAddr(code.address.0.wrapping_sub(size)));
         before.next_ip() == code.address.0 && before.op0_register() == instruction.op1_register().full_register()
     })
+}
+
+/// The instruction that has last written a register, if only straight code leads from there to a node.
+fn last_writer(flow: &Flow, node: Node, reg: Reg) -> Option<Node> {
+    const MAX_DISTANCE: usize = 16;
+    let start = node.index();
+    let only_predecessor = |&node: &Node| {
+        let mut predecessors = flow.predecessors(node);
+        predecessors.next().filter(|before| predecessors.next().is_none() && !x86::is_call(flow.instruction(*before)))
+    };
+    let mut before = std::iter::successors(only_predecessor(&node), only_predecessor).take(MAX_DISTANCE);
+    before.find(|node| node.index() < start && x86::written_registers(flow.instruction(*node)).contains(&reg))
+}
+
+/// Whether a register may hold an address that nothing has looked at yet. A product is no address, however much it looks
+/// like one: dividing 65,536 by 3 gives one of the usual place of the program.
+fn may_hold_address(flow: &Flow, node: Node, reg: Reg, has_low_addresses: bool) -> bool {
+    use Mnemonic::*;
+    let Some(node) = last_writer(flow, node, reg) else { return true };
+    let writer = flow.instruction(node);
+    let is_result = general_register(writer.op0_register()) == Some(reg);
+    match writer.mnemonic() {
+        Mul | Imul | Div | Idiv => false,
+        Shl | Shr | Sar | Rol | Ror if writer.op0_register().size() >= 4 => false,
+        Cdqe | Movsxd => has_low_addresses,
+        Mov if writer.op1_register().is_gpr64() => {
+            wide_register(writer, 1).is_none_or(|source| may_hold_address(flow, node, source, has_low_addresses))
+        }
+        _ => has_low_addresses || !(is_result && writer.op0_register().is_gpr32()),
+    }
 }
 
 impl Action {
@@ -88,6 +123,7 @@ impl Action {
             }
             And | Test | Shl | Shr | Sar | Rol | Ror if registers[0].is_some() => Self::Examine([registers[0], None]),
             Xor | Imul if instruction.op_count() == 2 && registers[0].is_some() => Self::Examine(registers),
+            Imul if instruction.op_count() == 3 => Self::Examine([registers[1], None]),
             Mul | Imul | Div | Idiv if instruction.op_count() == 1 => Self::Examine([Some(Reg::RAX), registers[0]]),
             Cmp | Sub => Self::comparison(code, &instruction).unwrap_or(Self::Nothing),
             Comiss | Comisd | Ucomiss | Ucomisd | Vcomiss | Vcomisd | Vucomiss | Vucomisd | Cvttss2si | Cvttsd2si
@@ -115,7 +151,22 @@ impl Action {
             return Some(Self::Atomic { address, size });
         }
         let is_truncation = instruction.mnemonic() == Mnemonic::Mov && instruction.memory_size() == MemorySize::UInt32;
-        Some(Self::Store { address, size, truncated: if is_truncation { wide_register(instruction, 1) } else { None } })
+        let truncated = if is_truncation { wide_register(instruction, 1) } else { None };
+        Some(Self::Store(Store { address, size, truncated, keeps_registers: x86::written_registers(instruction).is_empty() }))
+    }
+
+    /// Leaves out the looks at registers that hold no address.
+    pub fn without_idle_looks(self, flow: &Flow, node: Node, has_low_addresses: bool) -> Self {
+        let wide = |reg: Option<Reg>| reg.filter(|reg| may_hold_address(flow, node, *reg, has_low_addresses));
+        match self {
+            Self::Examine(registers) => match registers.map(wide) {
+                [None, None] => Self::Nothing,
+                registers => Self::Examine(registers),
+            },
+            Self::Compare { left, .. } if wide(Some(left)).is_none() => Self::Nothing,
+            Self::Store(store) => Self::Store(Store { truncated: wide(store.truncated), ..store }),
+            other => other,
+        }
     }
 
     fn comparison(code: &Code<'_>, instruction: &Instruction) -> Option<Self> {
@@ -137,9 +188,8 @@ impl Action {
 }
 
 /// Whether an instruction only feeds an assertion, such as Rust's on alignment. Both builds end alike, so neither fails it.
-pub fn feeds_assertion(code: &Code<'_>) -> bool {
+pub fn feeds_assertion(code: &Code<'_>, flow: &Flow) -> bool {
     const MAX_DISTANCE: usize = 6;
-    let flow = Flow::of(code.function);
     let gives_up = |node: Node| {
         let callee = code.module.program.callee_symbol(flow.instruction(node));
         callee.is_some_and(|name| {

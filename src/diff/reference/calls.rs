@@ -4,7 +4,8 @@ use cranelift_entity::EntityRef;
 use fixedbitset::FixedBitSet;
 
 use super::layout::PositionId;
-use super::{Aftermath, Call, Plan, Recorder, Role};
+use super::plan::Plan;
+use super::{Aftermath, Call, Recorder, Role};
 use crate::diff::callees::Callee;
 use crate::diff::identity::is_pointer;
 use crate::diff::memory::Moment;

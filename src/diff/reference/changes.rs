@@ -5,7 +5,8 @@ use std::ops::Range;
 use cranelift_entity::EntityRef;
 
 use super::layout::Slot;
-use super::{Aftermath, Call, Plan, Recorder};
+use super::plan::LastSlots;
+use super::{Aftermath, Call, Recorder};
 use crate::diff::addresses::{HIGH_ADDRESSES, InFrame};
 use crate::diff::identity::{Leaf, mix};
 use crate::machine::Machine;
@@ -35,7 +36,11 @@ fn owner_of(stack: &[Call], address: u64) -> Option<usize> {
     Some(stack.partition_point(|call| call.frame > address).saturating_sub(1))
 }
 
+#[inline(always)]
 fn read_bits(machine: &impl Machine, address: u64, bit_offset: u64, width: u32) -> Option<u128> {
+    if bit_offset.is_multiple_of(8) && matches!(width, 8 | 16 | 32 | 64) {
+        return machine.load(address.wrapping_add(bit_offset / 8), width as usize / 8);
+    }
     let size = (bit_offset % 8 + u64::from(width)).div_ceil(8).min(16);
     Some(machine.load(address.wrapping_add(bit_offset / 8), size as usize)? >> (bit_offset % 8) & low_bits(width))
 }
@@ -50,33 +55,35 @@ fn is_active(machine: &impl Machine, slot: &Slot<'_>, base: u64) -> bool {
 }
 
 impl<'a> Recorder<'a> {
+    /// Tells what is to be done once a store has been made.
     #[inline(always)]
-    pub(super) fn before_store(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>, address: u64, size: u64) {
-        let Some(top) = self.thread.stack.last() else { return };
-        let Some(base) = top.base else { return };
-        let offset = address.wrapping_sub(base) as i64;
-        let (last_offset, first, end) = plan.last_slots.get();
-        if offset == last_offset {
-            if first < end {
-                self.thread.aftermath = Aftermath::OwnStore { slots: first..end, bytes: offset..offset + size as i64 };
-            }
-        } else if top.frame.wrapping_sub(address) <= self.layouts[top.layout].poisoned_size + 8
-            && address < top.frame
-            && size <= 64
-        {
-            let slots = self.layouts[top.layout].slots_near(offset..offset + size as i64);
-            if !matches!(plan.action, super::Action::StringStore { .. }) {
-                plan.last_slots.set((offset, slots.start, slots.end));
-            }
-            self.thread.aftermath = Aftermath::OwnStore { slots, bytes: offset..offset + size as i64 };
+    pub(super) fn note_store(&mut self, step: &Step<'_, 'a>, last: &LastSlots, address: u64, size: u64) -> Aftermath {
+        let Some(&Call { base: Some(base), .. }) = self.thread.stack.last() else { return Aftermath::Nothing };
+        let start = address.wrapping_sub(base) as i64;
+        let bytes = start..start.wrapping_add_unsigned(size);
+        match last.get() {
+            (known, first, end) if known == (bytes.start, bytes.end) => Aftermath::OwnStore { slots: first..end, bytes },
+            _ => self.note_new_store(step, last, address, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn note_new_store(&mut self, step: &Step<'_, 'a>, last: &LastSlots, address: u64, bytes: Range<i64>) -> Aftermath {
+        let Some(top) = self.thread.stack.last() else { return Aftermath::Nothing };
+        let (layout, size) = (&self.layouts[top.layout], bytes.end.wrapping_sub(bytes.start) as u64);
+        if top.frame.wrapping_sub(address) <= layout.poisoned_size + 8 && address < top.frame && size <= 64 {
+            let slots = layout.slots_near(bytes.clone());
+            last.set(((bytes.start, bytes.end), slots.start, slots.end));
+            return Aftermath::OwnStore { slots, bytes };
         } else if self.volatiles.has(address) {
             self.note_effect(step);
-            self.thread.aftermath = Aftermath::Store(address..address + size);
+            return Aftermath::Store(address..address + size);
         } else if owner_of(&self.thread.stack, address).is_some() {
-            self.thread.aftermath = Aftermath::Store(address..address.saturating_add(size));
+            return Aftermath::Store(address..address.saturating_add(size));
         } else if !self.others.is_empty() {
             self.note_foreign_store(address, size);
         }
+        Aftermath::Nothing
     }
 
     /// What one thread stores into another's variable comes at a time of the scheduler's choosing.

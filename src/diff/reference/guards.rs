@@ -3,7 +3,8 @@
 //! distrusted from then on, with the calls that it makes.
 
 use super::action::{Operand, feeds_assertion};
-use super::{Plan, Recorder};
+use super::Recorder;
+use super::plan::Plan;
 use crate::machine::Machine;
 use crate::report::Unchecked;
 use crate::run::Step;
@@ -60,7 +61,7 @@ impl<'a> Recorder<'a> {
     #[inline(never)]
     fn examine_closely(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>, value: u64) {
         let is_address = self.record.addresses.is_in_image(value) || self.in_frame(value).is_some();
-        if is_address && !*plan.feeds_assertion.get_or_init(|| feeds_assertion(&step.site.code)) {
+        if is_address && !*plan.feeds_assertion.get_or_init(|| feeds_assertion(&step.site.code, &self.layouts[plan.layout].flow)) {
             self.distrust(Unchecked::Addresses);
         }
     }

@@ -13,6 +13,7 @@ use crate::eval::frame::Code;
 use crate::eval::object::Object;
 use crate::eval::shortcut::{Shortcut, register_inputs};
 use crate::eval::trial::Trial;
+use crate::program::flow::Flow;
 use crate::program::function::Scope;
 use crate::program::lines::View;
 use crate::program::names::without_arguments;
@@ -84,6 +85,7 @@ pub struct Block<'a> {
 
 pub struct Layout<'a> {
     pub root: Scope<'a>,
+    pub flow: Flow,
     /// The function's own routine comes first.
     pub copies: Vec<RoutineCopy>,
     copy_scopes: Vec<Scope<'a>>,
@@ -142,6 +144,7 @@ impl<'a> Layout<'a> {
         let instructions = function.instructions();
         let mut layout = Self {
             root: function.root(),
+            flow: Flow::of(function),
             copies: Vec::new(),
             copy_scopes: Vec::new(),
             base: Reg::RSP,

@@ -6,8 +6,8 @@ mod calls;
 mod changes;
 mod guards;
 mod layout;
+mod plan;
 
-use std::cell::{Cell, OnceCell};
 use std::ops::{ControlFlow, Range};
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
@@ -15,10 +15,9 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Error;
-use super::addresses::AddressSpace;
 use super::callees::Callee;
 use super::history::{History, Time};
-use super::identity::{Key, key_of, routine_key, short_name};
+use super::identity::{Key, short_name};
 use super::memory::{Kept, MemoryReader, Moment, Snapshot};
 use super::record::{Block, Caller, EdgeId, LayoutId, Record};
 use super::volatiles::Volatiles;
@@ -29,8 +28,9 @@ use crate::report::Unchecked;
 use crate::run::{BySite, Edit, Interest, Observer, Step};
 use crate::syntax::is_word_char;
 use crate::x86::Reg;
-use action::Action;
+use action::{Action, Store};
 use layout::{Layout, PositionId};
+use plan::{LastSlots, Plan};
 
 /// The two runs of a reference differ in whatever the language leaves open.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,21 +51,6 @@ pub struct Options {
     pub keeps_every_visit: bool,
 }
 
-struct Plan<'a> {
-    /// The symbol that it calls, if any.
-    symbol: Option<&'a str>,
-    layout: LayoutId,
-    position: Option<PositionId>,
-    action: Action,
-    caller: Caller,
-    /// This stands for its place in the source, to the column.
-    expression: Key,
-    /// For a store, the offset in its own frame that it last went to, and the slots there.
-    last_slots: Cell<(i64, usize, usize)>,
-    feeds_assertion: OnceCell<bool>,
-    /// Whether the program is at a fixed address, where addresses look like ordinary numbers.
-    has_low_addresses: bool,
-}
 
 /// A call that is under way.
 struct Call {
@@ -203,39 +188,6 @@ impl<'a> Recorder<'a> {
         if self.options.role == Role::First { 0xa5 } else { 0x5a }
     }
 
-    #[cold]
-    fn plan(&mut self, step: &Step<'_, 'a>) -> Plan<'a> {
-        if !self.knows_addresses {
-            self.knows_addresses = true;
-            self.record.addresses = AddressSpace::of(step.frame.modules, step.heap_start().unwrap_or(u64::MAX / 2));
-            self.volatiles.locate(step.frame.modules);
-        }
-        let (code, point) = (&step.site.code, step.site.point);
-        let new = || self.layouts.push(Layout::of(code, &mut self.record));
-        let layout = *self.layout_ids.entry(code.function.id()).or_insert_with(new);
-        let position =
-            if step.site.is_in_prologue { None } else { self.layouts[layout].position(point, &mut self.record) };
-        if let Some(position) = position {
-            self.layouts[layout].positions[position].has_stopped |= !step.site.stops.is_empty();
-        }
-        let caller = Caller { routine: routine_key(point.scope.routine()), line: point.line.map_or(0, |at| at.line) };
-        let action = Action::of(code, self.options.rounds_loosely);
-        if matches!(action, Action::Call(_)) {
-            *self.record.call_sites.entry(caller).or_default() += 1;
-        }
-        Plan {
-            layout,
-            position,
-            action,
-            caller,
-            symbol: code.module.program.callee_symbol(&code.module.program.instruction_at(code.address)),
-            expression: key_of((caller, point.column())),
-            last_slots: Cell::new((i64::MIN, 0, 0)),
-            feeds_assertion: OnceCell::new(),
-            has_low_addresses: code.module.bias.0 == 0,
-        }
-    }
-
     /// Past three quarters of the budget, the busiest edges are no longer kept, which leaves room for code that runs seldom.
     #[cold]
     fn keep_within_budget(&mut self) {
@@ -251,7 +203,7 @@ impl<'a> Recorder<'a> {
         }
         // Nothing that is kept has a later time, so the clock can go back before it overflows.
         self.time = self.time.min(Time::MAX / 2 + 1);
-        self.next_count_at = self.time + (budget / BUSY_SHARE / History::CHANGE_SIZE).clamp(1, 1 << 24) as Time;
+        self.next_count_at = self.time + (budget / BUSY_SHARE / History::MAX_CHANGE_SIZE).clamp(1, 1 << 24) as Time;
     }
 
     #[cold]
@@ -298,13 +250,15 @@ impl<'a> Recorder<'a> {
         if step.call.thread != self.thread_number {
             self.switch_to(step.call.thread);
         }
-        match std::mem::take(&mut self.thread.aftermath) {
-            Aftermath::Nothing => {}
-            Aftermath::OwnStore { slots, bytes } => self.after_own_store(step, slots, bytes),
-            Aftermath::Store(range) => self.after_store(step, range),
-            Aftermath::Call { callee, arguments, size, caller } => {
-                self.after_call(step, callee, &arguments, size, caller)
-            }
+        if !matches!(self.thread.aftermath, Aftermath::Nothing) {
+            let aftermath = std::mem::take(&mut self.thread.aftermath);
+            self.settle(step, aftermath);
+        }
+        if let Some(before) = &plan.store_before
+            && before.pc == step.previous_pc
+        {
+            let aftermath = self.note_plain_store(step, plan, &before.store, &before.last_slots);
+            self.settle(step, aftermath);
         }
         if !step.transitions.is_empty() {
             self.change_calls(step, plan.layout);
@@ -325,29 +279,40 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline(always)]
+    fn settle(&mut self, step: &Step<'_, 'a>, aftermath: Aftermath) {
+        match aftermath {
+            Aftermath::Nothing => {}
+            Aftermath::OwnStore { slots, bytes } => self.after_own_store(step, slots, bytes),
+            Aftermath::Store(range) => self.after_store(step, range),
+            Aftermath::Call { callee, arguments, size, caller } => {
+                self.after_call(step, callee, &arguments, size, caller)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn note_plain_store(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>, store: &Store, last: &LastSlots) -> Aftermath {
+        if let Some(reg) = store.truncated
+            && step.core()[reg] > u32::MAX.into()
+        {
+            self.examine(step, plan, step.core()[reg]);
+        }
+        self.note_store(step, last, store.address.resolve(step.core()), store.size)
+    }
+
+    #[inline(always)]
     fn act(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>) {
         let core = step.core();
         match plan.action {
             Action::Nothing => {}
-            Action::Store { address, size, truncated } => {
-                if let Some(reg) = truncated
-                    && core[reg] > u32::MAX.into()
-                {
-                    self.examine(step, plan, core[reg]);
-                }
-                self.before_store(step, plan, address.resolve(core), size);
-            }
+            Action::Store(ref store) => self.thread.aftermath = self.note_plain_store(step, plan, store, &plan.last_slots),
             Action::StringStore { size, repeats } => {
-                self.before_store(
-                    step,
-                    plan,
-                    core[Reg::RDI],
-                    size.saturating_mul(if repeats { core[Reg::RCX] } else { 1 }),
-                );
+                let size = size.saturating_mul(if repeats { core[Reg::RCX] } else { 1 });
+                self.thread.aftermath = self.note_store(step, &plan.last_slots, core[Reg::RDI], size);
             }
             Action::Atomic { address, size } => {
                 self.synchronize(step);
-                self.before_store(step, plan, address.resolve(core), size);
+                self.thread.aftermath = self.note_store(step, &plan.last_slots, address.resolve(core), size);
             }
             Action::Call(callee) => self.before_call(step, callee, plan),
             Action::Return => self.before_return(step),
@@ -389,6 +354,9 @@ impl<'a> Observer<'a> for Recorder<'a> {
         let plans = std::mem::take(&mut self.plans);
         if let Some(plan) = plans.get(step.site.id) {
             self.follow(step, plan);
+            if plan.is_quiet && self.edit.is_none() {
+                self.edit = Some(Edit::Skip);
+            }
         }
         self.plans = plans;
         Ok(ControlFlow::Continue(()))

@@ -203,7 +203,7 @@ impl<'a> Judge<'_, 'a> {
         {
             let history = self.record.edges[*edge].history(argument.leaf).filter(|history| history.distrust.is_none());
             let expected = history.and_then(|history| history.values().get(history.first_from(interval.start, 0)));
-            let Some(place) = expected.and_then(|expected| InFrame::decode(*expected)) else { continue };
+            let Some(place) = expected.and_then(InFrame::decode) else { continue };
             let mut objects = self.record.frame_objects[place.layout].iter();
             let Some(object) = objects.find(|object| object.offset == i64::from(place.offset) && object.size > 0)
             else {
@@ -347,7 +347,7 @@ impl<'a> Judge<'_, 'a> {
                 continue;
             };
             let position = history.first_from(interval.start, index);
-            let Some(&expected) = history.values().get(position) else { continue };
+            let Some(expected) = history.values().get(position) else { continue };
             if history.time(position) > interval.end {
                 continue;
             }
@@ -391,7 +391,7 @@ impl<'a> Judge<'_, 'a> {
         let (Some(result), false) = (&function.result, function.is_marked_uncallable) else { return };
         let results = &self.record.edges[*id].results;
         let position = results.first_from(interval.end, self.progress[*id].next.saturating_sub(1)).wrapping_sub(1);
-        let Some(&expected) = results.values().get(position) else { return };
+        let Some(expected) = results.values().get(position) else { return };
         if results.distrust.is_some() || results.time(position) + 1 != interval.end {
             return;
         }
@@ -399,7 +399,7 @@ impl<'a> Judge<'_, 'a> {
         let is_constant = || {
             self.record
                 .edges_of(self.record.edges[*id].routine)
-                .all(|edge| edge.results.values().iter().take(REACH).all(|value| *value == expected))
+                .all(|edge| edge.results.values().iter().take(REACH).all(|value| value == expected))
         };
         if self.compare_passed(step, function, result, expected) != Likeness::Different {
             return;

@@ -142,10 +142,8 @@ impl Judge<'_, '_> {
         report.findings.extend(findings.into_iter().filter(|finding| !known.contains(&subject(finding))));
 
         let planner = &mut self.planner;
-        for skipped in &planner.skipped {
-            for &(local, reason) in &skipped.readings {
-                planner.locals[local].tally.add(Err(reason), skipped.hits.get());
-            }
+        for skipped in std::mem::take(&mut planner.skipped) {
+            planner.count_skipped(&skipped);
         }
         for track in planner.tracks.values() {
             planner.locals[track.local].tally.add_all(&track.tally);

@@ -29,7 +29,7 @@ impl<'r, 'a> Judge<'r, 'a> {
             _ => allowed.start.max(course.cursor).min(allowed.end.saturating_sub(1))..allowed.end,
         };
         let mut values = Vec::new();
-        for &value in course.history.values()[span].iter().take(MAX_LOOKED_AT) {
+        for value in course.history.values().within(span).take(MAX_LOOKED_AT) {
             let fits =
                 test != Test::NeverTogether || self.holds_with_operands(sighting.probe, Some(value), Reach::ThisCall);
             if fits && !values.contains(&value) && values.len() <= MAX_LISTED {
@@ -53,7 +53,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         let reason = match (test, &possible[..]) {
             (Test::NeverTogether, _) => {
                 let shown = |operand: &Track<'r, 'a>| {
-                    format!("{} = {}", operand.leaf.path, text_of(operand, operand.leaf.number(operand.settled.2)))
+                    format!("{} = {}", operand.leaf.path, text_of(operand, operand.leaf.number(operand.settled.1)))
                 };
                 format!(
                     "which it never is in the reference while {}",

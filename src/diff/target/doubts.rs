@@ -305,17 +305,16 @@ impl<'r, 'a> Judge<'r, 'a> {
     fn is_misread(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>) -> bool {
         let leaf = &self.planner.tracks[sighting.track].leaf;
         let shown = leaf.number(sighting.bits).as_signed();
-        let is_cut_short = |value: &u64| *value > 0 && i128::from(*value) - (2 << value.ilog2()) == shown;
+        let is_cut_short = |value: u64| value > 0 && i128::from(value) - (2 << value.ilog2()) == shown;
         leaf.ty.plain().name().contains("_BitInt")
-            && course.history.values()[course.span.clone()].iter().take(MAX_LOOKS).any(is_cut_short)
+            && course.history.values().within(course.span.clone()).take(MAX_LOOKS).any(is_cut_short)
     }
 
     fn excuse(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Option<Excuse> {
         let track = &self.planner.tracks[sighting.track];
         let copy = &self.planner.copies[track.copy];
         let (leaf, is_in_history) = (&track.leaf, !matches!(test, Test::NeverHeld | Test::NeverTogether));
-        let is_near = |value: &u64| {
-            leaf.number_behind(*value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)))
+        let is_near = |value: u64| { leaf.number_behind(value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)))
         };
         let has_run = |edge: &crate::diff::record::Edge| {
             let bounds = self.thread.stack.last().map(|call| call.bounds);
@@ -326,7 +325,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         } else if sighting.marks.contains(Marks::RECOVERED) {
             Some(Excuse::Recovered)
         } else if leaf.kind.is_float()
-            && course.history.values()[course.cursor..course.span.end].iter().take(MAX_LOOKS).any(is_near)
+            && course.history.values().within(course.cursor..course.span.end).take(MAX_LOOKS).any(is_near)
         {
             Some(Excuse::Rounding)
         } else if !course.edge.is_none_or(has_run) && copy.inlined_at.is_some() {
@@ -406,7 +405,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         if track.leaf.is_pointer {
             let pointer = self.pointers.translate(value, stack, sighting.probe.point.scope.routine().language);
             match self.pointers.find(&pointer, stack, history, history.whole()) {
-                Found::At(position) => value = history.values()[position],
+                Found::At(position) => value = history.values().at(position),
                 found => return found == Found::CannotTell,
             }
         }
@@ -419,7 +418,7 @@ impl<'r, 'a> Judge<'r, 'a> {
                 calls.iter().rev().take(depth).filter(|call| call.contains(time)).any(|call| {
                     let is_passed = |&(leaf, value): &(_, u64)| {
                         edge.history(leaf)
-                            .is_none_or(|own| own.values().get(own.first_from(call.start, 0)) == Some(&value))
+                            .is_none_or(|own| own.values().get(own.first_from(call.start, 0)) == Some(value))
                     };
                     matched.arguments.iter().all(is_passed)
                 })

@@ -9,6 +9,7 @@ mod memory;
 mod places;
 mod plan;
 mod pointers;
+mod readings;
 mod tally;
 mod tracks;
 
@@ -28,26 +29,19 @@ use super::identity::Key;
 use super::memory::{MemoryReader, Moment};
 use super::record::{Caller, EdgeId, Record, RoutineId};
 use super::volatiles::Volatiles;
-use crate::checks::{Check, Context, Error, Flow, GO_ON, Inputs, NewModule, NewSite};
-use crate::eval::Marks;
-use crate::eval::object::Object;
-use crate::number::low_bits;
+use crate::checks::{Check, Context, Error, Flow, GO_ON, Inputs, Need, NewModule, NewSite};
 use crate::program::die::DieId;
 use crate::program::stops::FileStatements;
-use crate::query::reading::Reading;
-use crate::report::Unchecked;
 use crate::run::Step;
 use crate::x86::Reg;
 use calls::{Call, Calling, Progress};
-use doubts::{Doubts, Premises, Test};
+use doubts::{Doubts, Premises};
 use functions::FunctionPlan;
-use plan::{Access, Action, Planner, Probe, SitePlan};
+use plan::{Action, Planner, Probe, SitePlan};
 use pointers::Pointers;
 use tally::Tally;
-use tracks::{Reach, Sighting, TrackId};
+use tracks::TrackId;
 
-/// A constant is held against the lines that have run only at a site's first hits.
-const FIRST_HITS: u64 = 4;
 
 /// What the last instruction has done, which shows only at the next.
 #[derive(Clone, Copy, Default)]
@@ -153,62 +147,12 @@ impl<'r, 'a> Judge<'r, 'a> {
         self.thread_number = number;
     }
 
-    #[inline(always)]
-    fn see(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>, id: TrackId, bits: u128, marks: Marks) {
-        let track = &mut self.planner.tracks[id];
-        if track.settled == (step.call.serial, self.thread.effects, bits) {
-            track.tally.add(track.verdict, 1);
-        } else {
-            self.judge(Sighting { step, probe, track: id, bits, marks });
-        }
-    }
-
-    #[inline(always)]
-    fn read(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) {
-        // Even a match must not count, since it would move the cursor.
-        if probe.is_before_last_view && step.has_come_by_jump() {
-            return self.planner.tracks[probe.tracks[0]].tally.add(Err(Unchecked::Excused), 1);
-        }
-        let Access::Direct(shortcut) = probe.access else { return self.evaluate(step, probe) };
-        let (id, width) = (probe.tracks[0], self.planner.tracks[probe.tracks[0]].leaf.width);
-        if let Some(bits) = shortcut.read(step.machine(), width.div_ceil(8) as usize) {
-            self.see(step, probe, id, bits & low_bits(width), Marks::empty());
-        }
-    }
-
-    #[inline(never)]
-    fn evaluate(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>) {
-        let frame = &step.frame.at_view(probe.point.view);
-        let locate = || Object::filling(frame, probe.variable.ty(), frame.locate(probe.expression)?);
-        let (reading, marks) = Reading::with_marks(frame, locate);
-        let Some(Object { storage, .. }) = reading.value() else { return };
-        for &id in &probe.tracks {
-            let Some(bits) = self.planner.tracks[id].leaf.read(frame, &storage) else { continue };
-            self.see(step, probe, id, bits, marks);
-            let is_constant = matches!(&probe.access, Access::FromRegisters(inputs) if inputs.is_empty());
-            // A wrong reading may have moved an operand's cursor, so the quick search can only acquit.
-            let holds = |reach| self.holds_with_operands(probe, None, reach);
-            let failed = if !probe.operands.is_empty() && !holds(Reach::FromCursors) && !holds(Reach::ThisCall) {
-                Some(Test::NeverTogether)
-            } else if is_constant && step.site.hits.get() <= FIRST_HITS {
-                self.superseded(probe, id).map(|awaited| Test::Superseded { awaited })
-            } else {
-                None
-            };
-            // The reading has been counted as right.
-            if let (Some(test), Ok(())) = (failed, self.planner.tracks[id].verdict) {
-                self.planner.tracks[id].tally.checked -= 1;
-                self.doubt(Sighting { step, probe, track: id, bits, marks }, test);
-            }
-        }
-    }
-
     /// Tells the page which variables were right.
     #[cold]
     fn trace(&self, step: &Step<'_, 'a>, probes: &[Probe<'a>]) {
         for probe in probes {
             let is_right = |&id: &TrackId| {
-                self.planner.tracks[id].settled.0 == step.call.serial && self.planner.tracks[id].verdict.is_ok()
+                self.planner.tracks[id].settled.0 == self.epoch(step) && self.planner.tracks[id].verdict.is_ok()
             };
             if let (Some(trace), true) = (self.inputs.trace, probe.tracks.iter().all(is_right)) {
                 trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), Ok(()));
@@ -302,13 +246,16 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
             self.judge_scopes(step);
         }
         self.judge_places(step, places);
-        for probe in &plan.probes {
-            self.read(step, probe);
-        }
+        self.read_all(step, &plan.reads, &plan.probes);
         if self.inputs.trace.is_some() {
             self.trace(step, &plan.probes);
         }
         self.act(step, plan.action);
         GO_ON
+    }
+
+    fn later_need(&self, (plan, places): &Self::Plan) -> Need {
+        let has_readings = !plan.probes.is_empty() || !plan.skipped.readings.is_empty();
+        if has_readings || !places.is_empty() || !matches!(plan.action, Action::Nothing) { Need::EveryHit } else { Need::Arrivals }
     }
 }

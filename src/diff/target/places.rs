@@ -61,6 +61,12 @@ pub struct Places<'a> {
     settled: Cell<(u64, bool)>,
 }
 
+impl Places<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+}
+
 fn is_own(point: Point<'_>) -> bool {
     point.scope.routine().declared_at.is_some_and(|at| at.file.is_of_project(point.function().unit()))
 }
@@ -118,7 +124,7 @@ impl<'a> Judge<'_, 'a> {
 
     #[inline(always)]
     pub(super) fn judge_places(&mut self, step: &Step<'_, 'a>, places: &Places<'a>) {
-        if places.frames.is_empty() {
+        if places.is_empty() {
             return;
         }
         if places.settled.get().0 != step.call.serial {

@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use cranelift_entity::PrimaryMap;
 use iced_x86::InstructionInfoFactory;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::readings::{Memo, MemoId, Read, Way};
 use super::tally::Tally;
 use super::tracks::{Track, TrackId};
 use crate::addr::FileAddr;
@@ -15,7 +16,9 @@ use crate::diff::callees::{Callee, live_instruction};
 use crate::diff::identity::{Key, Leaf, routine_key, variable_key};
 use crate::diff::record::{Caller, LeafId, LineId, Record, RoutineId};
 use crate::engine::effects::Address;
+use crate::eval::memo::Inputs;
 use crate::eval::shortcut::{Shortcut, register_inputs};
+use crate::number::low_bits;
 use crate::program::die::DieId;
 use crate::program::function::Scope;
 use crate::program::lines::View;
@@ -55,23 +58,15 @@ pub struct Local<'a> {
     pub tally: Tally,
 }
 
-/// How a variable's value is got at one stop.
-pub enum Access {
-    /// It is one leaf, in a register or in the frame.
-    Direct(Shortcut),
-    /// It depends on these registers alone, so it is evaluated again only when they have changed.
-    FromRegisters(Vec<Reg>),
-    General,
-}
-
 /// One variable that has a location at one stop.
 pub struct Probe<'a> {
     pub point: Point<'a>,
     pub variable: &'a Variable<'a>,
     pub expression: &'a Expression<'a>,
-    pub access: Access,
-    /// Whether the location holds only before the address's last view, and so maybe only for code that falls through.
-    pub is_before_last_view: bool,
+    shortcut: Option<Shortcut>,
+    /// The registers that it is computed from, if it depends on nothing else.
+    registers: Option<Vec<Reg>>,
+    pub is_constant: bool,
     pub tracks: SmallVec<[TrackId; 1]>,
     pub line: Option<LineId>,
     /// For a salvaged expression, the tracks of the variables that are in its registers.
@@ -96,6 +91,7 @@ pub struct Skipped {
 pub struct SitePlan<'a> {
     /// Salvaged expressions come after their operands.
     pub probes: Vec<Probe<'a>>,
+    pub reads: Vec<Read>,
     pub skipped: Rc<Skipped>,
     pub action: Action,
     /// Whether its frames are those of a caller while the instruction runs.
@@ -110,6 +106,9 @@ pub struct Planner<'r, 'a> {
     local_ids: FxHashMap<DieId, LocalId>,
     pub tracks: PrimaryMap<TrackId, Track<'r, 'a>>,
     pub skipped: Vec<Rc<Skipped>>,
+    pub memos: PrimaryMap<MemoId, Memo>,
+    /// By the expression's text, what it reads, and the tracks of its variable and its operands.
+    memo_ids: FxHashMap<(String, Inputs, Vec<TrackId>), MemoId>,
 }
 
 /// The operations that give a leaf's first bit. There are none if the location leaves it out.
@@ -149,13 +148,15 @@ impl<'r, 'a> Planner<'r, 'a> {
             local_ids: FxHashMap::default(),
             tracks: PrimaryMap::new(),
             skipped: Vec::new(),
+            memos: PrimaryMap::new(),
+            memo_ids: FxHashMap::default(),
         }
     }
 
     pub fn plan(&mut self, site: &Site<'a>, region: &Region, has_volatiles: bool) -> SitePlan<'a> {
         let (mut probes, mut skipped) = (Vec::new(), Skipped::default());
         // Statements that left no code mostly share all their locations, and always those of outer frames.
-        let mut seen: Vec<(*const Expression<'a>, Option<u32>)> = Vec::new();
+        let mut seen: FxHashSet<(*const Expression<'a>, Option<u32>)> = FxHashSet::default();
         let instruction = site.code.module.program.instruction_at(site.code.address);
         let is_call = x86::is_call(&instruction);
         let mut frames: Vec<Point<'a>> = site.stops.iter().flat_map(|&stop| region.frames_at(stop)).collect();
@@ -171,18 +172,58 @@ impl<'r, 'a> Planner<'r, 'a> {
                 // Until the prologue ends, only a list says where things are.
                 let is_placed = variable.location().is_list || !site.is_in_prologue;
                 let is_lost_in_call = frame.address != site.code.address && names_scratch_register(expression);
-                if is_placed && !is_lost_in_call && !expression.ops.is_empty() && !seen.contains(&identity) {
-                    seen.push(identity);
+                if is_placed && !is_lost_in_call && !expression.ops.is_empty() && seen.insert(identity) {
                     probes.extend(self.probe(site, frame, variable, expression, &mut skipped));
                 }
             }
             self.link_operands(&mut probes[first..]);
         }
+        // The plan that was made last may have been dropped after its one hit.
+        if let Some(last) = self.skipped.pop_if(|last| Rc::strong_count(last) == 1) {
+            self.count_skipped(&last);
+        }
         let skipped = Rc::new(skipped);
         if !skipped.readings.is_empty() {
             self.skipped.push(skipped.clone());
         }
-        SitePlan { probes, skipped, is_call, action: self.action(site, has_volatiles) }
+        let mut reads = Vec::new();
+        for (index, probe) in probes.iter().enumerate() {
+            let at_last_view = probe.variable.location().at(probe.point.address, View::LAST);
+            let is_before_last_view = at_last_view.is_none_or(|last| !std::ptr::eq(last, probe.expression));
+            let ways = self.direct_ways(probe).unwrap_or_else(|| vec![self.evaluated_way(site, probe)]);
+            reads.extend(ways.into_iter().map(|way| Read { probe: index as u32, is_before_last_view, way }));
+        }
+        SitePlan { probes, reads, skipped, is_call, action: self.action(site, has_volatiles) }
+    }
+
+    pub fn count_skipped(&mut self, skipped: &Skipped) {
+        for &(local, reason) in &skipped.readings {
+            self.locals[local].tally.add(Err(reason), skipped.hits.get());
+        }
+    }
+
+    /// The ways to all of a probe's leaves, if none needs the interpreter.
+    fn direct_ways(&self, probe: &Probe<'a>) -> Option<Vec<Way>> {
+        let way = |&track: &TrackId| {
+            let Leaf { bit_offset, width, ref guards, .. } = self.tracks[track].leaf;
+            Some(match probe.shortcut? {
+                _ if !guards.is_empty() || bit_offset % 8 != 0 => return None,
+                Shortcut::Register(_) if bit_offset != 0 => return None,
+                Shortcut::Register(reg) if reg.is_general() => Way::General { track, reg, mask: low_bits(width) as u64 },
+                shortcut @ Shortcut::Register(_) => Way::Direct { track, shortcut, width },
+                Shortcut::InFrame { base, offset } => {
+                    let shortcut = Shortcut::InFrame { base, offset: offset.wrapping_add_unsigned(bit_offset / 8) };
+                    Way::Direct { track, shortcut, width }
+                }
+            })
+        };
+        probe.tracks.iter().map(way).collect()
+    }
+
+    fn evaluated_way(&mut self, site: &Site<'a>, probe: &Probe<'a>) -> Way {
+        let Some(inputs) = Inputs::of(&site.code, probe.point.view, probe.expression) else { return Way::Evaluated };
+        let key = (probe.expression.to_string(), inputs.clone(), [&probe.tracks[..], &probe.operands].concat());
+        Way::Remembered(*self.memo_ids.entry(key).or_insert_with(|| self.memos.push(Memo::new(inputs))))
     }
 
     fn action(&mut self, site: &Site<'a>, has_volatiles: bool) -> Action {
@@ -297,21 +338,17 @@ impl<'r, 'a> Planner<'r, 'a> {
             }
         }
         let shortcut = Shortcut::of(&site.code, point.view, expression, variable.ty().size.unwrap_or(u64::MAX));
-        let access = match (shortcut, register_inputs(expression)) {
-            (Some(shortcut), _) if is_scalar => Access::Direct(shortcut),
-            (_, Some(inputs)) => Access::FromRegisters(inputs),
-            _ => Access::General,
-        };
         if tracks.is_empty() {
             return None;
         }
-        let at_last_view = variable.location().at(point.address, View::LAST);
+        let registers = register_inputs(expression);
         Some(Probe {
-            is_before_last_view: at_last_view.is_none_or(|last| !std::ptr::eq(last, expression)),
             point,
             variable,
             expression,
-            access,
+            shortcut,
+            is_constant: registers.as_ref().is_some_and(Vec::is_empty),
+            registers,
             tracks,
             line,
             operands: SmallVec::new(),
@@ -320,15 +357,12 @@ impl<'r, 'a> Planner<'r, 'a> {
 
     /// Tells each salvaged expression of one frame which of the frame's other variables it is computed from.
     fn link_operands(&self, probes: &mut [Probe<'a>]) {
-        probes.sort_by_key(|probe| !matches!(probe.access, Access::Direct(_)));
-        let (direct, others) =
-            probes.split_at_mut(probes.partition_point(|probe| matches!(probe.access, Access::Direct(_))));
+        let is_direct = |probe: &Probe<'a>| probe.shortcut.is_some() && probe.variable.ty().scalar.is_some();
+        probes.sort_by_key(|probe| !is_direct(probe));
+        let (direct, others) = probes.split_at_mut(probes.partition_point(is_direct));
         for probe in others.iter_mut().filter(|probe| probe.variable.ty().scalar.is_some()) {
-            let Access::FromRegisters(inputs) = &probe.access else { continue };
-            for input in inputs {
-                let holder = direct
-                    .iter()
-                    .find(|other| matches!(other.access, Access::Direct(Shortcut::Register(reg)) if reg == *input));
+            for input in probe.registers.iter().flatten() {
+                let holder = direct.iter().find(|other| other.shortcut == Some(Shortcut::Register(*input)));
                 probe.operands.extend(holder.map(|holder| holder.tracks[0]));
             }
         }

@@ -182,7 +182,7 @@ impl<'r, 'a> Pointers<'r, 'a> {
         }
         let mut cannot_tell = false;
         for position in span.start..near_end {
-            match self.compare(pointer, stack, history.values()[position]) {
+            match self.compare(pointer, stack, history.values().at(position)) {
                 Likeness::Same if cannot_tell => return Found::CannotTell,
                 Likeness::Same => return Found::At(position),
                 Likeness::CannotTell => cannot_tell = true,

@@ -21,10 +21,15 @@ use crate::table::index_type;
 
 index_type!(pub TrackId);
 
-/// One leaf of one variable of the target.
+/// Stands for a call of the target and a count of effects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Epoch(u64);
+
+/// One leaf of one variable of the target. What every reading needs comes first.
+#[repr(C)]
 pub struct Track<'r, 'a> {
-    /// The call, the count of effects and the bits for which `verdict` holds without another look.
-    pub settled: (u64, u32, u128),
+    /// The epoch and the bits for which `verdict` holds without another look.
+    pub settled: (Epoch, u128),
     pub verdict: Verdict,
     pub tally: Tally,
     pub local: LocalId,
@@ -78,7 +83,7 @@ pub enum Reach {
     AnyCall,
 }
 
-pub const UNSETTLED: (u64, u32, u128) = (u64::MAX, 0, 0);
+pub const UNSETTLED: (Epoch, u128) = (Epoch(u64::MAX), 0);
 
 impl<'a> Track<'_, 'a> {
     pub fn new(local: LocalId, copy: CopyId, leaf: Leaf<'a>, id: LeafId, is_at_home: bool) -> Self {
@@ -100,6 +105,11 @@ impl<'a> Track<'_, 'a> {
 }
 
 impl<'r, 'a> Judge<'r, 'a> {
+    #[inline(always)]
+    pub(super) fn epoch(&self, step: &Step<'_, 'a>) -> Epoch {
+        Epoch(step.call.serial << u32::BITS | u64::from(self.thread.effects))
+    }
+
     fn start_course(&self, track: &Track<'r, 'a>) -> Result<Course<'r>, Unchecked> {
         let call = self.thread.stack.last().ok_or(Unchecked::NoSuchCall)?;
         let (source, matched) = self.source_of(track.copy, call)?;
@@ -168,7 +178,7 @@ impl<'r, 'a> Judge<'r, 'a> {
 
     /// Judges a leaf whose value, call or count of effects is not what it was at its last reading.
     #[inline(never)]
-    pub(super) fn judge(&mut self, sighting: Sighting<'_, 'a>) {
+    pub(super) fn judge(&mut self, sighting: &Sighting<'_, 'a>) {
         let (id, serial) = (sighting.track, sighting.step.call.serial);
         if self.planner.tracks[id].serial != serial {
             self.settle_late(id, None);
@@ -179,16 +189,16 @@ impl<'r, 'a> Judge<'r, 'a> {
         }
         let track = &self.planner.tracks[id];
         let verdict = match &track.course {
-            Ok(course) => match self.locate(&sighting, course) {
-                Ok(found) => self.accept(&sighting, found),
-                Err(test) => return self.doubt(sighting, test),
+            Ok(course) => match self.locate(sighting, course) {
+                Ok(found) => self.accept(sighting, found),
+                Err(test) => return self.doubt(*sighting, test),
             },
             Err(reason) => Err(*reason),
         };
-        let excuse = self.general_excuse(id);
+        let (excuse, epoch) = (self.general_excuse(id), self.epoch(sighting.step));
         let track = &mut self.planner.tracks[id];
         track.verdict = verdict.and(excuse.map_or(Ok(()), |excuse| Err(excuse.reason())));
-        track.settled = (serial, self.thread.effects, sighting.bits);
+        track.settled = (epoch, sighting.bits);
         track.tally.add(track.verdict, 1);
     }
 
@@ -262,7 +272,7 @@ impl<'r, 'a> Judge<'r, 'a> {
             let Ok(Course { history, span, cursor, matched: Some(matched), edge: Some(_), .. }) = &track.course else {
                 return true;
             };
-            let value = if index == 0 { value } else { None }.unwrap_or(history.values()[*matched]);
+            let value = if index == 0 { value } else { None }.unwrap_or(history.values().at(*matched));
             let span = match reach {
                 Reach::FromCursors => span.start.max(cursor.saturating_sub(SLACK))..span.end,
                 Reach::ThisCall => span.clone(),
@@ -283,7 +293,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         };
         let first_visit = edge.first_visit(probe.line?, self.thread.stack.last()?.bounds)?;
         let in_force = history.first_from(first_visit, *matched).checked_sub(1)?;
-        (history.find(history.values()[*matched], in_force..span.end).is_none() && in_force > *matched)
+        (history.find(history.values().at(*matched), in_force..span.end).is_none() && in_force > *matched)
             .then_some(in_force)
     }
 }

@@ -1,5 +1,5 @@
 //! Which instructions may run inside our process. An admitted one cannot branch, enter the kernel, or touch any memory
-//! but its one explicit operand, and of our state it uses only registers that a thunk saves.
+//! but its one explicit operand, and of our state it uses only registers that generated code may change.
 
 use iced_x86::{
     CpuidFeature, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
@@ -10,6 +10,9 @@ use crate::x86::{Reg, general_register, uses_x87};
 
 /// The largest memory operand, a `zmm` register's.
 pub(super) const MAX_OPERAND_SIZE: usize = 64;
+
+pub(super) const STATUS_FLAGS: u32 =
+    RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF;
 
 /// The instruction sets that are admitted: those that only compute, and that this processor has.
 #[derive(Clone, Debug)]
@@ -116,8 +119,6 @@ fn is_denied(instruction: &Instruction) -> bool {
 }
 
 pub(super) fn admit(instruction: &Instruction, features: &Features) -> Option<Admitted> {
-    const STATUS_FLAGS: u32 =
-        RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF;
     const X87_FLAGS: u32 = RflagsBits::C0 | RflagsBits::C1 | RflagsBits::C2 | RflagsBits::C3;
     let is_plain = instruction.cpuid_features().iter().all(|feature| features.has(*feature))
         && instruction.flow_control() == FlowControl::Next
@@ -127,7 +128,7 @@ pub(super) fn admit(instruction: &Instruction, features: &Features) -> Option<Ad
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(instruction);
     let is_allowed = |register: Register| {
-        // Thunks move `zmm` and mask registers whole, which takes AVX512BW.
+        // Generated code moves `zmm` and mask registers whole, which takes AVX512BW.
         let is_wide = register.is_k() || instruction.encoding() == iced_x86::EncodingKind::EVEX;
         (register.is_gpr() || register.is_vector_register() || register.is_st() || register.is_k())
             && (!is_wide || features.has(CpuidFeature::AVX512BW))

@@ -1,103 +1,225 @@
 //! The fast engine. The process stays stopped, and each instruction runs on the real processor inside dwcheck, against
-//! our copy of its registers and pages. Only control flow, the stack and string moves are written out by hand.
+//! our copy of its registers and pages: at first one at a time, and in whole blocks once it has run often.
 //!
-//! A step either completes or changes nothing; whatever might fault is left to a real step.
+//! An instruction either completes or changes nothing; whatever might fault is left to a real step.
 
 mod admit;
+mod block;
+mod emit;
 mod native;
 mod plan;
-mod thunk;
+mod single;
 
 use std::ops::Range;
 
-use iced_x86::ConditionCode;
+use iced_x86::{Decoder, DecoderOptions};
 use rustc_hash::FxHashMap;
 
 pub use admit::Features;
+pub(super) use single::State;
 
-use super::pages::Pages;
-use super::{Cpu, MAX_INSTRUCTION_SIZE, cost};
-use crate::tracee::memory::Memory;
-use crate::tracee::registers::{ALIGNMENT_CHECK_FLAG, Core, DIRECTION_FLAG, Extended, TRAP_FLAG};
+use super::{Bounds, MAX_INSTRUCTION_SIZE, Stretch, cost};
+use crate::tracee::registers::{ALIGNMENT_CHECK_FLAG, TRAP_FLAG};
 use crate::x86::Reg;
-use native::{Bounce, Thunks};
-use plan::{Action, Native, Source, StringMove};
+use block::{Exit, Onward, Translator};
+use native::{BlockCode, Bounce, Generated};
+use plan::Action;
 
+/// The most instructions that one block runs.
+pub const MAX_BLOCK_STEPS: u64 = 48;
+/// Translating an instruction costs about as much as running it alone this often.
+const HOT: u32 = 100;
 /// A program that generates code without end must not make the plans grow without end.
 const MAX_PLANS: usize = 1 << 18;
-const UNLINKED: u32 = u32::MAX;
+const RECENT_PLANS: usize = 1 << 14;
+/// A program's own addresses have this many bits.
+const ADDRESS_BITS: u32 = 47;
+
+type InstructionBytes = [u8; MAX_INSTRUCTION_SIZE];
 
 struct Plan {
     pc: u64,
-    action: Action,
-    size: u8,
-    bytes: [u8; MAX_INSTRUCTION_SIZE],
     /// Of the pages, when the bytes were last seen to be there.
     code_version: u32,
-    /// The plans that last followed this one: by falling through, and by a branch.
-    successors: [u32; 2],
+    /// How often it has been run alone where a block could have begun.
+    heat: u32,
+    block: Option<Box<Block>>,
+    action: Action,
+    size: u8,
+    bytes: InstructionBytes,
+}
+
+struct Block {
+    code: BlockCode,
+    exits: Vec<Exit>,
+    /// Those of the pages and of the bounds, when it was last seen to fit both.
+    versions: (u32, u32),
+    parts: Vec<(u64, InstructionBytes)>,
+    /// The instruction that the bounds have kept out of it, if that is why it ends.
+    bound: Option<u64>,
 }
 
 pub(super) struct Emulator {
     features: Features,
-    thunks: Thunks,
+    generated: Generated,
     bounce: Bounce,
     plans: Vec<Plan>,
     by_pc: FxHashMap<u64, u32>,
-    /// The last plan that ran, and which of its successors comes next.
-    last: (u32, bool),
-}
-
-/// What an instruction works on.
-struct State<'s> {
-    cpu: &'s mut Cpu,
-    pages: &'s mut Pages,
-    memory: &'s Memory,
+    /// In front of `by_pc`.
+    recent: Box<[u32; RECENT_PLANS]>,
+    /// The heat at which an instruction gets a block.
+    pub hot: u32,
 }
 
 impl Emulator {
     /// `None` where generated code cannot be run.
     pub fn new(features: Features) -> Option<Self> {
-        let thunks = Thunks::new()?;
         Some(Self {
             features,
-            thunks,
+            generated: Generated::new()?,
             bounce: Bounce::default(),
             plans: Vec::new(),
             by_pc: FxHashMap::default(),
-            last: (UNLINKED, false),
+            recent: vec![0; RECENT_PLANS].try_into().ok()?,
+            hot: HOT,
         })
     }
 
-    /// Runs one instruction and gives the memory that it wrote. `None` if it needs a real step.
+    /// Runs one instruction, or with `bounds` perhaps several, and gives the memory that the last one wrote. `None` if it
+    /// needs a real step.
     #[inline(always)]
-    pub fn step(&mut self, cpu: &mut Cpu, pages: &mut Pages, memory: &Memory, clock: &mut u64) -> Option<Range<u64>> {
-        let pc = cpu.core[Reg::RIP];
-        let guess =
-            self.plans.get(self.last.0 as usize).map_or(UNLINKED, |last| last.successors[usize::from(self.last.1)]);
-        let index = match self.plans.get(guess as usize) {
-            Some(plan) if plan.pc == pc && plan.code_version == pages.code_version => guess,
-            _ => self.find_plan(pc, pages, memory, clock),
-        };
-        if cpu.core.other_flags & (TRAP_FLAG | ALIGNMENT_CHECK_FLAG) != 0 || pages.is_full() {
+    pub fn advance(&mut self, state: &mut State<'_>, bounds: Option<&mut impl Bounds>) -> Option<(Stretch, Range<u64>)> {
+        let pc = state.cpu.core[Reg::RIP];
+        if state.cpu.core.other_flags & (TRAP_FLAG | ALIGNMENT_CHECK_FLAG) != 0 || state.pages.is_full() {
             return None;
         }
-        let plan = &self.plans[index as usize];
-        let after = pc.wrapping_add(plan.size.into());
-        let mut state = State { cpu, pages, memory };
-        let (next, written) = match &plan.action {
-            Action::Native(native) => (after, state.run(native, &self.thunks, &mut self.bounce)?),
-            action => state.act(action, after)?,
-        };
-        (cpu.core[Reg::RIP], cpu.core_is_ahead) = (next, true);
-        self.last = (index, next != after);
-        *clock += 1 + std::mem::take(&mut pages.work);
-        Some(written)
+        let index = self.plan_at(pc, state);
+        if let Some(bounds) = bounds
+            && let Some(done) = self.run_block(index, state, bounds)
+        {
+            return Some(done);
+        }
+        let written = self.run_alone(index, state)?;
+        Some((Stretch { steps: 1, last_pc: pc }, written))
     }
 
     #[inline(never)]
-    fn find_plan(&mut self, pc: u64, pages: &mut Pages, memory: &Memory, clock: &mut u64) -> u32 {
-        let is_current = |plan: &Plan, pages: &mut Pages| {
+    fn run_alone(&mut self, index: usize, state: &mut State<'_>) -> Option<Range<u64>> {
+        let plan = &self.plans[index];
+        let after = plan.pc.wrapping_add(plan.size.into());
+        let (next, written) = match &plan.action {
+            Action::Native(native) => (after, state.run(native, &self.generated, &mut self.bounce)?),
+            action => state.act(action, after)?,
+        };
+        state.cpu.core[Reg::RIP] = next;
+        Some(written)
+    }
+
+    /// Gives `None` if there is no block yet, or if it cannot run its first instruction.
+    #[inline(always)]
+    fn run_block(
+        &mut self,
+        index: usize,
+        state: &mut State<'_>,
+        bounds: &mut impl Bounds,
+    ) -> Option<(Stretch, Range<u64>)> {
+        let versions = (state.pages.code_version, bounds.version());
+        let plan = &mut self.plans[index];
+        if plan.block.is_none() && plan.heat < self.hot {
+            plan.heat += 1;
+            return None;
+        } else if plan.block.as_ref().is_none_or(|block| block.versions != versions) {
+            self.renew_block(index, state, bounds);
+        }
+        let block = self.plans[index].block.as_deref()?;
+        let extended = if block.code.needs_extended() { Some(state.cpu.changed_extended(state.memory.tid())?) } else { None };
+        let (core, extended) = match extended {
+            Some((core, extended)) => (core, Some(extended)),
+            None => (&mut state.cpu.core, None),
+        };
+        let table = state.pages.table();
+        let exit = block.exits[self.generated.call_block(&block.code, core, extended, table)?];
+        if exit.steps == 0 {
+            return None;
+        }
+        if let Some(next) = exit.next {
+            core[Reg::RIP] = next;
+        }
+        let start = if exit.stored == 0 { 0 } else { table.last_store };
+        Some((Stretch { steps: exit.steps, last_pc: exit.last_pc }, start..start + u64::from(exit.stored)))
+    }
+
+    /// Makes a hot instruction's block, or sees whether the one that it has still fits the code and the bounds.
+    #[inline(never)]
+    fn renew_block(&mut self, index: usize, state: &mut State<'_>, bounds: &mut impl Bounds) {
+        // Looking ahead must not empty the plans under our feet.
+        if self.plans.len() + MAX_BLOCK_STEPS as usize >= MAX_PLANS || !block::can_translate(&self.plans[index].action) {
+            (self.plans[index].block, self.plans[index].heat) = (None, 0);
+            return;
+        }
+        let block = match self.plans[index].block.take() {
+            Some(block) if self.fits(&block, state, bounds) => Some(block),
+            Some(_) => None,
+            None => self.translate(self.plans[index].pc, state, bounds),
+        };
+        let plan = &mut self.plans[index];
+        (plan.block, plan.heat) = (block, 0);
+        if let Some(block) = &mut plan.block {
+            block.versions = (state.pages.code_version, bounds.version());
+        }
+    }
+
+    fn fits(&mut self, block: &Block, state: &mut State<'_>, bounds: &mut impl Bounds) -> bool {
+        let start = block.parts[0].0;
+        for (number, (pc, bytes)) in block.parts.iter().enumerate() {
+            let index = self.plan_at(*pc, state);
+            if self.plans[index].bytes != *bytes || (number > 0 && !bounds.runs_on(start, *pc)) {
+                return false;
+            }
+        }
+        block.bound.is_none_or(|pc| !bounds.runs_on(start, pc))
+    }
+
+    fn translate(&mut self, start: u64, state: &mut State<'_>, bounds: &mut impl Bounds) -> Option<Box<Block>> {
+        let mut translator = Translator::start(start)?;
+        let (mut pc, mut parts, mut bound) = (start, Vec::new(), None);
+        while parts.len() < MAX_BLOCK_STEPS as usize {
+            let index = self.plan_at(pc, state);
+            let plan = &mut self.plans[index];
+            if !block::can_translate(&plan.action) {
+                break;
+            }
+            // It has been as hot as the start, and needs no block of its own unless it stays so.
+            plan.heat = 0;
+            parts.push((pc, plan.bytes));
+            let instruction = Decoder::with_ip(64, &plan.bytes, pc, DecoderOptions::NONE).decode();
+            match translator.add(&instruction, &plan.action, admit::admit(&instruction, &self.features).as_ref())? {
+                Onward::To(next) if bounds.runs_on(start, next) => pc = next,
+                Onward::To(next) => {
+                    bound = Some(next);
+                    break;
+                }
+                Onward::Out => break,
+            }
+        }
+        let (translated, exits) = translator.finish()?;
+        let code = self.generated.add_block(&translated)?;
+        Some(Box::new(Block { code, exits, versions: (0, 0), parts, bound }))
+    }
+
+    #[inline(always)]
+    fn plan_at(&mut self, pc: u64, state: &mut State<'_>) -> usize {
+        let slot = (pc ^ pc >> RECENT_PLANS.ilog2()) as usize % RECENT_PLANS;
+        let is_current = |plan: &Plan| plan.pc == pc && plan.code_version == state.pages.code_version;
+        if !self.plans.get(self.recent[slot] as usize).is_some_and(is_current) {
+            self.recent[slot] = self.find_plan(pc, state);
+        }
+        self.recent[slot] as usize
+    }
+
+    #[inline(never)]
+    fn find_plan(&mut self, pc: u64, State { pages, memory, .. }: &mut State<'_>) -> u32 {
+        let mut is_current = |plan: &Plan| {
             let (mut now, size) = ([0; MAX_INSTRUCTION_SIZE], usize::from(plan.size));
             plan.code_version == pages.code_version
                 || (size > 0
@@ -105,18 +227,18 @@ impl Emulator {
                     && now[..size] == plan.bytes[..size])
         };
         let index = match self.by_pc.get(&pc) {
-            Some(&index) if is_current(&self.plans[index as usize], pages) => index,
+            Some(&index) if is_current(&self.plans[index as usize]) => index,
             _ => {
                 if self.plans.len() == MAX_PLANS {
                     self.plans.clear();
                     self.by_pc.clear();
                 }
-                *clock += cost::DECODING;
+                pages.work += cost::DECODING;
                 let (instruction, bytes) = super::decode(pc, |address, bytes| pages.read_code(memory, address, bytes));
                 let action =
-                    plan::choose(&instruction, &bytes, &self.features, &mut self.thunks).unwrap_or(Action::RealStep);
+                    plan::choose(&instruction, &bytes, &self.features, &mut self.generated).unwrap_or(Action::RealStep);
                 let size = if instruction.is_invalid() { 0 } else { instruction.len() as u8 };
-                let plan = Plan { pc, action, size, bytes, code_version: 0, successors: [UNLINKED; 2] };
+                let plan = Plan { pc, action, size, bytes, code_version: 0, heat: 0, block: None };
                 let index = *self.by_pc.entry(pc).or_insert(self.plans.len() as u32);
                 if let Some(old) = self.plans.get_mut(index as usize) {
                     *old = plan
@@ -127,157 +249,6 @@ impl Emulator {
             }
         };
         self.plans[index as usize].code_version = pages.code_version;
-        if let Some(last) = self.plans.get_mut(self.last.0 as usize) {
-            last.successors[usize::from(self.last.1)] = index;
-        }
         index
-    }
-}
-
-const NO_WRITE: Range<u64> = 0..0;
-
-/// A branch to any other address faults before it is taken.
-fn canonical(target: u64) -> Option<u64> {
-    (target >> 47 == 0).then_some(target)
-}
-
-#[inline(always)]
-fn holds(condition: ConditionCode, status: u16) -> bool {
-    let [overflow, carry, parity, zero, sign] = [0, 8, 10, 14, 15].map(|bit| status >> bit & 1 == 1);
-    match condition {
-        ConditionCode::None => true,
-        ConditionCode::o => overflow,
-        ConditionCode::no => !overflow,
-        ConditionCode::b => carry,
-        ConditionCode::ae => !carry,
-        ConditionCode::e => zero,
-        ConditionCode::ne => !zero,
-        ConditionCode::be => carry || zero,
-        ConditionCode::a => !carry && !zero,
-        ConditionCode::s => sign,
-        ConditionCode::ns => !sign,
-        ConditionCode::p => parity,
-        ConditionCode::np => !parity,
-        ConditionCode::l => sign != overflow,
-        ConditionCode::ge => sign == overflow,
-        ConditionCode::le => zero || sign != overflow,
-        ConditionCode::g => !zero && sign == overflow,
-    }
-}
-
-impl State<'_> {
-    #[inline(always)]
-    fn load(&mut self, address: u64) -> Option<u64> {
-        let mut bytes = [0; 8];
-        self.pages.read(self.memory, address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
-    }
-
-    #[inline(always)]
-    fn store(&mut self, address: u64, bytes: &[u8]) -> Option<Range<u64>> {
-        self.pages.prepare_write(self.memory, address, bytes.len())?;
-        self.pages.write(address, bytes);
-        Some(address..address + bytes.len() as u64)
-    }
-
-    #[inline(always)]
-    fn value(&mut self, source: &Source) -> Option<u64> {
-        match source {
-            Source::Constant(value) => Some(*value),
-            Source::Register(reg) => Some(self.cpu.core[*reg]),
-            Source::Memory(address) => self.load(address.resolve(&self.cpu.core)),
-        }
-    }
-
-    #[inline(always)]
-    fn push(&mut self, value: u64) -> Option<Range<u64>> {
-        let written = self.store(self.cpu.core[Reg::RSP].wrapping_sub(8), &value.to_le_bytes())?;
-        self.cpu.core[Reg::RSP] = written.start;
-        Some(written)
-    }
-
-    fn extended(&mut self) -> Option<(&mut Core, &mut Extended)> {
-        self.cpu.extended.get_or_init(|| Extended::fetch(self.memory.tid()));
-        let extended = self.cpu.extended.get_mut()?.as_deref_mut()?;
-        self.cpu.extended_is_ahead = true;
-        Some((&mut self.cpu.core, extended))
-    }
-
-    /// Runs a hand-written action, and gives the next address and the memory written.
-    #[inline(always)]
-    fn act(&mut self, action: &Action, after: u64) -> Option<(u64, Range<u64>)> {
-        match action {
-            Action::Branch { condition, target } => {
-                return Some((if holds(*condition, self.cpu.core.status) { *target } else { after }, NO_WRITE));
-            }
-            Action::Jump(source) => return Some((canonical(self.value(source)?)?, NO_WRITE)),
-            Action::Call(source) => return Some((canonical(self.value(source)?)?, self.push(after)?)),
-            Action::Return => {
-                let target = canonical(self.load(self.cpu.core[Reg::RSP])?)?;
-                self.cpu.core[Reg::RSP] += 8;
-                return Some((target, NO_WRITE));
-            }
-            Action::Push(source) => return self.value(source).and_then(|value| Some((after, self.push(value)?))),
-            Action::Pop { into, from } => {
-                let address = self.cpu.core[*from];
-                let value = self.load(address)?;
-                self.cpu.core[Reg::RSP] = address + 8;
-                self.cpu.core[*into] = value;
-            }
-            Action::LoadAddress { into, address, mask } => {
-                self.cpu.core[*into] = address.resolve(&self.cpu.core) & mask
-            }
-            Action::String(string) => return self.string(string, after),
-            Action::ZeroUpper => self.extended()?.1.vectors[..16].iter_mut().for_each(|vector| vector[16..].fill(0)),
-            Action::Nothing => {}
-            Action::Native(_) | Action::RealStep => return None,
-        }
-        Some((after, NO_WRITE))
-    }
-
-    /// One iteration a step, as under the trap flag.
-    fn string(&mut self, string: &StringMove, after: u64) -> Option<(u64, Range<u64>)> {
-        let core = &self.cpu.core;
-        if string.repeats && core[Reg::RCX] == 0 {
-            return Some((after, NO_WRITE));
-        }
-        let (size, mut bytes) = (u64::from(string.size), core[Reg::RAX].to_le_bytes());
-        let stride = if core.other_flags & DIRECTION_FLAG == 0 { size } else { size.wrapping_neg() };
-        if string.copies {
-            self.pages.read(self.memory, core[Reg::RSI], &mut bytes[..size as usize])?;
-        }
-        let written = self.store(self.cpu.core[Reg::RDI], &bytes[..size as usize])?;
-        let core = &mut self.cpu.core;
-        core[Reg::RDI] = core[Reg::RDI].wrapping_add(stride);
-        core[Reg::RSI] = core[Reg::RSI].wrapping_add(if string.copies { stride } else { 0 });
-        core[Reg::RCX] -= u64::from(string.repeats);
-        Some((if string.repeats && core[Reg::RCX] != 0 { core[Reg::RIP] } else { after }, written))
-    }
-
-    /// Runs an instruction on the processor, with its memory operand in the bounce buffer.
-    #[inline(always)]
-    fn run(&mut self, native: &Native, thunks: &Thunks, bounce: &mut Bounce) -> Option<Range<u64>> {
-        let Some(operand) = &native.operand else { return self.call(native, thunks, bounce).map(|()| NO_WRITE) };
-        let (address, size) = (operand.address.resolve(&self.cpu.core), usize::from(operand.size));
-        if address & u64::from(operand.alignment_mask) != 0 {
-            return None;
-        }
-        // A store may be masked, and leave some bytes as they were.
-        self.pages.read(self.memory, address, &mut bounce.0[..size])?;
-        if !operand.is_written {
-            return self.call(native, thunks, bounce).map(|()| NO_WRITE);
-        }
-        self.pages.prepare_write(self.memory, address, size)?;
-        self.call(native, thunks, bounce)?;
-        self.pages.write(address, &bounce.0[..size]);
-        Some(address..address + size as u64)
-    }
-
-    #[inline(always)]
-    fn call(&mut self, native: &Native, thunks: &Thunks, bounce: &mut Bounce) -> Option<()> {
-        if native.needs_extended {
-            let (core, extended) = self.extended()?;
-            return thunks.call(native.thunk, core, Some(extended), bounce);
-        }
-        thunks.call(native.thunk, &mut self.cpu.core, None, bounce)
     }
 }

@@ -2,8 +2,9 @@
 
 use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 
-use super::admit::{Features, admit};
-use super::native::{ThunkId, Thunks};
+use super::admit::{Features, Precondition, admit};
+use super::native::{Generated, ThunkId};
+use super::single::canonical;
 use crate::engine::effects::Address;
 use crate::x86::{Reg, general_register, repeats, writes};
 
@@ -23,15 +24,20 @@ pub(super) struct StringMove {
 pub(super) struct Operand {
     pub address: Address,
     pub size: u8,
-    /// The bounce buffer is aligned, so a fault for misalignment has to be foreseen.
+    /// A fault for misalignment has to be foreseen, since it would be ours or not come at all.
     pub alignment_mask: u8,
-
     pub is_written: bool,
+}
+
+impl Operand {
+    pub fn word(address: Address, is_written: bool) -> Self {
+        Self { address, size: 8, alignment_mask: 0, is_written }
+    }
 }
 
 pub(super) struct Native {
     pub thunk: ThunkId,
-    pub needs_extended: bool,
+    pub precondition: Precondition,
     pub operand: Option<Operand>,
 }
 
@@ -85,7 +91,7 @@ pub(super) fn choose(
     instruction: &Instruction,
     bytes: &[u8],
     features: &Features,
-    thunks: &mut Thunks,
+    generated: &mut Generated,
 ) -> Option<Action> {
     // The vendors disagree on some prefixes, above all 0x66 on a branch.
     let as_amd = Decoder::with_ip(64, bytes, instruction.ip(), DecoderOptions::AMD).decode();
@@ -103,7 +109,7 @@ pub(super) fn choose(
     Some(match instruction.code() {
         _ if instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() => Action::Branch {
             condition: instruction.condition_code(),
-            target: super::canonical(instruction.near_branch64())?,
+            target: canonical(instruction.near_branch64())?,
         },
         Code::Jmp_rm64 => Action::Jump(source(instruction)?),
         Code::Call_rel32_64 | Code::Call_rm64 => Action::Call(source(instruction)?),
@@ -136,8 +142,7 @@ pub(super) fn choose(
                 None => None,
             };
             Action::Native(Native {
-                thunk: thunks.add(&admitted)?,
-                needs_extended: admitted.precondition().needs_extended(),
+                thunk: generated.add_thunk(&admitted)?, precondition: admitted.precondition(),
                 operand,
             })
         }
