@@ -7,12 +7,12 @@ use super::evidence::evidence;
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, unless_empty};
 use crate::eval::format::{Style, number_text};
 use crate::expr::bind::Bound;
+use crate::machine::Machine;
 use crate::number::{Kind, Number, little_endian};
 use crate::program::lines::View;
 use crate::program::stops::Point;
 use crate::program::variable::Variable;
 use crate::report::{Finding, Key, Level, Place, Rule};
-use crate::machine::Machine;
 use crate::run::{SiteId, Step};
 use crate::x86::{self, Reg};
 

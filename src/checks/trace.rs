@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -17,6 +18,8 @@ use crate::program::variable::Variable;
 use crate::query::Subject;
 use crate::run::Step;
 
+/// Once this many stops of subjects have been noted in all, only those at which a subject differs are added.
+const MAX_STOPS: usize = 50_000;
 const MAX_SAMPLES: usize = 200;
 const MAX_DIFFERING_SAMPLES: u64 = 50;
 
@@ -24,7 +27,10 @@ const MAX_DIFFERING_SAMPLES: u64 = 50;
 pub type AllSeries = FxHashMap<DieId, BTreeMap<String, Series>>;
 
 #[derive(Default)]
-pub struct Trace(Mutex<AllSeries>);
+pub struct Trace {
+    series: Mutex<AllSeries>,
+    stops: AtomicUsize,
+}
 
 /// What was read of one subject over a run.
 #[derive(Default)]
@@ -91,7 +97,7 @@ impl Series {
 
 impl Trace {
     fn lock(&self) -> MutexGuard<'_, AllSeries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.series.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Notes a subject at a stop. Any verdict on it comes after this.
@@ -101,8 +107,12 @@ impl Trace {
         let mut all = self.lock();
         let new = || Series { home: (code.module.program.path.clone(), code.function.entry), ..Series::default() };
         let series = all.entry(variable.die.id()).or_default().entry(subject.name.clone()).or_insert_with(new);
-        let first = || StopVerdicts { narration: narrate(step, point, variable), ..StopVerdicts::default() };
-        series.by_stop.entry((point.address, point.view)).or_insert_with(first);
+        if self.stops.load(Ordering::Relaxed) < MAX_STOPS {
+            series.by_stop.entry((point.address, point.view)).or_insert_with(|| {
+                self.stops.fetch_add(1, Ordering::Relaxed);
+                StopVerdicts { narration: narrate(step, point, variable), ..StopVerdicts::default() }
+            });
+        }
         series.keep_latest();
         let actual = bound.ty.scalar.and_then(|_| bound.number(&step.frame.at_view(point.view)).ok());
         series.latest = Some(Sample { step: step.number, actual, expected: None });
@@ -119,10 +129,11 @@ impl Trace {
     ) {
         let mut all = self.lock();
         let Some(series) = all.get_mut(&variable.die.id()).and_then(|by_name| by_name.get_mut(name)) else { return };
-        let verdicts = series.by_stop.entry((point.address, point.view)).or_default();
+        let stop = (point.address, point.view);
         if verdict.is_ok() {
-            verdicts.right += 1;
+            series.by_stop.entry(stop).and_modify(|verdicts| verdicts.right += 1);
         } else {
+            let verdicts = series.by_stop.entry(stop).or_default();
             if verdicts.differing == 0 {
                 verdicts.narration = narrate(step, point, variable);
             }

@@ -69,8 +69,11 @@ impl Values {
         let mut start = span.start;
         for chunk in self.lows.get(span)?.chunks(LANES) {
             // The compiler tests a whole chunk at once.
-            let is_absent = <&[u32; LANES]>::try_from(chunk).is_ok_and(|all| !all.iter().fold(false, |has, own| has | (*own == low)));
-            if !is_absent && let Some(found) = (start..).zip(chunk).find(|(at, own)| **own == low && self.high(*at) == high) {
+            let is_absent = <&[u32; LANES]>::try_from(chunk)
+                .is_ok_and(|all| !all.iter().fold(false, |has, own| has | (*own == low)));
+            if !is_absent
+                && let Some(found) = (start..).zip(chunk).find(|(at, own)| **own == low && self.high(*at) == high)
+            {
                 return Some(found.0);
             }
             start += LANES;

@@ -22,9 +22,12 @@ impl Inputs {
         for (_, part) in expression.parts() {
             let mut ops = part.iter().peekable();
             while let Some(op) = ops.next() {
-                let is_deref = |next: &&Op<'_>| matches!(next.kind, OpKind::Deref { size: 1..=8, has_space: false, .. });
+                let is_deref =
+                    |next: &&Op<'_>| matches!(next.kind, OpKind::Deref { size: 1..=8, has_space: false, .. });
                 let input = match (&op.kind, Shortcut::of_address(code, view, &op.kind)) {
-                    (_, Some(slot)) if let Some(Op { kind: OpKind::Deref { size, .. }, .. }) = ops.next_if(is_deref) => {
+                    (_, Some(slot))
+                        if let Some(Op { kind: OpKind::Deref { size, .. }, .. }) = ops.next_if(is_deref) =>
+                    {
                         (slot, *size)
                     }
                     (OpKind::RegisterValue { reg, .. }, _) => (Shortcut::Register(*reg), 8),
@@ -55,7 +58,6 @@ impl Inputs {
         }
         are_same
     }
-
 }
 
 /// Whether an operation reads something that can change within a call.

@@ -84,7 +84,8 @@ impl Place<'_> {
         match *self {
             Self::Memory(base) if offset % 8 == 0 => {
                 let address = base.wrapping_add(offset / 8);
-                let bits = frame.machine.load(address, count.div_ceil(8) as usize).ok_or(Failure::Unreadable(address))?;
+                let bits =
+                    frame.machine.load(address, count.div_ceil(8) as usize).ok_or(Failure::Unreadable(address))?;
                 Ok(bits & low_bits(count))
             }
             Self::Memory(base) => {

@@ -17,7 +17,7 @@ use crate::program::{Loader, Program};
 use crate::query::{Region, Request, SubjectId};
 use crate::report::{Finding, Place, Purpose, Report, rules};
 use crate::syntax::SyntaxError;
-use crate::timeline::Timeline;
+use crate::timeline::{Following, Timeline};
 use crate::tracee::world::{Log, World};
 use crate::tracee::{Input, Launch};
 
@@ -184,7 +184,7 @@ fn judge_in<'a>(
     let mut driver = Driver::new(workspace.inputs(&request.region), Subjects::Requested(request));
     let (expectations, initializers) = selection.oracles(workspace);
     if let Some(timeline) = timeline {
-        driver.add(timeline);
+        driver.add(Following::from(timeline));
     }
     driver.add(Locations);
     driver.add(CallSites);

@@ -268,7 +268,7 @@ impl<'o, 'a> Process<'o, 'a> {
             transitions: &self.stacks.transitions,
             frame: frame(Some(&slot.on_entry)),
             written: if follows_observation { self.engine.written() } else { &Written::Anything },
-            all_written: self.are_writes_known.then_some(&self.writes),
+            all_written: if O::WANTS_ALL_WRITES && self.are_writes_known { Some(&self.writes) } else { None },
             previous_pc: last_pc,
             slot: self.stacks.current,
             engine: &self.engine,
@@ -285,8 +285,10 @@ impl<'o, 'a> Process<'o, 'a> {
             Some(Edit::Fill { range, byte }) => self.engine.fill(range, byte),
             Some(Edit::Register(reg, value)) => self.engine.set_register(reg, value),
         }
-        self.writes.clear();
-        self.are_writes_known = true;
+        if O::WANTS_ALL_WRITES {
+            self.writes.clear();
+            self.are_writes_known = true;
+        }
         Ok(if flow.is_break() { Visit::EndedByObserver } else { visit })
     }
 }

@@ -339,8 +339,15 @@ impl<'a> Sites<'a> {
             return Some(known);
         }
         let hook = self.hooks.get(&pc).copied();
-        let mut mark =
-            Mark { hook, function: None, is_entry: false, repeats: false, leaves: false, is_skipped: false, site: None };
+        let mut mark = Mark {
+            hook,
+            function: None,
+            is_entry: false,
+            repeats: false,
+            leaves: false,
+            is_skipped: false,
+            site: None,
+        };
         let module = self.modules.iter().find(|(code, ..)| code.contains(&pc));
         if let Some((&number, address)) =
             module.and_then(|(_, module, tracked)| Some((tracked.find(module.bias.file(pc))?, module.bias.file(pc))))

@@ -127,7 +127,10 @@ impl<'a> CallStacks<'a> {
             self.current = found.unwrap_or(self.unseen);
             self.slots[self.unseen].call.thread = thread;
         }
-        self.transitions.clear();
+        // Storing a length that is read back at once would stall the processor.
+        if !self.transitions.is_empty() {
+            self.transitions.clear();
+        }
         let call = self.slots[self.current].call;
         if self.last != Some((call.serial, site.routine)) {
             self.last = Some((call.serial, site.routine));

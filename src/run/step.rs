@@ -46,6 +46,7 @@ impl Step<'_, '_> {
 
     /// Whether a location at a view may be meant only for the code that falls through to here, when a jump has come
     /// instead. GCC numbers the statements on both sides of a label alike.
+    #[inline]
     pub fn may_have_bypassed(&self, location: &Location<'_>, view: View) -> bool {
         let at = |view| location.at(self.site.code.address, view).map(|found| std::ptr::from_ref(found).addr());
         self.has_come_by_jump() && at(view) != at(View::LAST)

@@ -8,6 +8,8 @@ use super::{Error, Pid, State, Thread, Tracee, unless_killed};
 
 /// Native threads run for as long as the last round of stepping took, and at most this long.
 const NATIVE_SLICE: Duration = Duration::from_millis(2);
+/// Each thread gets this on top. Otherwise many would be stopped again before they had moved, and pile up.
+const TIME_TO_RESUME: Duration = Duration::from_micros(200);
 /// After this many system calls with no thread being stepped, a thread is no longer stopped at each.
 const QUIET_SYSCALLS: u32 = 200;
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
@@ -83,7 +85,9 @@ impl Tracee {
 
     /// Runs until a thread is ready; if one is already, for a slice at most.
     fn run_natively(&mut self) -> Result<(), Error> {
-        let deadline = self.any_ready().then(|| Instant::now() + self.round_started.elapsed().min(NATIVE_SLICE));
+        let held = self.threads.iter().filter(|thread| thread.state == State::Held).count() as u32;
+        let slice = self.round_started.elapsed().min(NATIVE_SLICE) + TIME_TO_RESUME * held;
+        let deadline = self.any_ready().then(|| Instant::now() + slice);
         while self.exit.is_none() && (deadline.is_some() || !self.any_ready()) {
             while let Some(held) = self.threads.iter().position(|thread| thread.state == State::Held) {
                 self.resume_held(held)?;

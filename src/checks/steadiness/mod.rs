@@ -15,6 +15,7 @@ use super::evidence::evidence;
 use super::{Check, Context, Error, Flow, GO_ON, Need, NewModule, NewSite, Search};
 use crate::eval::format::{Style, number_text};
 use crate::eval::readable::readable;
+use crate::eval::shortcut::Shortcut;
 use crate::expr::bind::Bound;
 use crate::number::{Number, little_endian};
 use crate::program::die::DieId;
@@ -76,12 +77,22 @@ struct Probe<'a> {
     bound: Bound<'a>,
     point: Point<'a>,
     expression: &'a Expression<'a>,
+    shortcut: Option<Shortcut>,
     part: usize,
     trend: Trend,
     is_witnessed: Cell<bool>,
 }
 
-impl Probe<'_> {
+impl<'a> Probe<'a> {
+    #[inline]
+    fn read(&self, step: &Step<'_, 'a>) -> Option<Number> {
+        if let (Some(shortcut), Some(kind)) = (self.shortcut, self.bound.ty.scalar) {
+            return Some(Number::new(kind, shortcut.read(step.machine(), kind.bits().div_ceil(8) as usize)?));
+        }
+        let frame = &step.frame.at_view(self.point.view);
+        Reading::of(frame, || self.bound.number(frame)).without_recovered().value()
+    }
+
     /// How many of its steps a counter has gone from one value to another, the way that the source lets it go.
     fn progress(&self, from: Number, to: Number) -> i128 {
         let ty = self.steady.variable.ty();
@@ -192,7 +203,8 @@ impl<'s, 'a> Steadiness<'s, 'a> {
             _ => return None,
         };
         let bound = Bound::variable(variable);
-        Some(Probe { steady, bound, point, expression, part, trend, is_witnessed: Cell::new(false) })
+        let shortcut = Shortcut::of(&new.site.code, point.view, expression, variable.ty().size.unwrap_or(u64::MAX));
+        Some(Probe { steady, bound, point, expression, shortcut, part, trend, is_witnessed: Cell::new(false) })
     }
 
     /// Gives what a reading must agree with. The first of a life has nothing, and is remembered.
@@ -225,8 +237,7 @@ impl<'s, 'a> Steadiness<'s, 'a> {
 
     fn judge(&mut self, step: &Step<'_, 'a>, probe: &Probe<'a>, context: &mut Context<'_, 'a>) {
         let Probe { point, expression, .. } = *probe;
-        let (variable, frame) = (probe.steady.variable, &step.frame.at_view(point.view));
-        let Some(value) = Reading::of(frame, || probe.bound.number(frame)).without_recovered().value() else { return };
+        let (variable, Some(value)) = (probe.steady.variable, probe.read(step)) else { return };
         if step.may_have_bypassed(variable.location(), point.view) {
             return;
         }

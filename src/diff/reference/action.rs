@@ -152,7 +152,12 @@ impl Action {
         }
         let is_truncation = instruction.mnemonic() == Mnemonic::Mov && instruction.memory_size() == MemorySize::UInt32;
         let truncated = if is_truncation { wide_register(instruction, 1) } else { None };
-        Some(Self::Store(Store { address, size, truncated, keeps_registers: x86::written_registers(instruction).is_empty() }))
+        Some(Self::Store(Store {
+            address,
+            size,
+            truncated,
+            keeps_registers: x86::written_registers(instruction).is_empty(),
+        }))
     }
 
     /// Leaves out the looks at registers that hold no address.

@@ -134,7 +134,8 @@ impl<'a> Recorder<'a> {
         let Some(call) = self.thread.stack.last_mut() else { return };
         let layout = &mut self.layouts[call.layout];
         let from = call.position.replace(to);
-        if let Some(from) = from {
+        let is_kept = self.options.role == Role::First;
+        if is_kept && let Some(from) = from {
             layout.positions[from].unset_on_leaving.union_with(&call.unset);
         }
         let (from, position) = (from.map(|from| &layout.positions[from]), &layout.positions[to]);
@@ -150,7 +151,8 @@ impl<'a> Recorder<'a> {
         }
         let path = &mut self.record.edges[call.edges[0]].path;
         *path = (path.rotate_left(7) ^ position.key).wrapping_add(1);
-        for own @ &(copy, line) in &position.lines {
+        let may_be_news = is_kept && (position.last_call != call.start || self.options.keeps_every_visit);
+        for own @ &(copy, line) in if may_be_news { &position.lines[..] } else { &[] } {
             let edge = &mut self.record.edges[call.edges[copy]];
             if self.time >= edge.kept_until {
                 continue;
@@ -165,9 +167,12 @@ impl<'a> Recorder<'a> {
                 visits.push(self.time);
             }
         }
-        let position = &mut layout.positions[to];
-        position.visits += 1;
-        position.unset_on_arrival.union_with(&call.unset);
+        if is_kept {
+            let position = &mut layout.positions[to];
+            position.visits += 1;
+            position.last_call = call.start;
+            position.unset_on_arrival.union_with(&call.unset);
+        }
         if self.time >= self.next_count_at {
             self.keep_within_budget();
         }

@@ -62,7 +62,9 @@ impl<'a> Recorder<'a> {
         let start = address.wrapping_sub(base) as i64;
         let bytes = start..start.wrapping_add_unsigned(size);
         match last.get() {
-            (known, first, end) if known == (bytes.start, bytes.end) => Aftermath::OwnStore { slots: first..end, bytes },
+            (known, first, end) if known == (bytes.start, bytes.end) => {
+                Aftermath::OwnStore { slots: first..end, bytes }
+            }
             _ => self.note_new_store(step, last, address, bytes),
         }
     }

@@ -2,8 +2,8 @@
 //! objects as they were, and threads may well take the same turns twice. So a call that looks at such things is
 //! distrusted from then on, with the calls that it makes.
 
-use super::action::{Operand, feeds_assertion};
 use super::Recorder;
+use super::action::{Operand, feeds_assertion};
 use super::plan::Plan;
 use crate::machine::Machine;
 use crate::report::Unchecked;
@@ -61,7 +61,9 @@ impl<'a> Recorder<'a> {
     #[inline(never)]
     fn examine_closely(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>, value: u64) {
         let is_address = self.record.addresses.is_in_image(value) || self.in_frame(value).is_some();
-        if is_address && !*plan.feeds_assertion.get_or_init(|| feeds_assertion(&step.site.code, &self.layouts[plan.layout].flow)) {
+        if is_address
+            && !*plan.feeds_assertion.get_or_init(|| feeds_assertion(&step.site.code, &self.layouts[plan.layout].flow))
+        {
             self.distrust(Unchecked::Addresses);
         }
     }

@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 use iced_x86::{Instruction, Mnemonic, OpKind as OperandKind, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::diff::history::Time;
 use crate::diff::identity::{Key, Leaf, key_of, routine_key, variable_key};
 use crate::diff::record::{Caller, Counted, FrameObject, LeafId, LineId, Record, RoutineId};
 use crate::eval::frame::Code;
@@ -73,6 +74,8 @@ pub struct Position<'a> {
     pub unset_on_arrival: FixedBitSet,
     pub unset_on_leaving: FixedBitSet,
     pub visits: u64,
+    /// The start of the call that has come here last.
+    pub last_call: Time,
     /// Whether the run has come to a stop of it, and not only to the middle of a statement.
     pub has_stopped: bool,
 }
@@ -343,6 +346,7 @@ impl<'a> Layout<'a> {
             unset_on_arrival: none.clone(),
             unset_on_leaving: none,
             visits: 0,
+            last_call: 0,
             has_stopped: false,
         });
         self.by_line.entry(line).or_default().push(id);

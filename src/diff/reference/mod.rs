@@ -51,7 +51,6 @@ pub struct Options {
     pub keeps_every_visit: bool,
 }
 
-
 /// A call that is under way.
 struct Call {
     layout: LayoutId,
@@ -305,7 +304,9 @@ impl<'a> Recorder<'a> {
         let core = step.core();
         match plan.action {
             Action::Nothing => {}
-            Action::Store(ref store) => self.thread.aftermath = self.note_plain_store(step, plan, store, &plan.last_slots),
+            Action::Store(ref store) => {
+                self.thread.aftermath = self.note_plain_store(step, plan, store, &plan.last_slots)
+            }
             Action::StringStore { size, repeats } => {
                 let size = size.saturating_mul(if repeats { core[Reg::RCX] } else { 1 });
                 self.thread.aftermath = self.note_store(step, &plan.last_slots, core[Reg::RDI], size);

@@ -110,8 +110,10 @@ impl<'a> Recorder<'a> {
                 let pc = code.module.bias.live(flow.address(before));
                 plan.store_before = Some(StoreBefore { pc, store, last_slots: no_slots() });
             }
-            let has_aftermath =
-                matches!(action, Action::Store(_) | Action::StringStore { .. } | Action::Atomic { .. } | Action::Call(_));
+            let has_aftermath = matches!(
+                action,
+                Action::Store(_) | Action::StringStore { .. } | Action::Atomic { .. } | Action::Call(_)
+            );
             plan.is_quiet &= !has_aftermath && place_of(before) == place_of(node);
         }
     }

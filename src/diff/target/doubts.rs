@@ -314,7 +314,8 @@ impl<'r, 'a> Judge<'r, 'a> {
         let track = &self.planner.tracks[sighting.track];
         let copy = &self.planner.copies[track.copy];
         let (leaf, is_in_history) = (&track.leaf, !matches!(test, Test::NeverHeld | Test::NeverTogether));
-        let is_near = |value: u64| { leaf.number_behind(value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)))
+        let is_near = |value: u64| {
+            leaf.number_behind(value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)))
         };
         let has_run = |edge: &crate::diff::record::Edge| {
             let bounds = self.thread.stack.last().map(|call| call.bounds);

@@ -42,7 +42,6 @@ use pointers::Pointers;
 use tally::Tally;
 use tracks::TrackId;
 
-
 /// What the last instruction has done, which shows only at the next.
 #[derive(Clone, Copy, Default)]
 enum Aftermath {
@@ -256,6 +255,10 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
 
     fn later_need(&self, (plan, places): &Self::Plan) -> Need {
         let has_readings = !plan.probes.is_empty() || !plan.skipped.readings.is_empty();
-        if has_readings || !places.is_empty() || !matches!(plan.action, Action::Nothing) { Need::EveryHit } else { Need::Arrivals }
+        if has_readings || !places.is_empty() || !matches!(plan.action, Action::Nothing) {
+            Need::EveryHit
+        } else {
+            Need::Arrivals
+        }
     }
 }

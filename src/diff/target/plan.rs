@@ -209,7 +209,9 @@ impl<'r, 'a> Planner<'r, 'a> {
             Some(match probe.shortcut? {
                 _ if !guards.is_empty() || bit_offset % 8 != 0 => return None,
                 Shortcut::Register(_) if bit_offset != 0 => return None,
-                Shortcut::Register(reg) if reg.is_general() => Way::General { track, reg, mask: low_bits(width) as u64 },
+                Shortcut::Register(reg) if reg.is_general() => {
+                    Way::General { track, reg, mask: low_bits(width) as u64 }
+                }
                 shortcut @ Shortcut::Register(_) => Way::Direct { track, shortcut, width },
                 Shortcut::InFrame { base, offset } => {
                     let shortcut = Shortcut::InFrame { base, offset: offset.wrapping_add_unsigned(bit_offset / 8) };

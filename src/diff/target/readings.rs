@@ -33,9 +33,17 @@ pub struct Read {
 
 pub enum Way {
     /// A leaf is the low bits of a general register.
-    General { track: TrackId, reg: Reg, mask: u64 },
+    General {
+        track: TrackId,
+        reg: Reg,
+        mask: u64,
+    },
     /// A leaf is in another register, or in the frame.
-    Direct { track: TrackId, shortcut: Shortcut, width: u32 },
+    Direct {
+        track: TrackId,
+        shortcut: Shortcut,
+        width: u32,
+    },
     Remembered(MemoId),
     Evaluated,
 }

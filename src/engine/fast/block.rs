@@ -209,7 +209,13 @@ impl Translator {
         use Register::{EDX, RCX, RDX};
         let (page_bits, entry_bits) = (PAGE_SIZE.ilog2(), size_of::<Recent>().ilog2());
         let entry = |field: usize| {
-            MemoryOperand::with_base_index_scale_displ_size(MEMORY, RDX, 1, (PageTable::ENTRIES_OFFSET + field) as i64, 1)
+            MemoryOperand::with_base_index_scale_displ_size(
+                MEMORY,
+                RDX,
+                1,
+                (PageTable::ENTRIES_OFFSET + field) as i64,
+                1,
+            )
         };
         self.resolve(into, &operand.address)?;
         if operand.alignment_mask != 0 {
@@ -226,7 +232,11 @@ impl Translator {
         self.code.emit(Instruction::with2(Code::Cmp_r64_rm64, RCX, entry(number)))?;
         self.leave_unless_zero();
         if operand.is_written {
-            self.code.emit(Instruction::with2(Code::Mov_rm64_r64, at(MEMORY, offset_of!(PageTable, last_store)), into))?;
+            self.code.emit(Instruction::with2(
+                Code::Mov_rm64_r64,
+                at(MEMORY, offset_of!(PageTable, last_store)),
+                into,
+            ))?;
         }
         self.code.emit(Instruction::with2(Code::Add_r64_rm64, into, entry(offset_of!(Recent, shift))))
     }

@@ -235,7 +235,8 @@ impl Renamed {
             };
             let is_it = |number: &u32| {
                 let original = admitted.instruction();
-                original.op_kind(*number) == OpKind::Register && original.op_register(*number).full_register() == register
+                original.op_kind(*number) == OpKind::Register
+                    && original.op_register(*number).full_register() == register
             };
             let operands: Vec<u32> = (0..instruction.op_count()).filter(is_it).collect();
             let ours = match register {
@@ -256,7 +257,8 @@ impl Renamed {
         if used_registers(&instruction).iter().any(|(register, _)| register.is_gpr() && !is_ours(*register)) {
             return None;
         }
-        let extended = ExtendedMoves { encoding: instruction.encoding(), vectors, precondition: admitted.precondition() };
+        let extended =
+            ExtendedMoves { encoding: instruction.encoding(), vectors, precondition: admitted.precondition() };
         Some(Self { instruction, general, extended, operand })
     }
 }
@@ -307,8 +309,12 @@ impl ExtendedMoves {
             code.emit(Instruction::with2(load, part, at(EXTENDED, offset)))?;
         }
         match self.precondition {
-            Precondition::MaskedSse => code.emit(Instruction::with1(Code::Ldmxcsr_m32, at(EXTENDED, offset_of!(Extended, mxcsr)))),
-            Precondition::MaskedX87 => code.emit(Instruction::with1(Code::Fxrstor64_m512byte, at(EXTENDED, offset_of!(Extended, x87)))),
+            Precondition::MaskedSse => {
+                code.emit(Instruction::with1(Code::Ldmxcsr_m32, at(EXTENDED, offset_of!(Extended, mxcsr))))
+            }
+            Precondition::MaskedX87 => {
+                code.emit(Instruction::with1(Code::Fxrstor64_m512byte, at(EXTENDED, offset_of!(Extended, x87))))
+            }
             _ => Some(()),
         }
     }
@@ -325,7 +331,9 @@ impl ExtendedMoves {
             }
         }
         match self.precondition {
-            Precondition::MaskedSse => code.emit(Instruction::with1(Code::Stmxcsr_m32, at(EXTENDED, offset_of!(Extended, mxcsr))))?,
+            Precondition::MaskedSse => {
+                code.emit(Instruction::with1(Code::Stmxcsr_m32, at(EXTENDED, offset_of!(Extended, mxcsr))))?
+            }
             Precondition::MaskedX87 => {
                 code.emit(Instruction::with1(Code::Fxsave64_m512byte, at(EXTENDED, offset_of!(Extended, x87))))?;
                 code.bare(Code::Fninit)?;

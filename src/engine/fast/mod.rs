@@ -88,7 +88,11 @@ impl Emulator {
     /// Runs one instruction, or with `bounds` perhaps several, and gives the memory that the last one wrote. `None` if it
     /// needs a real step.
     #[inline(always)]
-    pub fn advance(&mut self, state: &mut State<'_>, bounds: Option<&mut impl Bounds>) -> Option<(Stretch, Range<u64>)> {
+    pub fn advance(
+        &mut self,
+        state: &mut State<'_>,
+        bounds: Option<&mut impl Bounds>,
+    ) -> Option<(Stretch, Range<u64>)> {
         let pc = state.cpu.core[Reg::RIP];
         if state.cpu.core.other_flags & (TRAP_FLAG | ALIGNMENT_CHECK_FLAG) != 0 || state.pages.is_full() {
             return None;
@@ -132,7 +136,8 @@ impl Emulator {
             self.renew_block(index, state, bounds);
         }
         let block = self.plans[index].block.as_deref()?;
-        let extended = if block.code.needs_extended() { Some(state.cpu.changed_extended(state.memory.tid())?) } else { None };
+        let extended =
+            if block.code.needs_extended() { Some(state.cpu.changed_extended(state.memory.tid())?) } else { None };
         let (core, extended) = match extended {
             Some((core, extended)) => (core, Some(extended)),
             None => (&mut state.cpu.core, None),
@@ -153,7 +158,8 @@ impl Emulator {
     #[inline(never)]
     fn renew_block(&mut self, index: usize, state: &mut State<'_>, bounds: &mut impl Bounds) {
         // Looking ahead must not empty the plans under our feet.
-        if self.plans.len() + MAX_BLOCK_STEPS as usize >= MAX_PLANS || !block::can_translate(&self.plans[index].action) {
+        if self.plans.len() + MAX_BLOCK_STEPS as usize >= MAX_PLANS || !block::can_translate(&self.plans[index].action)
+        {
             (self.plans[index].block, self.plans[index].heat) = (None, 0);
             return;
         }

@@ -130,7 +130,7 @@ impl Generated {
         extended: Option<&mut Extended>,
         table: &mut PageTable,
     ) -> Option<usize> {
-        if !holds(block.precondition, core, extended.as_deref(), &[]) {
+        if block.precondition != Precondition::None && !holds(block.precondition, core, extended.as_deref(), &[]) {
             return None;
         }
         type Entry = extern "sysv64" fn(&mut Core, Option<&mut Extended>, &mut PageTable) -> u32;
@@ -141,7 +141,7 @@ impl Generated {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn holds(precondition: Precondition, core: &Core, extended: Option<&Extended>, operand: &[u8]) -> bool {
     const SSE_MASKS: u32 = 0x1f80;
     const X87_MASKS: u8 = 0x3f;

@@ -107,10 +107,9 @@ pub(super) fn choose(
     };
     let destination = || general_register(instruction.op0_register());
     Some(match instruction.code() {
-        _ if instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() => Action::Branch {
-            condition: instruction.condition_code(),
-            target: canonical(instruction.near_branch64())?,
-        },
+        _ if instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() => {
+            Action::Branch { condition: instruction.condition_code(), target: canonical(instruction.near_branch64())? }
+        }
         Code::Jmp_rm64 => Action::Jump(source(instruction)?),
         Code::Call_rel32_64 | Code::Call_rm64 => Action::Call(source(instruction)?),
         Code::Retnq => Action::Return,
@@ -142,7 +141,8 @@ pub(super) fn choose(
                 None => None,
             };
             Action::Native(Native {
-                thunk: generated.add_thunk(&admitted)?, precondition: admitted.precondition(),
+                thunk: generated.add_thunk(&admitted)?,
+                precondition: admitted.precondition(),
                 operand,
             })
         }

@@ -1,5 +1,7 @@
 //! Each change of a subject's value or location, as it happens.
 
+mod stillness;
+
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
@@ -27,6 +29,7 @@ use crate::run::{Call, Site, Step};
 use crate::source::Sources;
 use crate::table::index_type;
 use crate::x86::Reg;
+use stillness::{Resting, Roster, Stillness};
 
 /// No more of an aggregate can be shown, so no more of it is compared.
 const MAX_COMPARED: u64 = 32 * MAX_SHOWN as u64;
@@ -35,7 +38,7 @@ index_type! {
     /// A sink can keep what it makes of each label under this.
     pub LabelId
 }
-index_type!(ShownId);
+index_type!(pub ShownId);
 
 /// The part of an observation that is the same each time its subject is seen at its address.
 pub struct Label<'a> {
@@ -92,6 +95,19 @@ pub struct Item<'a> {
     label: Label<'a>,
 }
 
+impl Item<'_> {
+    fn resting(&self) -> Option<Resting> {
+        let location = Rc::as_ptr(&self.label.location).addr();
+        match self.access {
+            Access::Direct(slot @ Shortcut::InFrame { base: Reg::RSP | Reg::RBP, .. }, _) => {
+                Some(Resting { location, slot: Some(slot) })
+            }
+            Access::Absent(_) => Some(Resting { location, slot: None }),
+            _ => None,
+        }
+    }
+}
+
 /// What was last shown of one variable or expression.
 #[derive(Default)]
 struct Shown {
@@ -135,8 +151,20 @@ pub struct Timeline<'s> {
     contents: Vec<u8>,
 }
 
-impl<'a> Check<'a> for Timeline<'_> {
-    type Plan = Vec<Item<'a>>;
+/// A timeline as a check.
+pub struct Following<'s> {
+    timeline: Timeline<'s>,
+    stillness: Stillness,
+}
+
+impl<'s> From<Timeline<'s>> for Following<'s> {
+    fn from(timeline: Timeline<'s>) -> Self {
+        Self { timeline, stillness: Stillness::default() }
+    }
+}
+
+impl<'a> Check<'a> for Following<'_> {
+    type Plan = (Vec<Item<'a>>, Rc<Roster>);
 
     fn plan(
         &mut self,
@@ -144,17 +172,21 @@ impl<'a> Check<'a> for Timeline<'_> {
         context: &mut Context<'_, 'a>,
     ) -> Result<Option<Self::Plan>, checks::Error> {
         let subjects = context.shown_at(site).into_iter();
-        checks::unless_empty(subjects.map(|subject| self.item(site.site, subject, context.inputs.sources)).collect())
+        let items: Vec<_> =
+            subjects.map(|subject| self.timeline.item(site.site, subject, context.inputs.sources)).collect();
+        let resting = |item: &Item<'a>| if self.timeline.repeats { None } else { item.resting() };
+        let roster = Roster::new(items.iter().map(|item| (item.shown, resting(item))).collect());
+        Ok(if items.is_empty() { None } else { Some((items, roster)) })
     }
 
     #[inline]
-    fn observe(&mut self, step: &Step<'_, 'a>, items: &Self::Plan, _: &mut Context<'_, 'a>) -> Flow {
-        self.show_changes(step, items)?;
+    fn observe(&mut self, step: &Step<'_, 'a>, (items, roster): &Self::Plan, _: &mut Context<'_, 'a>) -> Flow {
+        self.stillness.for_each_restless(step, roster, |index| self.timeline.show_change(step, &items[index]))?;
         GO_ON
     }
 
     fn pause(&mut self) -> Result<(), checks::Error> {
-        Ok(self.sink.flush()?)
+        Ok(self.timeline.sink.flush()?)
     }
 }
 
@@ -242,45 +274,40 @@ impl<'s> Timeline<'s> {
         text.clone()
     }
 
-    #[inline]
-    fn show_changes<'a>(&mut self, step: &Step<'_, 'a>, items: &[Item<'a>]) -> io::Result<()> {
-        for item in items {
-            let shown = &mut self.shown[item.shown];
-            let call = if item.is_local { step.call.serial } else { 0 };
-            let location = Rc::as_ptr(&item.label.location).addr();
-            let is_news = self.repeats | (shown.call != call) | (shown.location != location);
-            (shown.call, shown.location) = (call, location);
-            match &item.access {
-                Access::Direct(shortcut, kind) => match shortcut.read(step.machine(), kind.bits().div_ceil(8) as usize)
-                {
-                    Some(raw) => {
-                        let value = Number::new(*kind, raw);
-                        if is_news
-                            || shown.scalar.is_none_or(|last| last.value != value.bits() || last.failure.is_some())
-                        {
-                            self.show_number(step, item, value, Marks::empty())?;
-                        }
-                    }
-                    None => self.show_failure(step, item, shortcut.unreadable(step.machine()), is_news)?,
-                },
-                Access::Absent(absence) if is_news => self.show_failure(step, item, (*absence).into(), true)?,
-                Access::Absent(_) => {}
-                Access::FromRegisters(bound, registers) => {
-                    let now = || registers.iter().map(|reg| step.machine().word(*reg));
-                    if is_news || !now().eq(shown.inputs.iter().copied()) {
-                        shown.inputs.clear();
-                        shown.inputs.extend(now());
-                        self.observe_generally(step, item, bound, is_news)?;
+    #[inline(always)]
+    fn show_change<'a>(&mut self, step: &Step<'_, 'a>, item: &Item<'a>) -> io::Result<()> {
+        let shown = &mut self.shown[item.shown];
+        let call = if item.is_local { step.call.serial } else { 0 };
+        let location = Rc::as_ptr(&item.label.location).addr();
+        let is_news = self.repeats | (shown.call != call) | (shown.location != location);
+        (shown.call, shown.location) = (call, location);
+        match &item.access {
+            Access::Direct(shortcut, kind) => match shortcut.read(step.machine(), kind.bits().div_ceil(8) as usize) {
+                Some(raw) => {
+                    let value = Number::new(*kind, raw);
+                    if is_news || shown.scalar.is_none_or(|last| last.value != value.bits() || last.failure.is_some()) {
+                        self.show_number(step, item, value, Marks::empty())?;
                     }
                 }
-                Access::InFrame(bound, shortcut, size) => {
-                    let range = shortcut.address(step.machine()).map(|start| start..start.saturating_add(*size));
-                    if is_news || !range.is_some_and(|range| shown.is_untouched(step, &range)) {
-                        self.observe_generally(step, item, bound, is_news)?;
-                    }
+                None => self.show_failure(step, item, shortcut.unreadable(step.machine()), is_news)?,
+            },
+            Access::Absent(absence) if is_news => self.show_failure(step, item, (*absence).into(), true)?,
+            Access::Absent(_) => {}
+            Access::FromRegisters(bound, registers) => {
+                let now = || registers.iter().map(|reg| step.machine().word(*reg));
+                if is_news || !now().eq(shown.inputs.iter().copied()) {
+                    shown.inputs.clear();
+                    shown.inputs.extend(now());
+                    self.observe_generally(step, item, bound, is_news)?;
                 }
-                Access::General(bound) => self.observe_generally(step, item, bound, is_news)?,
             }
+            Access::InFrame(bound, shortcut, size) => {
+                let range = shortcut.address(step.machine()).map(|start| start..start.saturating_add(*size));
+                if is_news || !range.is_some_and(|range| shown.is_untouched(step, &range)) {
+                    self.observe_generally(step, item, bound, is_news)?;
+                }
+            }
+            Access::General(bound) => self.observe_generally(step, item, bound, is_news)?,
         }
         Ok(())
     }
