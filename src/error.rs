@@ -2,7 +2,7 @@
 
 use crate::report::baseline;
 use crate::syntax::SyntaxError;
-use crate::{checks, compiler, coverage, diff, expect, files, program, query, run};
+use crate::{checks, compiler, coverage, diff, expect, explore, files, program, query, run};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -19,6 +19,8 @@ pub enum Error {
     Diff(#[from] diff::Error),
     #[error(transparent)]
     Expect(#[from] expect::Error),
+    #[error(transparent)]
+    Explore(#[from] explore::Error),
     #[error(transparent)]
     File(#[from] files::Error),
     #[error(transparent)]

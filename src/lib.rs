@@ -60,6 +60,7 @@ mod compiler;
 mod charts;
 mod coverage;
 mod diff;
+mod explore;
 mod replay;
 mod timeline;
 

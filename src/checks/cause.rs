@@ -9,7 +9,7 @@ use crate::eval::object::Object;
 use crate::expr::bind::{Bound, Node};
 use crate::number::{Arithmetic, Comparison, Kind, Number};
 use crate::program::ops::{Op, OpKind};
-use crate::report::{Collector, FindingId};
+use crate::report::{Collector, Evidence, FindingId};
 
 /// A cause is named only if it fits this many failures, or all that there are.
 const FAILURES_TO_EXPLAIN: u64 = 16;
@@ -33,7 +33,7 @@ impl Causes {
         if collector[id].count <= FAILURES_TO_EXPLAIN {
             let causes = self.0.entry(id).or_insert_with(|| Cause::ALL.to_vec());
             causes.retain(fits);
-            collector[id].evidence.cause = causes.first().map(|cause| cause.description());
+            Cause::name_in(causes.first().copied(), &mut collector[id].evidence);
         }
     }
 }
@@ -63,6 +63,18 @@ impl Cause {
         Self::NoWrapping(16),
         Self::NoWrapping(8),
     ];
+
+    pub fn name_in(cause: Option<Self>, evidence: &mut Evidence) {
+        evidence.cause = cause.map(Self::description);
+        evidence.cause_name = cause.map(|cause| match cause {
+            Self::OneBitType => "one-bit-type",
+            Self::SignedComparison => "signed-comparison",
+            Self::UnsignedModulo => "unsigned-modulo",
+            Self::NoSignExtension => "no-sign-extension",
+            Self::WideConstant(_) => "wide-constant",
+            Self::NoWrapping(_) => "no-wrapping",
+        });
+    }
 
     pub fn description(self) -> String {
         match self {

@@ -8,6 +8,7 @@ use crate::error::Error;
 use crate::files::{self, OutputFile};
 use crate::jobs::bisect::{self, Bisected, Progress};
 use crate::jobs::dossier::Dossier;
+use crate::jobs::reproduce;
 use crate::jobs::var::Selection;
 use crate::render::terminal::remark;
 use crate::render::{self, markdown};
@@ -26,6 +27,9 @@ pub struct Arguments {
     /// Look into the first finding of this rule, such as wrong-line or lost-variable [default: the first wrong value]
     #[arg(long, value_name = "RULE", value_parser = super::options::rule)]
     rule: Option<Rule>,
+    /// Take the finding from `explore`, and not from a run of the source's own `main`
+    #[arg(long, conflicts_with = "expect")]
+    explore: bool,
     /// Write a bug report in Markdown
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -66,8 +70,13 @@ pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
     let mut session = Session::open(&arguments.run)?;
     session.settings.memory = arguments.comparing.bytes();
     let named = arguments.target.named(path);
-    let Bisected { report, dossier } =
-        bisect::run(&named, &session.settings, &selection, arguments.rule, progress(&arguments.run), file.is_wanted())?;
+    let (settings, progress) = (&session.settings, progress(&arguments.run));
+    let Bisected { report, dossier } = if arguments.explore {
+        let (reproducer, finding) = reproduce::first_found(&named, settings, &selection, arguments.rule, 0)?;
+        reproduce::bisect(&named, (&reproducer, &finding), settings, progress, file.is_wanted())?
+    } else {
+        bisect::run(&named, settings, &selection, arguments.rule, progress, file.is_wanted())?
+    };
     if report.outcome() == Outcome::Clean && report.findings.is_empty() {
         let with_name = arguments.name.as_ref().map(|name| format!(" with `{name}`")).unwrap_or_default();
         remark(&format!("nothing is wrong{with_name}, so there is no pass to name"));

@@ -10,7 +10,7 @@ use super::session::{exit_status, interruptible};
 use crate::compiler::Compiler;
 use crate::error::Error;
 use crate::jobs::Settings;
-use crate::jobs::hunt::{CSMITH, Event, Hunt};
+use crate::jobs::hunt::{Event, Hunt};
 use crate::limits::Limits;
 use crate::render::terminal::{remark, styled_output};
 use crate::render::{self, markdown};
@@ -24,9 +24,9 @@ pub struct Arguments {
     /// The command that builds each program [default: the language's compiler at -O2]
     #[arg(long, value_name = "COMMAND")]
     cc: Option<Compiler>,
-    /// A command that prints a program, with {seed} for the seed
-    #[arg(long, value_name = "COMMAND", default_value = CSMITH)]
-    generator: String,
+    /// `csmith`, or a command that prints a program, with {seed} for the seed [default: built-in]
+    #[arg(long, value_name = "COMMAND")]
+    generator: Option<String>,
     /// The file extension of the generator's language
     #[arg(long, value_name = "EXT", default_value = "c")]
     extension: String,

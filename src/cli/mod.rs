@@ -8,6 +8,7 @@ mod dexter;
 mod diff;
 mod eval;
 mod explain;
+mod explore;
 mod hunt;
 mod lint;
 mod locs;
@@ -71,6 +72,8 @@ enum Command {
     Check(check::Arguments),
     /// Find wrong values by comparison with an unoptimized build
     Diff(diff::Arguments),
+    /// Call a source's functions with inputs of dwcheck's choosing, and find the wrong values that those show
+    Explore(explore::Arguments),
     /// Name the compiler pass that makes a value wrong
     Bisect(bisect::Arguments),
     /// Write the expression that the compiler should have emitted
@@ -115,6 +118,7 @@ fn run(Cli { target, command }: Cli) -> Result<u8, Error> {
         (Some(Command::Locs(arguments)), Some(target)) => locs::run(&target, arguments),
         (Some(Command::Check(arguments)), Some(target)) => check::run(&target, arguments),
         (Some(Command::Diff(arguments)), Some(target)) => diff::run(&target, arguments),
+        (Some(Command::Explore(arguments)), Some(target)) => explore::run(&target, arguments),
         (Some(Command::Bisect(arguments)), Some(target)) => bisect::run(&target, arguments),
         (Some(Command::Salvage(arguments)), Some(target)) => salvage::run(&target, arguments),
         (Some(Command::Lint(arguments)), Some(target)) => lint::run(&target, arguments),

@@ -7,6 +7,7 @@ use super::Usage;
 use super::options::{CompareOptions, RunOptions, TargetOptions};
 use super::session::{Session, exit_status};
 use crate::error::Error;
+use crate::jobs::reproduce::{self, CALLS_TO_FIT};
 use crate::jobs::salvage;
 use crate::jobs::var::Selection;
 use crate::render::terminal::{clear_progress, styled_output};
@@ -27,6 +28,9 @@ pub struct Arguments {
     /// The unoptimized build that gives the true values [default: built from a source target]
     #[arg(long, value_name = "FILE")]
     reference: Option<PathBuf>,
+    /// Fit the calls that `explore` finds, and not a run of the source's own `main`
+    #[arg(long, conflicts_with = "reference")]
+    explore: bool,
     #[command(flatten)]
     comparing: CompareOptions,
     #[command(flatten)]
@@ -42,8 +46,13 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     }
     let mut session = Session::open(&arguments.run)?;
     session.settings.memory = arguments.comparing.bytes();
-    let (report, all) =
-        salvage::run(&arguments.target.named(path), arguments.reference.as_deref(), &session.settings, &selection)?;
+    let (named, settings) = (arguments.target.named(path), &session.settings);
+    let found = arguments
+        .explore
+        .then(|| reproduce::first_found(&named, settings, &selection, None, CALLS_TO_FIT))
+        .transpose()?;
+    let named = found.as_ref().map_or(&named, |(reproducer, _)| &reproducer.named);
+    let (report, all) = salvage::run(named, arguments.reference.as_deref(), settings, &selection)?;
     clear_progress();
     let mut out = styled_output();
     if arguments.run.format == Format::Json {

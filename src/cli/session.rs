@@ -27,7 +27,7 @@ pub struct Session<'s> {
 
 impl ProgramOptions {
     pub fn settings<'s>(&'s self, limits: Limits<'s>) -> Settings<'s> {
-        let run = run::Options { engine: self.engine, limits, libraries: &self.library, progress: None };
+        let run = run::Options { engine: self.engine, limits, libraries: &self.library, ..run::Options::default() };
         Settings { run, arguments: &self.arguments, source_map: &self.source_map, ..Settings::default() }
     }
 }

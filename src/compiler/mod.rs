@@ -2,6 +2,7 @@
 //! judges the program that is built.
 
 mod fingerprint;
+pub mod harness;
 mod leftovers;
 pub mod passes;
 mod target;
@@ -41,6 +42,8 @@ pub enum Error {
         .0.display()
     )]
     NoReference(PathBuf),
+    #[error("the compiler did not write an ELF object file")]
+    NoObjectFile,
     #[error("cannot make a temporary folder or file: {0}")]
     Scratch(std::io::Error),
     #[error(transparent)]
@@ -70,6 +73,15 @@ impl SourceKind {
     /// The same, except that an ELF file is no source whatever its name.
     pub fn of_file(path: &Path) -> Option<Self> {
         if files::is_elf(path) { None } else { Self::of_name(path) }
+    }
+
+    /// What its programs are linked with.
+    fn libraries(self) -> &'static [&'static str] {
+        match self {
+            Self::Compiled(Language::Rust) => &[],
+            Self::Compiled(Language::Cpp) => &["-lstdc++", "-lm", "-pthread"],
+            _ => &["-lm", "-pthread"],
+        }
     }
 
     /// Whether a file is a source that can be built again at another level of optimization.

@@ -8,7 +8,6 @@ use super::{Compiler, Error, Scratch, SourceKind, tool};
 use crate::expect::guality::Recipe;
 use crate::files;
 use crate::limits::Limits;
-use crate::program::unit::Language;
 use crate::source::{Source, Sources};
 
 pub struct Target {
@@ -27,7 +26,8 @@ struct Build {
     refused_options: Vec<String>,
     /// What the compiler wrote to its standard error.
     messages: String,
-    _folder: Scratch,
+    /// This is `None` if the program lies in another's folder.
+    _folder: Option<Scratch>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +71,12 @@ impl Target {
         })
     }
 
+    /// Stands for a program that has been linked from a source and more.
+    pub(super) fn built(source: &Path, program: PathBuf, kind: SourceKind, compiler: Compiler) -> Self {
+        let build = Build { kind, compiler, refused_options: Vec::new(), messages: String::new(), _folder: None };
+        Self { path: source.into(), program, build: Some(build) }
+    }
+
     pub fn can_be_built_unoptimized(&self) -> bool {
         self.build.as_ref().is_some_and(|build| matches!(build.kind, SourceKind::Compiled(_)))
     }
@@ -105,8 +111,13 @@ impl Target {
             let compiler = if optimization == Optimization::Off { whole } else { given };
             return Err(Error::Rejected { compiler, path: source.into(), messages: finished.errors });
         }
-        let build =
-            Build { kind, compiler, refused_options: options.refused, messages: finished.errors, _folder: folder };
+        let build = Build {
+            kind,
+            compiler,
+            refused_options: options.refused,
+            messages: finished.errors,
+            _folder: Some(folder),
+        };
         Ok(Self { path: source.into(), program, build: Some(build) })
     }
 
@@ -143,7 +154,7 @@ impl Target {
 }
 
 /// A path in a form that a compiler cannot take for an option or for a file of options.
-fn as_operand(path: &Path) -> OsString {
+pub(super) fn as_operand(path: &Path) -> OsString {
     let is_ambiguous = path.to_string_lossy().starts_with(['-', '@']);
     if is_ambiguous { Path::new(".").join(path).into() } else { path.into() }
 }
@@ -151,15 +162,10 @@ fn as_operand(path: &Path) -> OsString {
 /// What follows the compiler's name.
 fn build_arguments(compiler: &Compiler, kind: SourceKind, source: &Path, program: &Path) -> Vec<OsString> {
     let names_crate = compiler.words.iter().any(|word| word.starts_with("--crate-name")) || is_crate_name(source);
-    let added: &[&str] = match kind {
-        SourceKind::Compiled(Language::Rust) if names_crate => &[],
-        SourceKind::Compiled(Language::Rust) => &["--crate-name", "main"],
-        SourceKind::Compiled(Language::Cpp) => &["-lstdc++", "-lm", "-pthread"],
-        _ => &["-lm", "-pthread"],
-    };
+    let added = if kind == SourceKind::RUST && !names_crate { &["--crate-name", "main"] } else { kind.libraries() };
     // Libraries must follow the file that needs them.
     let (libraries, options): (Vec<&String>, Vec<&String>) =
-        compiler.words[1..].iter().partition(|word| word.starts_with("-l") && word.len() > 2);
+        compiler.words[1..].iter().partition(|word| is_library(word));
     let mut arguments: Vec<OsString> = options.into_iter().map(Into::into).collect();
     arguments.extend([as_operand(source), "-o".into(), program.into()]);
     arguments.extend(libraries.into_iter().map(Into::into));
@@ -167,7 +173,11 @@ fn build_arguments(compiler: &Compiler, kind: SourceKind, source: &Path, program
     arguments
 }
 
-fn is_crate_name(source: &Path) -> bool {
+pub(super) fn is_library(word: &str) -> bool {
+    word.starts_with("-l") && word.len() > 2
+}
+
+pub(super) fn is_crate_name(source: &Path) -> bool {
     let stem = source.file_stem().and_then(|stem| stem.to_str());
     stem.is_some_and(|stem| stem.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
 }

@@ -29,7 +29,8 @@ impl Callee {
     fn named(symbol: &str) -> Self {
         // Rust's allocator has a mangled name that ends in the plain one.
         let name = symbol.rsplit_once("__rust_").map_or(symbol, |(_, name)| name);
-        match name {
+        // `explore` links with functions of its own in the place of the library's.
+        match name.trim_start_matches("__wrap_") {
             "printf" | "puts" | "putchar" | "fprintf" | "fputs" | "fputc" | "putc" | "fwrite" | "write" | "fflush"
             | "__printf_chk" | "__fprintf_chk" => Self::Output,
             "malloc" | "_Znwm" | "_Znam" | "alloc" => Self::Allocator { size: Reg::RDI, is_raw: true },

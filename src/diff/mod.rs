@@ -22,13 +22,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use crate::checks::call_sites::CallSites;
 use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
 use crate::checks::steadiness::Steadiness;
 use crate::checks::{self, Driver, Inputs, Search, Subjects};
 use crate::program::Program;
-use crate::program::function::Scope;
+use crate::program::function::{Routine, Scope};
 use crate::report::{Finding, Gaps, Place, Purpose, Report, Shortfall, Unchecked, Unjudged, rules};
 use crate::run::{self, Options};
 use crate::tracee::world::Log;
@@ -103,6 +105,16 @@ pub struct Reference<'s, 'a> {
     earlier_run: Option<Arc<Log>>,
 }
 
+/// The lines that some runs of a reference have come to.
+#[derive(Default)]
+pub struct LinesRun(FxHashSet<(identity::Key, u32)>);
+
+impl LinesRun {
+    pub fn has(&self, routine: &Routine<'_>, line: u32) -> bool {
+        self.0.contains(&(identity::routine_key(routine), line))
+    }
+}
+
 pub struct Comparison {
     pub report: Report,
     /// What the target wrote, if it was run.
@@ -125,6 +137,13 @@ impl<'s, 'a> Reference<'s, 'a> {
     /// Gives even the reference's first run the world of one that has been made already.
     pub fn replay(&mut self, log: Arc<Log>) {
         self.earlier_run = Some(log);
+    }
+
+    pub fn add_lines_run(&self, lines: &mut LinesRun) {
+        let Some(Recording { record, .. }) = &self.recording else { return };
+        for (key, routine) in &record.routine_ids {
+            lines.0.extend(record.routines[*routine].unset.keys().map(|line| (*key, *line)));
+        }
     }
 
     /// Compares the two builds, and if they behave alike, gives the reference's values line by line.

@@ -48,6 +48,7 @@ pub fn run(
     let program = loader.open(&target.program)?;
     let (mut report, fillings) = judge(&workspace, program, region, options)?;
     workspace.complete(&mut report, program);
+    workspace.suggest_exploring(&mut report, program, region);
     if !options.expectations.fills_blanks || !report.conclusion().reasons.is_empty() {
         return Ok((report, None));
     }

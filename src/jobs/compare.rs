@@ -36,6 +36,7 @@ pub fn run(
     let mut judge = workspace.reference(&unoptimized, &loader)?;
     let Comparison { mut report, output } = judge.judge(program, workspace.inputs(region))?;
     workspace.complete(&mut report, program);
+    workspace.suggest_exploring(&mut report, program, region);
     let (Some(progress), Some(finding)) = (bisecting, first_fault(&report, None, None).cloned()) else {
         return Ok(Compared { report, output, dossier: None });
     };

@@ -14,7 +14,8 @@ use crate::report::{Culprit, Finding};
 
 pub struct Dossier {
     pub finding: Finding,
-    pub source: Option<SourceText>,
+    /// The one that is built comes first, and then that in which the fault lies, if it is another.
+    pub sources: Vec<SourceText>,
     /// These reproduce the finding when they are run in order.
     pub commands: Vec<String>,
     pub compiler_version: String,
@@ -64,10 +65,10 @@ impl Dossier {
         culprit: Result<Culprit, NoCulprit>,
     ) -> Result<Self, Error> {
         let Workspace { target, settings, .. } = reproduction.workspace;
-        let (path, version) = match target.compiler() {
-            Some(compiler) => (Some(&*target.path), compiler.version(settings.limits())?),
-            None => (finding.place.file.as_deref().map(Path::new), None),
-        };
+        let version = target.compiler().map(|compiler| compiler.version(settings.limits())).transpose()?.flatten();
+        let built = target.compiler().map(|_| &*target.path);
+        let mut paths: Vec<&Path> = built.into_iter().chain(finding.place.file.as_deref().map(Path::new)).collect();
+        paths.dedup_by_key(|path| path.file_name());
         let read = |path: &Path| {
             Some(SourceText {
                 name: file_name(path),
@@ -77,7 +78,7 @@ impl Dossier {
         let opinions = debuggers::ask(&target.program, settings.arguments, &finding, settings.limits());
         settings.require_going()?;
         Ok(Self {
-            source: path.and_then(read),
+            sources: paths.into_iter().filter_map(read).collect(),
             commands: reproduction.commands(),
             compiler_version: version.or_else(|| producer_at(target, &finding)).unwrap_or_default(),
             culprit,

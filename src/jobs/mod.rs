@@ -6,10 +6,12 @@ pub mod check;
 pub mod compare;
 mod debuggers;
 pub mod dossier;
+pub mod explore;
 pub mod hunt;
 pub mod lint;
 pub mod locs;
 pub mod oracle;
+pub mod reproduce;
 pub mod salvage;
 pub mod standalone;
 pub mod stats;
@@ -28,7 +30,7 @@ use crate::error::Error;
 use crate::limits::Limits;
 use crate::program::{Loader, Program};
 use crate::query::Region;
-use crate::report::{Finding, Place, Report, rules};
+use crate::report::{Finding, Outcome, Place, Report, rules};
 use crate::source::Sources;
 use crate::tracee::{Input, Launch, Output};
 use crate::{charts, compiler, run};
@@ -127,6 +129,13 @@ impl<'w> Workspace<'w> {
         let setup =
             Setup { options: run, arguments, input, name: &self.target.path, budget: *memory, checks_initializers };
         Ok(Reference::new(loader.open(&build.program)?, setup)?)
+    }
+
+    /// Points to `explore` if a run has passed, and a salvaged expression in the source has the shape of a known fault.
+    pub fn suggest_exploring<'a>(&self, report: &mut Report, program: &'a Program<'a>, region: &Region) {
+        if report.outcome() == Outcome::Clean && self.target.can_be_built_unoptimized() {
+            report.worth_exploring = crate::checks::lint::first_suspect_shape(program, region);
+        }
     }
 
     /// Adds what a report on the target needs beyond the checks' own results.

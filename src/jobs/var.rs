@@ -109,6 +109,7 @@ pub fn run(
     // A variable that nothing can judge is still worth showing, and a note says so.
     report.purpose = Purpose::Show;
     workspace.complete(&mut report, program);
+    workspace.suggest_exploring(&mut report, program, &selection.request.region);
     Ok(report)
 }
 

@@ -65,6 +65,9 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
             let witnesses: Vec<_> = section.report.witnesses.of(subject).collect();
             write_in(out, case, "judged", json!({ "variable": subject, "by": witnesses }))?;
         }
+        for function in &section.report.explored {
+            write_in(out, case, "explored", function)?;
+        }
         for culprit in &section.report.culprits {
             write_in(out, case, "culprit", culprit)?;
         }

@@ -27,7 +27,7 @@ fn code(text: &str) -> String {
 }
 
 pub fn report(dossier: &Dossier) -> String {
-    let Dossier { finding, source, commands, compiler_version, culprit, opinions } = dossier;
+    let Dossier { finding, sources, commands, compiler_version, culprit, opinions } = dossier;
     let (place, evidence) = (&finding.place, &finding.evidence);
     let [variable, function, file] =
         [&place.variable, &place.function, &place.file].map(|name| name.as_deref().unwrap_or("?"));
@@ -42,6 +42,7 @@ pub fn report(dossier: &Dossier) -> String {
         .map(|operand| ("Operand", Some(format!("{} = {} (from {})", operand.name, operand.value, operand.location))));
     let facts = [
         ("Compiler", Some(compiler_version.clone())),
+        ("Call", evidence.input.clone()),
         ("Stop", stop.or(Some(line))),
         ("Expected", evidence.expected.clone()),
         ("Shown", evidence.actual.clone()),
@@ -90,13 +91,16 @@ pub fn report(dossier: &Dossier) -> String {
         let session = format!("{}\n=> {}", opinion.commands.join("\n"), opinion.answer);
         let _ = write!(out, "\n{}\n\n{}", code(&opinion.version), block("text", &session));
     }
-    if let Some(SourceText { name, text }) = source {
+    if !sources.is_empty() {
+        out += "\n## Source\n";
+    }
+    for SourceText { name, text } in sources {
         let language = name
             .rsplit('.')
             .next()
             .filter(|extension| extension.chars().all(char::is_alphanumeric))
             .unwrap_or_default();
-        let _ = write!(out, "\n## Source\n\n{}:\n\n{}", code(name), block(language, text));
+        let _ = write!(out, "\n{}:\n\n{}", code(name), block(language, text));
     }
     out
 }

@@ -4,6 +4,7 @@ pub mod bisect;
 pub mod coverage;
 mod dexter;
 pub mod evaluation;
+mod exploration;
 mod gaps;
 pub mod html;
 pub mod hunt;

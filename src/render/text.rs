@@ -17,7 +17,14 @@ const PAGE_WIDTH: usize = 100;
 pub fn write(out: &mut dyn Write, section: &Section<'_>) -> io::Result<()> {
     super::lost::write(out, section.report)?;
     super::gaps::write(out, &section.report.gaps)?;
+    super::exploration::write(out, &section.report.explored)?;
     write_findings(out, section.report, section.folds)?;
+    if let Some(name) = &section.report.worth_exploring {
+        let hint = format!(
+            "help: `{name}` may be wrong for other inputs than this run's; `dwcheck TARGET explore` looks for them"
+        );
+        writeln!(out, "{}", inert(&hint))?;
+    }
     for culprit in &section.report.culprits {
         let unit = culprit.unit.as_ref().map(|unit| format!(" on {unit}")).unwrap_or_default();
         let text = format!("The pass: {}{unit}\n  good: {}\n   bad: {}\n", culprit.pass, culprit.good, culprit.bad);
@@ -28,7 +35,7 @@ pub fn write(out: &mut dyn Write, section: &Section<'_>) -> io::Result<()> {
 
 pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
     let Counts { steps, checked, unchecked, stops } = report.counts;
-    let mut parts = Vec::new();
+    let mut parts = Vec::from_iter(super::exploration::reach(&report.explored));
     if report.ending.is_some() {
         parts.push(counted(steps, "step"));
     }
@@ -157,6 +164,7 @@ fn circumstances(place: &Place, count: u64) -> Option<String> {
 fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     let evidence = &finding.evidence;
     let mut details = Vec::new();
+    details.extend(evidence.input.clone().map(|call| ("input", call)));
     details.extend(evidence.expected.clone().map(|value| ("expected", value)));
     details.extend(evidence.actual.clone().map(|value| ("actual", value)));
     for operand in &evidence.operands {

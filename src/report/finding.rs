@@ -56,6 +56,9 @@ pub struct Place {
     /// How many times the run has been at this instruction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hit: Option<u64>,
+    /// Which of its inputs the program was working on, if it keeps count.
+    #[serde(skip)]
+    pub input_number: Option<u64>,
     /// How many inlined frames lie inside the variable's.
     #[serde(skip)]
     pub inline_depth: usize,
@@ -71,6 +74,9 @@ pub struct Place {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Evidence {
+    /// The call of `explore` that shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
     /// As written, from the variable's name on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expectation: Option<String>,
@@ -90,7 +96,9 @@ pub struct Evidence {
     pub cause: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    /// The operators of the location, by which `hunt` groups findings.
+    /// A short name for the cause. `hunt` groups findings by it, or else by the operators of the location.
+    #[serde(skip)]
+    pub cause_name: Option<&'static str>,
     #[serde(skip)]
     pub operators: Vec<DwOp>,
     /// Whether an expectation was never compared because its subject was always optimized out.
@@ -110,6 +118,14 @@ impl Finding {
     /// keeps them, so that only new ones are shown.
     pub fn is_common_loss(&self) -> bool {
         self.level == Level::Note && [rules::LOST_VARIABLE, rules::LOST_LINE, rules::WRONG_SCOPE].contains(&self.rule)
+    }
+
+    /// Whether another finding, from another run, is about the same thing.
+    pub fn is_same_fault(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.place, &other.place);
+        self.rule == other.rule
+            && (&own.function, &own.variable) == (&theirs.function, &theirs.variable)
+            && (own.variable.is_some() || own.line == theirs.line)
     }
 
     pub fn mark_known(&mut self) {
@@ -173,6 +189,7 @@ impl Place {
             step: Some(step.number),
             call: step.call.number,
             hit: Some(step.site.hits.get()),
+            input_number: step.input_number(),
             inline_depth: step.site.point.frames().count().saturating_sub(point.frames().count()),
             thread: Some(step.call.thread),
             ..Self::in_source(point, sources)

@@ -3,6 +3,7 @@
 pub mod baseline;
 pub mod chart;
 mod collector;
+mod exploration;
 mod finding;
 mod outcome;
 mod rule;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 pub use collector::{Collector, FindingId, Key, Stop};
+pub use exploration::{Dropped, Explored, NotCalled};
 pub use finding::{Evidence, Finding, Operand, Place};
 pub use outcome::{Conclusion, Outcome, Purpose, Shortfall, Unjudged};
 pub use rule::{Level, Rule};
@@ -103,6 +105,10 @@ pub struct Report {
     /// Only a comparison says why its readings were not checked.
     pub gaps: Gaps,
     pub witnesses: Witnesses,
+    /// The functions of a source that was explored.
+    pub explored: Vec<Explored>,
+    /// A variable that has passed, and that other inputs may show to be wrong.
+    pub worth_exploring: Option<String>,
     /// The expressions that `var` was asked for.
     pub subjects: Vec<String>,
     /// How the program's run ended, or `None` if it was not run.
@@ -152,6 +158,16 @@ impl Report {
         self.findings.push(Finding::new(rules::UNCHECKED, format!("the test was not run, because {reason}"), place));
         let expectation = directive.into();
         self.tests.push(TestResult { file, line: 1, result: Verdict::Unsupported, expectation, findings: Vec::new() });
+    }
+
+    /// Adds the findings and the counts of another part of one job, which has no tests.
+    pub fn absorb(&mut self, part: Self) {
+        self.findings.extend(part.findings);
+        self.counts += part.counts;
+        self.gaps.absorb(part.gaps);
+        self.explored.extend(part.explored);
+        self.shortfalls.extend(part.shortfalls);
+        self.build_without_variables = self.build_without_variables.take().or(part.build_without_variables);
     }
 
     pub fn program_exit(&self) -> Option<Exit> {

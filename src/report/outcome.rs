@@ -108,6 +108,8 @@ pub enum Unjudged {
     ReferenceIsSilent,
     #[error("nothing was checked in any test")]
     NoTest,
+    #[error("nothing was judged: no call that could be made has shown a variable; a `static` function needs a caller")]
+    NoCall,
     #[error("no program was compared")]
     NoProgram,
     #[error("nothing was checked: no variable has a location")]

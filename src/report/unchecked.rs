@@ -73,3 +73,21 @@ pub struct Gaps {
     pub by_reason: Vec<(Unchecked, u64)>,
     pub by_variable: Vec<UncheckedVariable>,
 }
+
+impl Gaps {
+    /// This many of the least checked variables are named.
+    pub const MAX_NAMED: usize = 20;
+
+    pub fn absorb(&mut self, other: Self) {
+        for (reason, count) in other.by_reason {
+            match self.by_reason.iter_mut().find(|(known, _)| *known == reason) {
+                Some((_, sum)) => *sum += count,
+                None => self.by_reason.push((reason, count)),
+            }
+        }
+        self.by_reason.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        self.by_variable.extend(other.by_variable);
+        self.by_variable.sort_by_key(|variable| std::cmp::Reverse(variable.unchecked));
+        self.by_variable.truncate(Self::MAX_NAMED);
+    }
+}

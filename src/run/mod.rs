@@ -90,6 +90,8 @@ pub struct Options<'o> {
     pub limits: Limits<'o>,
     /// System libraries to bring into scope, by the starts of their file names.
     pub libraries: &'o [String],
+    /// The address of a word in which the program counts its inputs, if it does.
+    pub input_number_at: Option<u64>,
     /// This is called from another thread, a few times a second, with the time and the steps so far.
     pub progress: Option<&'o (dyn Fn(Duration, u64) + Sync)>,
 }

@@ -32,6 +32,7 @@ pub(super) struct Process<'o, 'a> {
     has_started: bool,
     pub steps: u64,
     max_steps: u64,
+    input_number_at: Option<u64>,
 }
 
 /// What became of an instruction that has a mark.
@@ -71,6 +72,7 @@ impl<'o, 'a> Process<'o, 'a> {
             has_come_straight: false,
             has_started: false,
             steps: 0,
+            input_number_at: options.input_number_at,
             max_steps: options.limits.max_steps.unwrap_or(u64::MAX),
         }
     }
@@ -270,6 +272,7 @@ impl<'o, 'a> Process<'o, 'a> {
             written: if follows_observation { self.engine.written() } else { &Written::Anything },
             all_written: if O::WANTS_ALL_WRITES && self.are_writes_known { Some(&self.writes) } else { None },
             previous_pc: last_pc,
+            input_number_at: &self.input_number_at,
             slot: self.stacks.current,
             engine: &self.engine,
             on_entry: &slot.on_entry,

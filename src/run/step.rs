@@ -27,6 +27,7 @@ pub struct Step<'s, 'a> {
     pub all_written: Option<&'s [std::ops::Range<u64>]>,
     /// The instruction that this thread ran last, or 0 if it has been running natively.
     pub previous_pc: u64,
+    pub(super) input_number_at: &'s Option<u64>,
     pub(super) slot: SlotId,
     pub(super) engine: &'s Engine,
     pub(super) on_entry: &'s Snapshot,
@@ -61,6 +62,10 @@ impl Step<'_, '_> {
     /// The registers that were recorded when the call began.
     pub fn entry_registers(&self) -> &[(Reg, RegisterBytes)] {
         self.on_entry.registers()
+    }
+
+    pub fn input_number(&self) -> Option<u64> {
+        Some(self.engine.load((*self.input_number_at)?, 8)? as u64)
     }
 
     pub fn mappings(&self) -> Vec<Mapping> {

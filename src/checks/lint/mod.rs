@@ -129,6 +129,29 @@ impl<'a> Linter<'a> {
     }
 }
 
+/// The first of the project's own variables whose expression has the shape of a known fault.
+pub fn first_suspect_shape<'a>(program: &'a Program<'a>, region: &Region) -> Option<String> {
+    let is_own = |unit: &&&'a Unit<'a>| unit.main_file().is_some_and(|file| file.is_of_project(unit));
+    let mut linter = Linter::default();
+    for function in program.units().iter().filter(is_own).flat_map(|unit| unit.functions()) {
+        let listing = Listing { function, instructions: OnceCell::new() };
+        for scope in function.scopes().filter(|scope| region.has_routine(*scope)) {
+            for variable in scope
+                .variables()
+                .iter()
+                .filter(|it| it.declared_at.is_some_and(|at| at.file.is_of_project(function.unit())))
+            {
+                for entry in &variable.location().entries {
+                    shapes::check(&Entry { variable, entry, home: Some((&listing, scope)) }, &mut linter);
+                }
+            }
+        }
+    }
+    let mut report = Report::default();
+    linter.collector.add_to(&mut report);
+    report.findings.into_iter().next()?.place.variable
+}
+
 /// What is counted as checked here is expressions, and not readings.
 pub fn run<'a>(program: &'a Program<'a>, region: &Region) -> Result<Report, Error> {
     program.require_debug_info()?;

@@ -83,10 +83,10 @@ impl<'r, 'a> Judge<'r, 'a> {
         if let [only] = possible[..]
             && bits > 1
         {
-            evidence.cause = Cause::ALL
-                .iter()
-                .find(|cause| cause.fits(&frame, &subject, None, only))
-                .map(|cause| cause.description());
+            Cause::name_in(
+                Cause::ALL.into_iter().find(|cause| cause.fits(&frame, &subject, None, only)),
+                &mut evidence,
+            );
         }
         let actual = text_of(track, track.leaf.number(bits));
         let message = format!("`{}` reads {actual}, {reason}", track.leaf.path);

@@ -4,9 +4,6 @@ use rustc_hash::FxHashMap;
 
 use crate::report::{Counts, Gaps, Unchecked, UncheckedVariable};
 
-/// This many of the least checked variables are named.
-const MAX_NAMED: usize = 20;
-
 /// A reading was checked, or was not for a reason.
 pub type Verdict = Result<(), Unchecked>;
 
@@ -70,6 +67,6 @@ pub fn sum_up<'t>(
     by_variable.sort_by(|left, right| {
         (right.unchecked, &left.function, &left.variable).cmp(&(left.unchecked, &right.function, &right.variable))
     });
-    by_variable.truncate(MAX_NAMED);
+    by_variable.truncate(Gaps::MAX_NAMED);
     Gaps { by_reason: total.reasons(), by_variable }
 }

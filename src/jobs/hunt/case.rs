@@ -1,11 +1,13 @@
 //! One generated program: comparing its builds, naming the pass behind each error, and the group that follows.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 
 use gimli::DwOp;
 
 use super::journal::{Entry, Journal, Verdict};
+use super::own::OwnGenerator;
 use crate::compiler::{self, Compiler, Scratch, Target, tool};
 use crate::error::Error;
 use crate::files;
@@ -15,7 +17,7 @@ use crate::jobs::oracle::Oracle;
 use crate::jobs::{Settings, Workspace};
 use crate::program::Loader;
 use crate::query::Region;
-use crate::report::{Culprit, Finding, Level, Outcome, Report};
+use crate::report::{Culprit, Evidence, Finding, Level, Outcome, Report};
 
 /// One fault often shows in many variables of a program.
 const MAX_BISECTED: usize = 3;
@@ -25,10 +27,16 @@ const MAX_GROUP_NAME: usize = 100;
 #[error("the generator printed no program: {}", .0.trim_end())]
 struct NoProgram(String);
 
+pub(super) enum Generator {
+    /// These words print a program, and have `{seed}` for the seed.
+    Command(Vec<String>),
+    Own(OwnGenerator),
+}
+
 /// What all the programs of a hunt share.
 pub(super) struct Examiner<'e> {
     pub settings: &'e Settings<'e>,
-    pub generator: Vec<String>,
+    pub generator: Generator,
     pub compiler: Compiler,
     /// Each program is written to a file of this name.
     pub file_name: String,
@@ -45,8 +53,9 @@ pub(super) struct Sorted {
 }
 
 impl Examiner<'_> {
-    fn generate(&self, seed: u64, folder: &Path) -> Result<PathBuf, Error> {
-        let words: Vec<String> = self.generator.iter().map(|word| word.replace("{seed}", &seed.to_string())).collect();
+    fn generate(&self, words: &[String], seed: u64, source: &Path) -> Result<(), Error> {
+        let folder = source.parent().unwrap_or(Path::new("."));
+        let words: Vec<String> = words.iter().map(|word| word.replace("{seed}", &seed.to_string())).collect();
         let mut command = Command::new(&words[0]);
         // csmith drops a file where it runs. Any other generator may be named from here.
         command.args(&words[1..]).current_dir(if words[0] == "csmith" { folder } else { Path::new(".") });
@@ -54,13 +63,16 @@ impl Examiner<'_> {
         if !finished.succeeded || finished.output.is_empty() {
             return Err(Error::refused(NoProgram(finished.errors)));
         }
-        let source = folder.join(&self.file_name);
-        std::fs::write(&source, finished.output).map_err(files::Error::writing(&source))?;
-        Ok(source)
+        Ok(std::fs::write(source, finished.output).map_err(files::Error::writing(source))?)
     }
 
-    /// Compares a source's two builds, and sorts each kind of error that they show.
-    pub fn examine(&self, source: &Path, wants_dossier: impl Fn(&str) -> bool) -> Result<(Report, Vec<Sorted>), Error> {
+    /// Compares a source's two builds, and sorts each kind of error that they show and that `is_wanted`.
+    pub fn examine(
+        &self,
+        source: &Path,
+        is_wanted: impl Fn(&Finding) -> bool,
+        wants_dossier: impl Fn(&str) -> bool,
+    ) -> Result<(Report, Vec<Sorted>), Error> {
         let (target, unoptimized) = Target::with_reference(source, Some(&self.compiler), None, self.settings.limits())?;
         let workspace = Workspace::new(&target, self.settings);
         let loader = Loader::default();
@@ -68,8 +80,8 @@ impl Examiner<'_> {
         let mut oracle = Oracle::Reference(Box::new(workspace.reference(&unoptimized, &loader)?));
         let report = oracle.judge_build(&workspace, &target, region)?;
         let mut errors: Vec<&Finding> = Vec::new();
-        for finding in report.findings.iter().filter(|finding| finding.level == Level::Error) {
-            if errors.len() < MAX_BISECTED && errors.iter().all(|known| shape_of(known) != shape_of(finding)) {
+        for finding in report.findings.iter().filter(|finding| finding.level == Level::Error && is_wanted(finding)) {
+            if errors.len() < MAX_BISECTED && errors.iter().all(|known| cause_of(known) != cause_of(finding)) {
                 errors.push(finding);
             }
         }
@@ -93,7 +105,13 @@ impl Examiner<'_> {
     pub fn try_seed(&self, seed: u64) -> Result<Entry, Error> {
         let folder = Scratch::new()?;
         let is_new = |group: &str| !self.journal.folder_of(group).exists();
-        let examined = self.generate(seed, folder.path()).and_then(|source| self.examine(&source, is_new));
+        let source = folder.path().join(&self.file_name);
+        let examined = match &self.generator {
+            Generator::Own(own) => own.examine(self, seed, &source, &is_new),
+            Generator::Command(words) => {
+                self.generate(words, seed, &source).and_then(|()| self.examine(&source, |_| true, is_new))
+            }
+        };
         self.settings.require_going()?;
         let (report, sorted) = match examined {
             Ok(examined) => examined,
@@ -110,7 +128,7 @@ impl Examiner<'_> {
         let mut groups = Vec::new();
         for Sorted { group, dossier, .. } in sorted {
             if let Some(dossier) = dossier {
-                let source = dossier.source.as_ref().map_or("", |source| &source.text);
+                let source = dossier.sources.first().map_or("", |source| &source.text);
                 self.journal
                     .add_group(&group, &[(&self.file_name, source), ("report.md", &(self.report_of)(&dossier))])?;
             }
@@ -131,27 +149,42 @@ impl Examiner<'_> {
     }
 }
 
-/// An operator's name without the choice among registers and constants.
-fn general_name(operator: DwOp) -> &'static str {
-    // `DW_AT_const_value` stands in an expression as an operator without a name.
-    let name = operator.static_string().map_or("const", |name| name.trim_start_matches("DW_OP_"));
-    match name.trim_end_matches(|c: char| c.is_ascii_digit()) {
-        stem if stem == "lit" || stem.starts_with("const") => "const",
-        stem => stem.trim_end_matches('x'),
-    }
+/// The kind of an operator that is easy to get wrong.
+fn risky_kind(operator: DwOp) -> Option<&'static str> {
+    Some(match operator {
+        gimli::DW_OP_eq | gimli::DW_OP_ne | gimli::DW_OP_lt | gimli::DW_OP_le | gimli::DW_OP_gt | gimli::DW_OP_ge => {
+            "compare"
+        }
+        gimli::DW_OP_div | gimli::DW_OP_mod => "divide",
+        gimli::DW_OP_shr | gimli::DW_OP_shra => "shift",
+        gimli::DW_OP_abs => "abs",
+        gimli::DW_OP_not => "not",
+        gimli::DW_OP_bra => "branch",
+        gimli::DW_OP_deref | gimli::DW_OP_deref_size | gimli::DW_OP_fbreg => "memory",
+        gimli::DW_OP_piece | gimli::DW_OP_bit_piece => "pieces",
+        gimli::DW_OP_entry_value | gimli::DW_OP_GNU_entry_value => "entry-value",
+        _ => return None,
+    })
 }
 
-fn shape_of(finding: &Finding) -> String {
-    let operators = finding.evidence.operators.iter().filter(|operator| **operator != gimli::DW_OP_stack_value);
-    let mut names: Vec<&str> = operators.map(|operator| general_name(*operator)).collect();
-    names.dedup();
-    names.join("-")
+/// The name of a finding's cause, or where that is not known, the kind of its location.
+pub(super) fn cause_of(finding: &Finding) -> String {
+    let Evidence { cause_name, operators, .. } = &finding.evidence;
+    let names_register = |operator: &DwOp| (gimli::DW_OP_reg0.0..=gimli::DW_OP_bregx.0).contains(&operator.0);
+    let kinds: BTreeSet<&str> = operators.iter().filter_map(|operator| risky_kind(*operator)).collect();
+    match cause_name {
+        Some(name) => (*name).into(),
+        None if !kinds.is_empty() => Vec::from_iter(kinds).join("-"),
+        None if !operators.iter().any(names_register) => "constant".into(),
+        None if operators.len() == 1 => "register".into(),
+        None => "arithmetic".into(),
+    }
 }
 
 /// The group's name is also that of its folder.
 fn group_of(finding: &Finding, culprit: &Result<Culprit, NoCulprit>) -> String {
     let pass = culprit.as_ref().map_or("unknown", |culprit| culprit.pass.trim_start_matches("-f"));
-    let name = format!("{}.{pass}.{}", finding.rule.name, shape_of(finding)).to_lowercase();
+    let name = format!("{}.{pass}.{}", finding.rule.name, cause_of(finding)).to_lowercase();
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-");
     if name.len() <= MAX_GROUP_NAME {
         return name;

@@ -13,6 +13,7 @@ use crate::error::Error;
 use crate::files;
 
 const VERSION: u32 = 1;
+const FILE_NAME: &str = "journal.jsonl";
 const MAX_REASON_LINES: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
@@ -79,7 +80,16 @@ fn json_line(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("strings and numbers can be written") + "\n"
 }
 
+fn header_of(text: &str) -> Option<Header> {
+    serde_json::from_str(text.trim_start_matches('\u{feff}').lines().next()?).ok()
+}
+
 impl Journal {
+    /// The generator of the hunt that is in a folder, if there is one.
+    pub fn generator_in(folder: &Path) -> Option<String> {
+        Some(header_of(&String::from_utf8_lossy(&files::read(&folder.join(FILE_NAME)).ok()?))?.generator)
+    }
+
     /// Also gives the seeds that this build of the compiler has finished.
     pub fn open(
         folder: &Path,
@@ -87,7 +97,7 @@ impl Journal {
         generator: &str,
         fingerprint: Fingerprint,
     ) -> Result<(Self, BTreeMap<u64, Entry>), Error> {
-        let path = folder.join("journal.jsonl");
+        let path = folder.join(FILE_NAME);
         let header = Header { dwcheck_hunt: VERSION, compiler: compiler.to_string(), generator: generator.into() };
         std::fs::create_dir_all(folder).map_err(files::Error::writing(folder))?;
         if !path.exists() {
@@ -95,8 +105,7 @@ impl Journal {
         }
         let bytes = files::read(&path)?;
         let text = String::from_utf8_lossy(&bytes);
-        let mut lines = text.trim_start_matches('\u{feff}').lines();
-        match lines.next().and_then(|line| serde_json::from_str::<Header>(line).ok()) {
+        match header_of(&text) {
             Some(found) if found == header => {}
             Some(Header { dwcheck_hunt: VERSION, compiler, generator }) => {
                 return Err(Error::refused(Refusal::OtherHunt { folder: folder.into(), compiler, generator }));
@@ -104,7 +113,7 @@ impl Journal {
             _ => return Err(Error::refused(Refusal::Unreadable(path))),
         }
         // A line that a kill has torn is left behind, and its seed is tried again.
-        let lines = lines.filter_map(|line| serde_json::from_str::<Line>(line).ok());
+        let lines = text.lines().skip(1).filter_map(|line| serde_json::from_str::<Line>(line).ok());
         let latest: BTreeMap<u64, Line> = lines.map(|line| (line.entry.seed, line)).collect();
 
         let written_at = path.metadata().and_then(|found| found.modified()).map_err(files::Error::reading(&path))?;

@@ -2,6 +2,7 @@
 
 mod case;
 pub mod journal;
+mod own;
 mod reduce;
 
 use std::collections::BTreeMap;
@@ -9,18 +10,23 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use case::Examiner;
+use case::{Examiner, Generator};
 use journal::{Entry, Journal, Verdict};
+use own::OwnGenerator;
 pub use reduce::NotReduced;
 
 use super::Settings;
 use super::dossier::Dossier;
 use super::workers::{self, Share};
+use crate::compiler::harness::Runtime;
 use crate::compiler::{Compiler, Fingerprint, SourceKind, tool};
 use crate::error::Error;
+use crate::program::unit::Language;
 use crate::report::{Conclusion, Counts, Shortfall, Unjudged};
 
-pub const CSMITH: &str = "csmith --seed {seed}";
+/// This stands for our own generator, on the command line and in a journal.
+const BUILT_IN: &str = "built-in";
+const CSMITH: &str = "csmith --seed {seed}";
 const CSMITH_HEADERS: &str = "/usr/include/csmith";
 /// A hunt ends if its first seeds all fail, since then the generator or the compiler is at fault.
 const MAX_FAILURES: usize = 20;
@@ -31,6 +37,8 @@ enum Refusal {
     Extension(String),
     #[error("--generator needs {{seed}} in it, so that each program can be made again")]
     NoSeed,
+    #[error("the built-in generator writes C; name another with --generator")]
+    OnlyC,
     #[error(
         "csmith.h is missing; install it (on Debian, `apt install libcsmith-dev`), or add its folder to --cc with -I"
     )]
@@ -42,8 +50,9 @@ enum Refusal {
 }
 
 pub struct Hunt {
-    /// This command prints a program, and has `{seed}` for the seed.
-    pub generator: String,
+    /// This command prints a program, and has `{seed}` for the seed. Without one, a hunt with csmith goes on
+    /// with that, and any other has the built-in generator.
+    pub generator: Option<String>,
     pub compiler: Option<Compiler>,
     pub extension: String,
     pub seeds: RangeInclusive<u64>,
@@ -129,16 +138,31 @@ impl Hunt {
             Some(kind @ SourceKind::Compiled(_)) if !file_name.contains('/') => kind,
             _ => return Err(Error::refused(Refusal::Extension(self.extension.clone()))),
         };
-        if !self.generator.contains("{seed}") {
-            return Err(Error::refused(Refusal::NoSeed));
-        }
-        let generator = tool::split(&self.generator)?;
-        let compiler = self.compiler(kind, &generator)?;
+        let named =
+            self.generator.clone().or_else(|| Journal::generator_in(&self.folder).filter(|known| known == CSMITH));
+        let command = match named.as_deref() {
+            None | Some(BUILT_IN) if kind != SourceKind::Compiled(Language::C) => {
+                return Err(Error::refused(Refusal::OnlyC));
+            }
+            None | Some(BUILT_IN) => None,
+            Some("csmith") => Some(CSMITH),
+            Some(command) if command.contains("{seed}") => Some(command),
+            Some(_) => return Err(Error::refused(Refusal::NoSeed)),
+        };
+        let words = match command {
+            Some(command) => tool::split(command)?,
+            None => vec![std::env::current_exe()?.to_string_lossy().into_owned()],
+        };
+        let compiler = self.compiler(kind, &words)?;
         if self.reduce.is_some() {
             tool::describe("cvise", limits)?;
         }
-        let fingerprint = Fingerprint::of(&compiler, kind, &generator, limits)?;
-        let (journal, mut entries) = Journal::open(&self.folder, &compiler, &self.generator, fingerprint)?;
+        let fingerprint = Fingerprint::of(&compiler, kind, &words, limits)?;
+        let (journal, mut entries) = Journal::open(&self.folder, &compiler, command.unwrap_or(BUILT_IN), fingerprint)?;
+        let generator = match command {
+            Some(_) => Generator::Command(words),
+            None => Generator::Own(OwnGenerator::new(Runtime::build(limits)?)),
+        };
         entries.retain(|seed, _| self.seeds.contains(seed) && self.share.has(*seed));
         let resumed = entries.len();
         let examiner =

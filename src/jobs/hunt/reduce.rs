@@ -40,7 +40,7 @@ pub(super) fn reduce_group<'g>(
         return Ok(None);
     }
     let case = folder.join(&examiner.file_name);
-    let (_, errors) = examiner.examine(&case, |_| false)?;
+    let (_, errors) = examiner.examine(&case, |_| true, |_| false)?;
     let Some(own) = errors.iter().find(|error| error.group == group) else { return Ok(None) };
     let source = match reduce(examiner, &case, &own.finding, time, jobs)? {
         Ok(source) => source,
@@ -49,7 +49,7 @@ pub(super) fn reduce_group<'g>(
     let reduced = folder.join(examiner.file_name.replacen("case", "reduced", 1));
     files::replace(&reduced, &source)?;
     // The smaller program's fault may have another shape, and so another group.
-    let (_, errors) = examiner.examine(&reduced, |_| true)?;
+    let (_, errors) = examiner.examine(&reduced, |_| true, |_| true)?;
     let best = errors.iter().find(|error| error.group == group).or(errors.first());
     if let Some(dossier) = best.and_then(|error| error.dossier.as_ref()) {
         files::replace(&report_path, (examiner.report_of)(dossier).as_bytes())?;

@@ -75,5 +75,8 @@ fn a_hunt_groups_and_reduces() {
     let read = |name| String::from_utf8(scratch.read(&format!("{}/{name}", text(&group["folder"])))).unwrap();
     assert!(read("report.md").contains("`wanted`") && read("reduced.md").contains("`wanted`"));
     assert!(read("reduced.c").len() < read("case.c").len());
-    assert!(scratch.json("hunt --cc 'gcc -O1' --seeds 6..6 --out csmith").summary()["checked"].as_u64() > Some(1000));
+    assert!(
+        scratch.json("hunt --generator csmith --cc 'gcc -O1' --seeds 6..6 --out csmith").summary()["checked"].as_u64()
+            > Some(1000)
+    );
 }

@@ -1,0 +1,109 @@
+//! What an object file gives and needs, and the assembly that ties it to the runtime.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::Path;
+
+use object::{NameOrOrdinal, Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SymbolKind};
+
+use super::{Error, WRAPPED};
+use crate::files;
+
+/// A variable that is only declared gets this many bytes of zeros.
+const STUB_SIZE: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Function,
+    Variable,
+    ThreadLocal,
+}
+
+#[derive(Default)]
+pub struct Linkage {
+    /// The functions that any other file may call. An inline function or a template's instance is not among them.
+    pub exported: BTreeSet<String>,
+    /// What it defines, or takes from a library that was found.
+    resolved: BTreeSet<String>,
+    needed: BTreeMap<String, Need>,
+}
+
+impl Linkage {
+    pub fn of(path: &Path) -> Result<Self, Error> {
+        let bytes = std::fs::read(path).map_err(files::Error::reading(path))?;
+        let file = object::File::parse(&*bytes).map_err(|_| Error::NoObjectFile)?;
+        let mut called = BTreeSet::new();
+        for (_, relocation) in file.sections().flat_map(|section| section.relocations()) {
+            if let (RelocationKind::PltRelative, RelocationTarget::Symbol(index)) =
+                (relocation.kind(), relocation.target())
+            {
+                called.insert(index.0);
+            }
+        }
+        let mut linkage = Self::default();
+        for symbol in file.symbols() {
+            let name = symbol.name().unwrap_or_default().to_owned();
+            if symbol.is_undefined() && symbol.is_global() && !symbol.is_weak() {
+                let need = match symbol.kind() {
+                    SymbolKind::Tls => Need::ThreadLocal,
+                    _ if called.contains(&symbol.index().0) => Need::Function,
+                    _ => Need::Variable,
+                };
+                linkage.needed.insert(name, need);
+            } else if !symbol.is_undefined() {
+                if symbol.kind() == SymbolKind::Text && symbol.is_global() && !symbol.is_weak() {
+                    linkage.exported.insert(name.clone());
+                }
+                linkage.resolved.insert(name);
+            }
+        }
+        let imports = file.imports().into_iter().flatten().flatten().filter(|import| !import.library().is_empty());
+        for import in imports {
+            if let NameOrOrdinal::Name(name) = import.name() {
+                linkage.resolved.insert(String::from_utf8_lossy(name).into_owned());
+            }
+        }
+        let copied = file.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+        linkage.resolved.extend(copied.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())));
+        Ok(linkage)
+    }
+
+    /// Defines what this object needs and a program that was linked from it lacks. The functions give zero.
+    pub(super) fn stubs(&self, program: &Self) -> String {
+        let is_lacking = |name: &str| {
+            !program.resolved.contains(name)
+                && !WRAPPED.contains(&name)
+                && !["_GLOBAL_OFFSET_TABLE_", "__tls_get_addr"].contains(&name)
+        };
+        let mut text = String::new();
+        for (name, need) in self.needed.iter().filter(|(name, _)| is_lacking(name)) {
+            let (section, body) = match need {
+                Need::Function => (".text", "xor %eax, %eax; xor %edx, %edx; xorps %xmm0, %xmm0; ret".into()),
+                Need::Variable => (".bss", format!(".zero {STUB_SIZE}")),
+                Need::ThreadLocal => (".tbss", format!(".zero {STUB_SIZE}")),
+            };
+            let name = quoted(name);
+            let _ = writeln!(text, ".pushsection {section}; .balign 64; .globl {name}; {name}: {body}; .popsection");
+        }
+        text
+    }
+}
+
+fn quoted(symbol: &str) -> String {
+    format!("\"{}\"", symbol.replace(['"', '\\', '\n'], "_"))
+}
+
+/// The table of the functions that a script can call. One that a build lacks is null there.
+pub(super) fn table(symbols: &[&str]) -> String {
+    let mut text =
+        String::from(".section .note.GNU-stack, \"\", @progbits\n.section .data.rel.ro, \"aw\"\n.balign 8\n");
+    let main = if symbols.contains(&"main") { "__real_main" } else { "-1" };
+    let _ = writeln!(text, ".globl dwcheck_main, dwcheck_functions\ndwcheck_main: .quad {main}\ndwcheck_functions:");
+    for symbol in symbols {
+        let _ = match *symbol {
+            "main" => writeln!(text, ".quad __real_main"),
+            symbol => writeln!(text, ".weak {0}; .quad {0}", quoted(symbol)),
+        };
+    }
+    text
+}

@@ -1,0 +1,243 @@
+//! Building a source's functions into programs that call them from a script: as the user's command compiles them,
+//! unoptimized, and with sanitizers. `runtime.c` is the part that is the same for every source.
+
+mod linkage;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use linkage::Linkage;
+
+use super::target::{as_operand, is_crate_name, is_library};
+use super::{Compiler, Error, Scratch, SourceKind, Target, tool};
+use crate::files;
+use crate::limits::Limits;
+use crate::program::producer::Family;
+use crate::program::unit::Language;
+
+/// Where the runtime has a function that gives zero, and the number of the call that it is making, from 1.
+pub const CALLBACK: u64 = 0x2000_0000_0010;
+pub const CALL_NUMBER: u64 = 0x2000_0000_1000;
+/// The memory for a call's arguments, its scratch objects and the blocks that it allocates.
+pub const ARENA: u64 = 0x2000_0010_0000;
+pub const ARENA_SIZE: u64 = 8 << 20;
+/// The least room between two objects there.
+pub const GAP: u64 = 128;
+/// How many of a call's last comparisons are reported.
+pub const COMPARISONS: usize = 6;
+
+const WRAPPED: [&str; 11] =
+    ["main", "malloc", "calloc", "realloc", "free", "memcpy", "memmove", "memset", "memcmp", "strlen", "strcpy"];
+const C_SANITIZERS: [&str; 7] = [
+    "-fsanitize=address,pointer-subtract,undefined,float-cast-overflow",
+    "-fno-sanitize=vptr",
+    "-fsanitize-undefined-trap-on-error",
+    "-fsanitize-coverage=trace-pc,trace-cmp",
+    "-fno-common",
+    "-w",
+    "-g0",
+];
+/// LLVM would leave out the blocks that others imply, and so some whole loops.
+const CLANG_COVERAGE: [&str; 1] = ["-fsanitize-coverage=no-prune"];
+const RUST_SANITIZERS: [&str; 7] = [
+    "-Cllvm-args=-sanitizer-coverage-prune-blocks=0",
+    "-Cdebug-assertions=on",
+    "-Coverflow-checks=off",
+    "-Cpasses=sancov-module",
+    "-Cllvm-args=-sanitizer-coverage-level=3",
+    "-Cllvm-args=-sanitizer-coverage-trace-pc",
+    "-Cllvm-args=-sanitizer-coverage-trace-compares",
+];
+
+/// The runtime's object file, which serves any number of sources.
+pub struct Runtime(Scratch);
+
+/// The three object files of some code, which are in its folder under the names of [`Role`].
+pub struct Objects {
+    pub source: PathBuf,
+    pub kind: SourceKind,
+    /// The command that has made the target's object. It links them all.
+    pub compiler: Compiler,
+    pub folder: Scratch,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Target,
+    Reference,
+    /// It fails when a call's behaviour is undefined, and tells which blocks a call runs.
+    Sanitized,
+}
+
+pub struct Builds {
+    pub target: Target,
+    pub reference: Target,
+    /// The assembly that defines what the source only declares.
+    pub stubs: String,
+    pub objects: Objects,
+}
+
+fn write(path: &Path, text: &str) -> Result<(), Error> {
+    Ok(std::fs::write(path, text).map_err(files::Error::writing(path))?)
+}
+
+/// Runs a compiler with more arguments. A failure is told as that of building `source`.
+fn invoke(compiler: &Compiler, arguments: &[OsString], source: &Path, limits: Limits<'_>) -> Result<(), Error> {
+    let finished = tool::run(compiler.command().args(arguments), limits)?;
+    if finished.succeeded {
+        return Ok(());
+    }
+    Err(Error::Rejected { compiler: compiler.clone(), path: source.into(), messages: finished.errors })
+}
+
+/// Makes an object file of our own text, with the system's compiler and no debug info.
+fn compile_own(path: &Path, text: &str, options: &[String], limits: Limits<'_>) -> Result<(), Error> {
+    write(path, text)?;
+    let arguments = ["-c".into(), path.into(), "-o".into(), path.with_extension("o").into()];
+    invoke(&Compiler::of_words(vec!["cc".into()]).with(options), &arguments, path, limits)
+}
+
+/// Does one thing for each role, side by side.
+pub fn for_each_role<E: Send>(work: impl Fn(Role) -> Result<(), E> + Sync) -> Result<(), E> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let others = [Role::Reference, Role::Sanitized].map(|role| scope.spawn(move || work(role)));
+        work(Role::Target)?;
+        others.into_iter().try_for_each(|other| other.join().expect("building does not panic"))
+    })
+}
+
+impl Runtime {
+    pub fn build(limits: Limits<'_>) -> Result<Self, Error> {
+        let folder = Scratch::new()?;
+        let numbers = [
+            ("CALLBACK", CALLBACK),
+            ("CALL_NUMBER", CALL_NUMBER),
+            ("ARENA", ARENA),
+            ("ARENA_SIZE", ARENA_SIZE),
+            ("GAP", GAP),
+            ("COMPARISONS", COMPARISONS as u64),
+        ];
+        let mut options =
+            ["-O1", "-fPIE", "-fno-builtin", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"].map(String::from).to_vec();
+        options.extend(numbers.map(|(name, value)| format!("-D{name}={value:#x}ul")));
+        compile_own(&folder.path().join("runtime.c"), include_str!("runtime.c"), &options, limits)?;
+        Ok(Self(folder))
+    }
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Target => "target",
+            Self::Reference => "reference",
+            Self::Sanitized => "sanitized",
+        }
+    }
+}
+
+impl Objects {
+    pub fn compile(
+        source: &Path,
+        language: Language,
+        given: Option<&Compiler>,
+        limits: Limits<'_>,
+    ) -> Result<Self, Error> {
+        files::require_file(source)?;
+        let kind = SourceKind::Compiled(language);
+        let compiler = given.cloned().unwrap_or_else(|| Compiler::default_for(kind)).with_debug_info();
+        let objects = Self { source: source.into(), kind, compiler, folder: Scratch::new()? };
+        let mut as_object = vec!["-c"];
+        if language == Language::Rust {
+            // Otherwise a small function gets no code until another crate calls it.
+            as_object = vec!["--crate-type=lib", "--emit=obj", "-Clink-dead-code"];
+            if !is_crate_name(source) {
+                as_object.push("--crate-name=main");
+            }
+        }
+        let compiling =
+            Compiler::of_words(objects.compiler.words.iter().filter(|word| !is_library(word)).cloned().collect());
+        for_each_role(|role| {
+            let compiler = match role {
+                Role::Target => compiling.clone(),
+                Role::Reference => compiling.unoptimized(kind),
+                Role::Sanitized if language == Language::Rust => compiling.unoptimized(kind).with(&RUST_SANITIZERS),
+                Role::Sanitized if compiling.family(limits)? == Some(Family::Gcc) => {
+                    compiling.unoptimized(kind).with(&C_SANITIZERS)
+                }
+                Role::Sanitized => compiling.unoptimized(kind).with(&C_SANITIZERS).with(&CLANG_COVERAGE),
+            };
+            let arguments = [as_operand(source), "-o".into(), objects.path(role).into()];
+            invoke(&compiler.with(&as_object), &arguments, source, limits)
+        })?;
+        Ok(objects)
+    }
+
+    pub fn path(&self, role: Role) -> PathBuf {
+        self.program(role).with_extension("o")
+    }
+
+    fn program(&self, role: Role) -> PathBuf {
+        self.folder.path().join(role.name())
+    }
+
+    fn link_one(&self, role: Role, runtime: &Runtime, extra: &[&str], limits: Limits<'_>) -> Result<(), Error> {
+        let table = self.folder.path().join("table.o");
+        let mut inputs: Vec<OsString> =
+            vec![self.path(role).into(), table.into(), runtime.0.path().join("runtime.o").into()];
+        inputs.extend(WRAPPED.map(|name| format!("-Wl,--wrap={name}").into()));
+        inputs.extend(["-Wl,-z,now"].iter().chain(extra).map(Into::into));
+        let mut arguments: Vec<OsString> = vec!["-o".into(), self.program(role).into()];
+        if self.kind == SourceKind::RUST {
+            let shim = self.folder.path().join(format!("{}_shim.rs", role.name()));
+            write(&shim, "#![no_main]\n")?;
+            arguments.push(shim.into());
+            arguments.extend(
+                inputs
+                    .into_iter()
+                    .flat_map(|input| ["-C".into(), [OsString::from("link-arg="), input].into_iter().collect()]),
+            );
+            return invoke(&Compiler::of_words(self.compiler.words[..1].to_vec()), &arguments, &self.source, limits);
+        }
+        let (libraries, options): (Vec<String>, Vec<String>) =
+            self.compiler.words.iter().cloned().partition(|word| is_library(word));
+        arguments.extend(inputs.into_iter().chain(libraries.into_iter().map(Into::into)));
+        arguments.extend(self.kind.libraries().iter().map(Into::into));
+        invoke(&Compiler::of_words(options), &arguments, &self.source, limits)
+    }
+
+    /// Gives programs whose scripts know each of `symbols` by its index.
+    pub fn link(self, symbols: &[&str], runtime: &Runtime, limits: Limits<'_>) -> Result<Builds, Error> {
+        let table = self.folder.path().join("table.s");
+        let link_with = |stubs: &str| {
+            compile_own(&table, &(linkage::table(symbols) + stubs), &[], limits)?;
+            for_each_role(|role| self.link_one(role, runtime, &[], limits))
+        };
+        let mut stubs = String::new();
+        if let Err(error @ Error::Rejected { .. }) = link_with("") {
+            // A link that lets anything pass shows what the libraries do not have.
+            self.link_one(Role::Reference, runtime, &["-no-pie", "-Wl,--unresolved-symbols=ignore-all"], limits)
+                .or(Err(error))?;
+            stubs = Linkage::of(&self.path(Role::Reference))?.stubs(&Linkage::of(&self.program(Role::Reference))?);
+            link_with(&stubs)?;
+        }
+        let built = |role| Target::built(&self.source, self.program(role), self.kind, self.compiler.clone());
+        let (target, reference) = (built(Role::Target), built(Role::Reference));
+        Ok(Builds { target, reference, stubs, objects: self })
+    }
+}
+
+impl Builds {
+    /// The command that tries the calls of a script in one build, and writes their results.
+    pub fn trial(&self, role: Role, script: &Path, results: &Path, arguments: &[OsString]) -> Command {
+        let mut command = Command::new(self.objects.program(role));
+        command.arg(script).arg(results).args(arguments);
+        command
+    }
+
+    /// The arguments with which a build makes the calls of a script in one process.
+    pub fn playing(script: &Path, arguments: &[OsString]) -> Vec<OsString> {
+        [&[script.into(), "-".into()], arguments].concat()
+    }
+}

@@ -1,0 +1,77 @@
+//! Going on from a finding of `explore` with the jobs that need a whole program.
+
+use super::bisect::{self, Bisected, Progress, first_fault};
+use super::dossier::SourceText;
+use super::explore::{self, Effort, Exploration, Reproducer};
+use super::var::Selection;
+use super::{Named, Settings};
+use crate::error::Error;
+use crate::files;
+use crate::query::Region;
+use crate::report::{Finding, Rule};
+
+/// `salvage` fits an expression to this many more calls than the one that shows the fault.
+pub const CALLS_TO_FIT: usize = 60;
+
+#[derive(Debug, thiserror::Error)]
+#[error("`explore` finds no call that shows a fault{}", .0.as_ref().map(|name| format!(" in `{name}`")).unwrap_or_default())]
+struct NothingFound(Option<String>);
+
+/// Explores a source, and writes a program for its first fault in the selection's variable, or in any.
+pub fn first_found(
+    named: &Named,
+    settings: &Settings<'_>,
+    selection: &Selection,
+    rule: Option<Rule>,
+    more_calls: usize,
+) -> Result<(Reproducer, Finding), Error> {
+    let name = selection.request.subjects.values().next().map(|subject| subject.text.as_str());
+    let exploration = explore::run(named, settings, &selection.request.region, Effort::default())?;
+    let finding = first_fault(&exploration.report, name, rule);
+    let reproducer = finding.map(|finding| exploration.reproducer(named, finding, more_calls)).transpose()?.flatten();
+    reproducer.zip(finding.cloned()).ok_or_else(|| Error::refused(NothingFound(name.map(Into::into))))
+}
+
+/// Names the pass behind a finding. A bug report then has the program, and the source that it includes.
+pub fn bisect(
+    source: &Named,
+    (reproducer, finding): (&Reproducer, &Finding),
+    settings: &Settings<'_>,
+    progress: Progress<'_>,
+    gathers_dossier: bool,
+) -> Result<Bisected, Error> {
+    let region = Region::of_function(
+        finding.place.function.as_deref().map(|name| crate::program::names::last_component(name).into()),
+    );
+    let selection = Selection::parse(&Vec::from_iter(finding.root_variable().map(String::from)), &[], region)?;
+    let mut bisected =
+        bisect::run(&reproducer.named, settings, &selection, Some(finding.rule), progress, gathers_dossier)?;
+    let findings =
+        bisected.report.findings.iter_mut().chain(bisected.dossier.as_mut().map(|dossier| &mut dossier.finding));
+    for own in findings {
+        own.evidence.input.clone_from(&finding.evidence.input);
+    }
+    if let Some(dossier) = &mut bisected.dossier {
+        if let Some(program) = dossier.sources.first_mut() {
+            program.text.clone_from(&reproducer.text);
+        }
+        let name = source.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        dossier.sources.truncate(1);
+        dossier
+            .sources
+            .push(SourceText { name, text: String::from_utf8_lossy(&files::read(&source.path)?).into_owned() });
+    }
+    Ok(bisected)
+}
+
+/// The same for an exploration's first fault, if it has one that a call shows.
+pub fn bisect_first(
+    source: &Named,
+    exploration: &Exploration,
+    settings: &Settings<'_>,
+    progress: Progress<'_>,
+) -> Result<Option<Bisected>, Error> {
+    let Some(finding) = first_fault(&exploration.report, None, None) else { return Ok(None) };
+    let Some(reproducer) = exploration.reproducer(source, finding, 0)? else { return Ok(None) };
+    bisect(source, (&reproducer, finding), settings, progress, true).map(Some)
+}
