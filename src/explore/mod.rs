@@ -123,7 +123,7 @@ impl<'p> Player<'p> {
             }
         }
         let mut calls = Vec::new();
-        for (function, search) in searches.iter().enumerate() {
+        for (function, search) in searches.iter_mut().enumerate() {
             calls.extend(search.chosen().into_iter().map(|input| Call { function, input }));
         }
         let mut drops: Drops = searches.into_iter().map(|search| search.dropped).collect();

@@ -36,6 +36,7 @@ impl<'c> Search<'c> {
     pub fn new(callable: &'c Callable, inventor: Inventor<'c>, seeds: Vec<Input>, wanted: usize) -> Self {
         let mut waiting = seeds;
         waiting.extend([callable.plainest(), inventor.uniform(1), inventor.uniform(3)]);
+        waiting.extend(inventor.with_each_constant());
         Self {
             callable,
             inventor,
@@ -54,12 +55,13 @@ impl<'c> Search<'c> {
     /// Those that have got furthest come last, and are picked most.
     fn parent(&mut self) -> Input {
         let random = &mut self.inventor.random;
-        let Some(&last) = self.parents.last() else {
+        let Some(most_blocks) = self.parents.last().map(|last| self.defined[*last].1.blocks) else {
             let value = random.u64(..4);
             return self.inventor.uniform(value);
         };
-        let index = if random.bool() { last } else { self.parents[random.usize(..self.parents.len())] };
-        self.defined[index].0.clone()
+        let first_furthest = self.parents.partition_point(|index| self.defined[*index].1.blocks < most_blocks);
+        let first = if random.bool() { first_furthest } else { 0 };
+        self.defined[self.parents[random.usize(first..self.parents.len())]].0.clone()
     }
 
     /// The inputs to try next. There are none once the search is over.
@@ -102,16 +104,17 @@ impl<'c> Search<'c> {
     }
 
     /// The inputs to judge, plainest first: all that have reached a new block, and of the rest most from the longest paths.
-    pub fn chosen(&self) -> Vec<Input> {
+    pub fn chosen(&mut self) -> Vec<Input> {
         let mut by_path: BTreeMap<(std::cmp::Reverse<u64>, u64), Vec<usize>> = BTreeMap::new();
         for (index, (_, trace)) in self.defined.iter().enumerate().filter(|(index, _)| !self.parents.contains(index)) {
             by_path.entry((std::cmp::Reverse(trace.blocks), trace.path)).or_default().push(index);
         }
+        let most_blocks = by_path.keys().next().map_or(0, |(blocks, _)| blocks.0);
         let mut ranked = Vec::new();
-        for (rank, indexes) in by_path.into_values().enumerate() {
-            ranked.extend(
-                indexes.into_iter().enumerate().map(|(turn, index)| ((turn + 1) * (rank.min(4) + 1).pow(2), index)),
-            );
+        for ((blocks, _), mut indexes) in by_path {
+            let cost = 1 + 2 * (most_blocks - blocks.0).min(4) as usize;
+            self.inventor.random.shuffle(&mut indexes);
+            ranked.extend(indexes.into_iter().enumerate().map(|(turn, index)| ((turn + 1) * cost, index)));
         }
         ranked.sort_unstable();
         let (mut chosen, mut steps) = (self.parents.clone(), 0);

@@ -262,6 +262,8 @@ impl<'a> Builder<'a> {
         }
         let element = target.size.filter(|size| *size > 0).map(|_| target);
         let (room, count) = match element {
+            // clang describes a class of a library only by its name.
+            None if self.language == Language::Cpp && !matches!(target.shape(), Shape::Void) => (CHARACTERS.0, 0),
             None => CHARACTERS,
             Some(element) if element.size == Some(1) && element.scalar.is_some() => CHARACTERS,
             Some(element) if matches!(element.shape(), Shape::Number(_)) => NUMBERS,

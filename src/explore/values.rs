@@ -124,6 +124,19 @@ impl<'c> Inventor<'c> {
         self.callable.fitted(self.callable.leaves.iter().map(of).collect())
     }
 
+    /// Small inputs in which one argument is one of the function's constants.
+    pub fn with_each_constant(&self) -> Vec<Input> {
+        const MAX_TRIED: usize = 32;
+        let (ones, mut inputs) = (self.uniform(1), Vec::new());
+        for constant in &self.callable.constants {
+            for index in (0..ones.len()).filter(|index| self.callable.leaves[*index].is_argument) {
+                inputs.push(self.callable.fitted([&ones[..index], &[*constant], &ones[index + 1..]].concat()));
+            }
+        }
+        inputs.truncate(MAX_TRIED);
+        inputs
+    }
+
     /// The inputs in which a leaf that a call may have compared with something has become that.
     pub fn equalized(&mut self, input: &Input, comparisons: &[[u64; 2]]) -> Vec<Input> {
         const MAX_LEAVES_TRIED: usize = 3;

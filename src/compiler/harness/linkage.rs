@@ -11,6 +11,7 @@ use crate::files;
 
 /// A variable that is only declared gets this many bytes of zeros.
 const STUB_SIZE: usize = 1024;
+const NO_EXECUTABLE_STACK: &str = ".section .note.GNU-stack, \"\", @progbits\n";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {
@@ -68,12 +69,30 @@ impl Linkage {
         Ok(linkage)
     }
 
-    /// Defines what this object needs and a program that was linked from it lacks. The functions give zero.
+    /// The function that another build of a Rust source has under a symbol. Its hash depends on whether it may be inlined.
+    pub(super) fn namesake<'l>(&'l self, symbol: &'l str) -> &'l str {
+        let stem = |symbol: &'l str| symbol.rsplit_once("17h").map_or(symbol, |(stem, _)| stem);
+        let mut namesakes = self.exported.iter().filter(|own| stem(own) == stem(symbol));
+        match (namesakes.next(), namesakes.next()) {
+            (Some(only), None) => only,
+            _ => symbol,
+        }
+    }
+
+    /// Assembly that asks for all that this object needs, whatever its visibility, so that a link shows what is there.
+    pub(super) fn probe(&self) -> String {
+        let names = self.needed.iter().filter(|(_, need)| **need != Need::ThreadLocal).map(|(name, _)| quoted(name));
+        names.fold(format!("{NO_EXECUTABLE_STACK}.data\n"), |text, name| text + ".quad " + &name + "\n")
+    }
+
+    /// Defines what this object needs and a program that was linked from its probe lacks. The functions give zero.
     pub(super) fn stubs(&self, program: &Self) -> String {
         let is_lacking = |name: &str| {
             !program.resolved.contains(name)
                 && !WRAPPED.contains(&name)
-                && !["_GLOBAL_OFFSET_TABLE_", "__tls_get_addr"].contains(&name)
+                && name != "_GLOBAL_OFFSET_TABLE_"
+                // The C++ library has thread-locals, which a probe cannot ask for.
+                && !name.starts_with("_ZSt")
         };
         let mut text = String::new();
         for (name, need) in self.needed.iter().filter(|(name, _)| is_lacking(name)) {
@@ -95,8 +114,7 @@ fn quoted(symbol: &str) -> String {
 
 /// The table of the functions that a script can call. One that a build lacks is null there.
 pub(super) fn table(symbols: &[&str]) -> String {
-    let mut text =
-        String::from(".section .note.GNU-stack, \"\", @progbits\n.section .data.rel.ro, \"aw\"\n.balign 8\n");
+    let mut text = format!("{NO_EXECUTABLE_STACK}.section .data.rel.ro, \"aw\"\n.balign 8\n");
     let main = if symbols.contains(&"main") { "__real_main" } else { "-1" };
     let _ = writeln!(text, ".globl dwcheck_main, dwcheck_functions\ndwcheck_main: .quad {main}\ndwcheck_functions:");
     for symbol in symbols {

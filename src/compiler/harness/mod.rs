@@ -30,7 +30,7 @@ pub const COMPARISONS: usize = 6;
 const WRAPPED: [&str; 11] =
     ["main", "malloc", "calloc", "realloc", "free", "memcpy", "memmove", "memset", "memcmp", "strlen", "strcpy"];
 const C_SANITIZERS: [&str; 7] = [
-    "-fsanitize=address,pointer-subtract,undefined,float-cast-overflow",
+    "-fsanitize=address,undefined,float-cast-overflow",
     "-fno-sanitize=vptr",
     "-fsanitize-undefined-trap-on-error",
     "-fsanitize-coverage=trace-pc,trace-cmp",
@@ -38,8 +38,9 @@ const C_SANITIZERS: [&str; 7] = [
     "-w",
     "-g0",
 ];
-/// LLVM would leave out the blocks that others imply, and so some whole loops.
-const CLANG_COVERAGE: [&str; 1] = ["-fsanitize-coverage=no-prune"];
+const OF_GCC: [&str; 1] = ["-fsanitize=pointer-subtract"];
+/// LLVM would leave out the blocks that others imply, and so some whole loops. With GCC's option it leaves out all.
+const OF_CLANG: [&str; 3] = ["-fsanitize-coverage=no-prune", "-mllvm", "-asan-detect-invalid-pointer-sub"];
 const RUST_SANITIZERS: [&str; 7] = [
     "-Cllvm-args=-sanitizer-coverage-prune-blocks=0",
     "-Cdebug-assertions=on",
@@ -164,9 +165,9 @@ impl Objects {
                 Role::Reference => compiling.unoptimized(kind),
                 Role::Sanitized if language == Language::Rust => compiling.unoptimized(kind).with(&RUST_SANITIZERS),
                 Role::Sanitized if compiling.family(limits)? == Some(Family::Gcc) => {
-                    compiling.unoptimized(kind).with(&C_SANITIZERS)
+                    compiling.unoptimized(kind).with(&C_SANITIZERS).with(&OF_GCC)
                 }
-                Role::Sanitized => compiling.unoptimized(kind).with(&C_SANITIZERS).with(&CLANG_COVERAGE),
+                Role::Sanitized => compiling.unoptimized(kind).with(&C_SANITIZERS).with(&OF_CLANG),
             };
             let arguments = [as_operand(source), "-o".into(), objects.path(role).into()];
             invoke(&compiler.with(&as_object), &arguments, source, limits)
@@ -182,10 +183,20 @@ impl Objects {
         self.folder.path().join(role.name())
     }
 
-    fn link_one(&self, role: Role, runtime: &Runtime, extra: &[&str], limits: Limits<'_>) -> Result<(), Error> {
-        let table = self.folder.path().join("table.o");
-        let mut inputs: Vec<OsString> =
-            vec![self.path(role).into(), table.into(), runtime.0.path().join("runtime.o").into()];
+    fn table(&self, role: Role) -> PathBuf {
+        self.folder.path().join(format!("{}_table.s", role.name()))
+    }
+
+    fn link_one(
+        &self,
+        role: Role,
+        object: &Path,
+        runtime: &Runtime,
+        extra: &[&str],
+        limits: Limits<'_>,
+    ) -> Result<(), Error> {
+        let table = self.table(role).with_extension("o");
+        let mut inputs: Vec<OsString> = vec![object.into(), table.into(), runtime.0.path().join("runtime.o").into()];
         inputs.extend(WRAPPED.map(|name| format!("-Wl,--wrap={name}").into()));
         inputs.extend(["-Wl,-z,now"].iter().chain(extra).map(Into::into));
         let mut arguments: Vec<OsString> = vec!["-o".into(), self.program(role).into()];
@@ -209,17 +220,23 @@ impl Objects {
 
     /// Gives programs whose scripts know each of `symbols` by its index.
     pub fn link(self, symbols: &[&str], runtime: &Runtime, limits: Limits<'_>) -> Result<Builds, Error> {
-        let table = self.folder.path().join("table.s");
         let link_with = |stubs: &str| {
-            compile_own(&table, &(linkage::table(symbols) + stubs), &[], limits)?;
-            for_each_role(|role| self.link_one(role, runtime, &[], limits))
+            for_each_role(|role| {
+                let own =
+                    if self.kind == SourceKind::RUST { Linkage::of(&self.path(role))? } else { Linkage::default() };
+                let symbols: Vec<&str> = symbols.iter().map(|symbol| own.namesake(symbol)).collect();
+                compile_own(&self.table(role), &(linkage::table(&symbols) + stubs), &[], limits)?;
+                self.link_one(role, &self.path(role), runtime, &[], limits)
+            })
         };
         let mut stubs = String::new();
         if let Err(error @ Error::Rejected { .. }) = link_with("") {
             // A link that lets anything pass shows what the libraries do not have.
-            self.link_one(Role::Reference, runtime, &["-no-pie", "-Wl,--unresolved-symbols=ignore-all"], limits)
-                .or(Err(error))?;
-            stubs = Linkage::of(&self.path(Role::Reference))?.stubs(&Linkage::of(&self.program(Role::Reference))?);
+            let (linkage, probe) = (Linkage::of(&self.path(Role::Reference))?, self.folder.path().join("probe.s"));
+            compile_own(&probe, &linkage.probe(), &[], limits)?;
+            let lenient = ["-no-pie", "-Wl,--no-gc-sections,--unresolved-symbols=ignore-all"];
+            self.link_one(Role::Reference, &probe.with_extension("o"), runtime, &lenient, limits).or(Err(error))?;
+            stubs = linkage.stubs(&Linkage::of(&self.program(Role::Reference))?);
             link_with(&stubs)?;
         }
         let built = |role| Target::built(&self.source, self.program(role), self.kind, self.compiler.clone());

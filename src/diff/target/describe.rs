@@ -6,6 +6,7 @@ use super::tracks::{Course, Leap, Reach, Sighting, Track};
 use crate::checks::cause::Cause;
 use crate::checks::evidence::evidence;
 use crate::eval::format::{Style, number_text};
+use crate::eval::frame::{Code, Frame, Position};
 use crate::expr::bind::Bound;
 use crate::number::Number;
 use crate::report::{Finding, Place, rules};
@@ -75,7 +76,10 @@ impl<'r, 'a> Judge<'r, 'a> {
             (Test::Stale { .. } | Test::Superseded { .. }, _) => "which the reference has replaced by now".into(),
             (Test::Early, _) => "which it is in the reference only after a later effect".into(),
         };
-        let (frame, subject) = (step.frame.at_view(probe.point.view), Bound::variable(probe.variable));
+        // At a call, a variable is read by the location that holds during it.
+        let code = Code { address: probe.point.address, ..step.site.code };
+        let frame = Frame { position: Position::In(&code), view: probe.point.view, ..step.frame };
+        let subject = Bound::variable(probe.variable);
         let operands: Vec<Bound<'a>> =
             operands.map(|operand| Bound::variable(self.planner.locals[operand.local].variable)).collect();
         let mut evidence = evidence(&frame, &subject, &operands.iter().collect::<Vec<_>>());
