@@ -64,6 +64,7 @@ mod explore;
 mod replay;
 mod timeline;
 
+mod ir;
 mod salvage;
 
 mod catalog;

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::{CompareOptions, RunOptions, TargetOptions};
+use super::options::{CompareOptions, ProjectOptions, RunOptions, TargetOptions};
+use super::reduce::ReduceOptions;
 use super::session::Session;
 use crate::error::Error;
 use crate::files::{self, OutputFile};
 use crate::jobs::bisect::{self, Bisected, Progress};
 use crate::jobs::dossier::Dossier;
+use crate::jobs::reduce::Judging;
 use crate::jobs::reproduce;
 use crate::jobs::var::Selection;
 use crate::render::terminal::remark;
@@ -30,9 +32,16 @@ pub struct Arguments {
     /// Take the finding from `explore`, and not from a run of the source's own `main`
     #[arg(long, conflicts_with = "expect")]
     explore: bool,
+    /// Another source of the program; give it once for each
+    #[arg(long, value_name = "SOURCE", conflicts_with = "explore")]
+    with: Vec<PathBuf>,
     /// Write a bug report in Markdown
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    #[command(flatten)]
+    reducing: ReduceOptions,
+    #[command(flatten)]
+    project: ProjectOptions,
     #[command(flatten)]
     comparing: CompareOptions,
     #[command(flatten)]
@@ -69,14 +78,30 @@ pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
     let file = ReportFile::new(arguments.report.as_deref())?;
     let mut session = Session::open(&arguments.run)?;
     session.settings.memory = arguments.comparing.bytes();
-    let named = arguments.target.named(path);
-    let (settings, progress) = (&session.settings, progress(&arguments.run));
-    let Bisected { report, dossier } = if arguments.explore {
-        let (reproducer, finding) = reproduce::first_found(&named, settings, &selection, arguments.rule, 0)?;
-        reproduce::bisect(&named, (&reproducer, &finding), settings, progress, file.is_wanted())?
-    } else {
-        bisect::run(&named, settings, &selection, arguments.rule, progress, file.is_wanted())?
+    let (settings, progress) = (&session.settings.repeatable()?, progress(&arguments.run));
+    let reduced = arguments.reducing.open(settings)?;
+    let named = arguments.project.apply(arguments.target.named(path))?;
+    let isolated = match &arguments.with[..] {
+        [] => None,
+        others => Some(bisect::isolate(&named, others, settings, &selection, arguments.rule)?),
     };
+    let named = isolated.as_ref().map_or(&named, |isolated| &isolated.named);
+    // One file of a project is no program.
+    let explores = arguments.explore || (arguments.project.is_given() && isolated.is_none());
+    let found = explores.then(|| reproduce::first_found(named, settings, &selection, arguments.rule, 0)).transpose()?;
+    let Bisected { mut report, dossier } = match &found {
+        Some((reproducer, finding)) => {
+            reproduce::bisect(named, (reproducer, finding), settings, progress, file.is_wanted())?
+        }
+        None => bisect::run(named, settings, &selection, arguments.rule, progress, file.is_wanted())?,
+    };
+    if let (Some(reduced), Some(finding)) = (reduced, bisect::first_fault(&report, None, arguments.rule)) {
+        let words = arguments.run.program.words();
+        let (built, judging) =
+            found.as_ref().map_or((named, Judging::Diff(&words)), |(it, _)| (&it.named, Judging::Explore));
+        reduced
+            .write(reduced.of_source((named, &built.path), judging, finding, report.culprits.first())?, &mut report)?;
+    }
     if report.outcome() == Outcome::Clean && report.findings.is_empty() {
         let with_name = arguments.name.as_ref().map(|name| format!(" with `{name}`")).unwrap_or_default();
         remark(&format!("nothing is wrong{with_name}, so there is no pass to name"));

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::bisect::{ReportFile, progress};
 use super::options::{CompareOptions, RunOptions, TargetOptions};
+use super::reduce::{ReduceOptions, ReducedFile};
 use super::session::Session;
 use crate::error::Error;
+use crate::jobs::bisect::first_fault;
 use crate::jobs::compare::{self, Compared};
+use crate::jobs::reduce::Judging;
 use crate::render::Format;
 use crate::render::terminal::clear_progress;
 
@@ -22,6 +25,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten)]
+    reducing: ReduceOptions,
+    #[command(flatten)]
     comparing: CompareOptions,
     #[command(flatten)]
     target: TargetOptions,
@@ -34,8 +39,10 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let mut session = Session::open(&arguments.run)?;
     session.settings.memory = arguments.comparing.bytes();
     let (named, region) = (arguments.target.named(path), arguments.target.region());
-    let bisecting = file.is_wanted().then(|| progress(&arguments.run));
-    let Compared { report, output, dossier } =
+    let reduced = arguments.reducing.open(&session.settings)?;
+    let needs_pass = file.is_wanted() || reduced.as_ref().is_some_and(ReducedFile::is_lit_test);
+    let bisecting = needs_pass.then(|| progress(&arguments.run));
+    let Compared { mut report, output, dossier } =
         compare::run(&named, arguments.reference.as_deref(), &session.settings, &region, bisecting)?;
     clear_progress();
     match output {
@@ -44,5 +51,9 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         None => {}
     }
     file.write(dossier)?;
+    if let (Some(reduced), Some(finding)) = (reduced, first_fault(&report, None, None)) {
+        let judging = Judging::Diff(&arguments.run.program.words());
+        reduced.write(reduced.of_source((&named, path), judging, finding, report.culprits.first())?, &mut report)?;
+    }
     session.conclude(path, report)
 }

@@ -88,7 +88,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
             Event::Tried(_) if arguments.quiet => {}
             Event::Tried(entry) => render::hunt::write_entry(&mut out, entry, is_json)?,
             Event::Reduced { group, bytes } => remark(&format!("{group} was reduced to {bytes} bytes")),
-            Event::NotReduced { group, reason } => remark(&format!("{group} was not reduced: {reason}")),
+            Event::NotReduced { group, reason } => remark(&format!("{group}: {reason}")),
         }
         Ok(out.flush()?)
     })?;

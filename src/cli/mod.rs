@@ -13,6 +13,7 @@ mod hunt;
 mod lint;
 mod locs;
 mod options;
+mod reduce;
 mod salvage;
 mod session;
 mod shell;
@@ -40,6 +41,8 @@ enum Usage {
     NoCommand,
     #[error("this command takes --in, and not --at")]
     NoLine,
+    #[error("for LLVM's IR, --reduce writes a lit test, whose name must end in .ll; and there is no --report")]
+    OnlyLitTest,
     #[error("`salvage` writes text or JSON")]
     TextOrJson,
 }

@@ -10,10 +10,13 @@ use clap::Args;
 use super::Usage;
 use crate::catalog::{RULES, rule_named};
 use crate::compiler::Compiler;
+use crate::compiler::llvm::Llvm;
 use crate::engine::EngineKind;
 use crate::error::Error;
 use crate::jobs::Named;
+use crate::jobs::transform::Toolkit;
 use crate::jobs::workers::Share;
+use crate::limits::Limits;
 use crate::query::Region;
 use crate::render::Format;
 use crate::report::Rule;
@@ -94,6 +97,40 @@ impl TargetOptions {
     /// The region, for a command that cannot be limited to a line.
     pub fn whole_functions(&self) -> Result<Region, Error> {
         if self.at.is_some() { Err(Error::refused(Usage::NoLine)) } else { Ok(self.region()) }
+    }
+}
+
+#[derive(Args)]
+pub struct ProjectOptions {
+    /// Compile the source as this compile_commands.json does, or the one in this folder
+    #[arg(long, value_name = "FILE", conflicts_with = "cc")]
+    compile_commands: Option<PathBuf>,
+}
+
+impl ProjectOptions {
+    pub fn apply(&self, named: Named) -> Result<Named, Error> {
+        let Some(database) = &self.compile_commands else { return Ok(named) };
+        Ok(Named { compiler: Some(Compiler::from_database(database, &named.path)?), ..named })
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.compile_commands.is_some()
+    }
+}
+
+#[derive(Args)]
+pub struct LlvmOptions {
+    /// For LLVM's IR, the pipeline to give `opt` [default: that of the file's `RUN: opt` line]
+    #[arg(long, value_name = "PIPELINE")]
+    passes: Option<String>,
+    /// The folder of LLVM's tools, or a build tree [default: beside --cc, or else the newest on the path]
+    #[arg(long, value_name = "DIR")]
+    llvm: Option<PathBuf>,
+}
+
+impl LlvmOptions {
+    pub fn toolkit(&self, compiler: Option<&Compiler>, limits: Limits<'_>) -> Result<Toolkit, Error> {
+        Toolkit::new(Llvm::find(self.llvm.as_deref(), compiler)?, self.passes.clone(), limits)
     }
 }
 

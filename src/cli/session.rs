@@ -26,6 +26,11 @@ pub struct Session<'s> {
 }
 
 impl ProgramOptions {
+    /// The program's arguments, for a script.
+    pub fn words(&self) -> Vec<String> {
+        self.arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect()
+    }
+
     pub fn settings<'s>(&'s self, limits: Limits<'s>) -> Settings<'s> {
         let run = run::Options { engine: self.engine, limits, libraries: &self.library, ..run::Options::default() };
         Settings { run, arguments: &self.arguments, source_map: &self.source_map, ..Settings::default() }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::options::{RunOptions, ShareOptions};
+use super::options::{LlvmOptions, RunOptions, ShareOptions};
 use super::session::{Session, exit_status, write_sections};
 use crate::compiler::Compiler;
 use crate::error::Error;
@@ -25,6 +25,8 @@ pub struct Arguments {
     #[arg(long)]
     every_stop: bool,
     #[command(flatten)]
+    llvm: LlvmOptions,
+    #[command(flatten)]
     share: ShareOptions,
     #[command(flatten)]
     run: RunOptions,
@@ -36,11 +38,13 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
     let settings = session.settings.clone();
     let share = arguments.share.share();
     let cases = suite::cases(&arguments.paths, &arguments.cc, share, settings.limits())?;
+    let has_ir = cases.iter().any(|case| crate::ir::is_ir(&case.source));
+    let toolkit = has_ir.then(|| arguments.llvm.toolkit(arguments.cc.first(), settings.limits())).transpose()?;
     let mut log: Box<dyn Write> =
         if format == Format::Text { Box::new(styled_output()) } else { Box::new(anstream::stderr()) };
     let mut all: Vec<Finished> = Vec::new();
     render::suite::write_start(&mut log, cases.len())?;
-    suite::run(&cases, &settings, share, arguments.every_stop, |mut finished| {
+    suite::run(&cases, &settings, share, arguments.every_stop, toolkit.as_ref(), |mut finished| {
         session.set_levels(&mut finished.report);
         if !quiet {
             render::suite::write_case(&mut log, &finished, all.len() + 1, cases.len())?;

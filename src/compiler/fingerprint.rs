@@ -59,7 +59,7 @@ fn loaded_by(compiler: &Compiler, kind: SourceKind, limits: Limits<'_>) -> Resul
 }
 
 /// The file that a word names, as a program on the path or else as a path.
-fn find(name: &str) -> Option<PathBuf> {
+pub(super) fn find(name: &str) -> Option<PathBuf> {
     let mut candidates = Vec::new();
     if !name.contains('/') {
         let folders = std::env::var_os("PATH").unwrap_or_default();

@@ -1,9 +1,11 @@
 //! Compilers: which one a command runs, how it builds a source, and how its passes are turned off. Nothing here runs or
 //! judges the program that is built.
 
+mod database;
 mod fingerprint;
 pub mod harness;
 mod leftovers;
+pub mod llvm;
 pub mod passes;
 mod target;
 pub mod tool;
@@ -42,6 +44,16 @@ pub enum Error {
         .0.display()
     )]
     NoReference(PathBuf),
+    #[error(
+        "LLVM's `opt` is not {0}; install LLVM 19 or later (on Debian, `apt install llvm-22`), or name its folder with --llvm"
+    )]
+    NoLlvm(String),
+    #[error("{} is not a compilation database: {source}", path.display())]
+    BadDatabase { path: PathBuf, source: serde_json::Error },
+    #[error("{} has no command for {}", path.display(), file.display())]
+    NotInDatabase { path: PathBuf, file: PathBuf },
+    #[error("{tool} failed:\n{messages}")]
+    ToolFailed { tool: &'static str, messages: String },
     #[error("the compiler did not write an ELF object file")]
     NoObjectFile,
     #[error("cannot make a temporary folder or file: {0}")]
@@ -88,6 +100,13 @@ impl SourceKind {
     pub fn is_compiled(path: &Path) -> bool {
         matches!(Self::of_file(path), Some(Self::Compiled(_)))
     }
+}
+
+/// What a compiler that is built on LLVM can write in place of a program.
+#[derive(Clone, Copy)]
+pub enum Emitted {
+    Ir,
+    Assembly,
 }
 
 /// A command that builds a source, such as `clang-22 -O2`.
@@ -151,6 +170,32 @@ impl Compiler {
     fn ask(&self, options: &[&str], limits: Limits<'_>) -> Result<String, Error> {
         let finished = tool::run(self.command().args(options).env("LC_ALL", "C"), limits)?;
         Ok(String::from_utf8_lossy(&finished.output).into_owned())
+    }
+
+    pub fn emit(&self, source: &Path, emitted: Emitted, limits: Limits<'_>) -> Result<String, Error> {
+        let options: &[&str] = match (SourceKind::of_name(source) == Some(SourceKind::RUST), emitted) {
+            (false, Emitted::Ir) => &["-S", "-emit-llvm", "-fno-discard-value-names"],
+            (false, Emitted::Assembly) => &["-S"],
+            (true, Emitted::Ir) => &["--emit=llvm-ir"],
+            (true, Emitted::Assembly) => &["--emit=asm"],
+        };
+        let finished =
+            tool::run(self.command().args(options).arg(target::as_operand(source)).args(["-o", "-"]), limits)?;
+        if !finished.succeeded {
+            return Err(Error::Rejected { compiler: self.clone(), path: source.into(), messages: finished.errors });
+        }
+        Ok(String::from_utf8_lossy(&finished.output).into_owned())
+    }
+
+    /// Compiles a source, with debug info, into an object file.
+    pub fn compile(&self, source: &Path, object: &Path, limits: Limits<'_>) -> Result<(), Error> {
+        let mut command = self.with_debug_info().command();
+        let finished = tool::run(command.arg("-c").arg(target::as_operand(source)).arg("-o").arg(object), limits)?;
+        if finished.succeeded {
+            Ok(())
+        } else {
+            Err(Error::Rejected { compiler: self.clone(), path: source.into(), messages: finished.errors })
+        }
     }
 
     /// Asks the compiler what it is, since its name and its folder prove nothing.

@@ -82,7 +82,7 @@ impl<'p> Player<'p> {
     }
 
     /// The inputs that each function gets when the reference runs its `main`.
-    fn seeds<'a>(&self, reference: &'a Program<'a>) -> Result<Vec<Vec<Input>>, Error> {
+    pub fn seeds<'a>(&self, reference: &'a Program<'a>) -> Result<Vec<Vec<Input>>, Error> {
         let mut harvest = Harvest::new(self.callables, reference);
         if let Some(function) = self.callables.iter().position(Callable::is_main) {
             self.write_script(&[Call { function, input: Input::new() }])?;
@@ -100,16 +100,16 @@ impl<'p> Player<'p> {
     }
 
     /// Searches for the inputs of the functions that `is_wanted`, and leaves a script of those that are to be judged.
-    pub fn search<'a>(
+    pub fn search(
         &self,
-        reference: &'a Program<'a>,
+        seeds: Vec<Vec<Input>>,
         options: Options,
         is_wanted: impl Fn(usize) -> bool,
     ) -> Result<(Vec<Call>, Drops), Error> {
         let start = |(function, seeds)| {
             Search::new(&self.callables[function], self.inventor(function, options), seeds, options.calls)
         };
-        let mut searches: Vec<Search<'_>> = self.seeds(reference)?.into_iter().enumerate().map(start).collect();
+        let mut searches: Vec<Search<'_>> = seeds.into_iter().enumerate().map(start).collect();
         let wanted: Vec<usize> = (0..searches.len()).filter(|function| is_wanted(*function)).collect();
         while wanted.iter().any(|function| !searches[*function].is_over()) {
             let mut calls = Vec::new();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::Error;
 use super::callable::{Callable, Input};
-use crate::compiler::harness::{Builds, COMPARISONS, Role};
+use crate::compiler::harness::{COMPARISONS, Objects, Role};
 use crate::compiler::tool;
 use crate::files;
 use crate::limits::Limits;
@@ -41,7 +41,9 @@ pub struct Trace {
 }
 
 pub struct Player<'p> {
-    pub builds: &'p Builds,
+    pub objects: &'p Objects,
+    /// The builds that must give the same results as the sanitized one.
+    pub compared: &'p [Role],
     pub callables: &'p [Callable],
     /// What `main` is passed.
     pub arguments: &'p [OsString],
@@ -66,7 +68,7 @@ fn decode(words: &[u64]) -> Result<Trace, Dropped> {
 
 impl Player<'_> {
     pub fn script_path(&self) -> PathBuf {
-        self.builds.objects.folder.path().join("script")
+        self.objects.folder.path().join("script")
     }
 
     pub fn write_script(&self, calls: &[Call]) -> Result<(), Error> {
@@ -95,7 +97,7 @@ impl Player<'_> {
 
     /// Makes the calls of the script, of which there are `count`, in one build.
     pub fn try_script(&self, role: Role, count: usize) -> Result<Vec<Result<Trace, Dropped>>, Error> {
-        let path = self.builds.objects.path(role).with_extension("results");
+        let path = self.objects.path(role).with_extension("results");
         let mut bytes = vec![0; 8 * RESULT_WORDS * count];
         let prepare = || {
             let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
@@ -105,7 +107,7 @@ impl Player<'_> {
         };
         let file = prepare().map_err(files::Error::writing(&path))?;
         let finished =
-            tool::run(&mut self.builds.trial(role, &self.script_path(), &path, self.arguments), self.limits)?;
+            tool::run(&mut self.objects.trial(role, &self.script_path(), &path, self.arguments), self.limits)?;
         if !finished.succeeded {
             return Err(Error::NotStarted(finished.errors));
         }
@@ -126,7 +128,7 @@ impl Player<'_> {
                 calls = keep(calls, &fates, &mut on_drop);
                 continue;
             }
-            for role in [Role::Reference, Role::Target] {
+            for &role in self.compared {
                 for (fate, other) in fates.iter_mut().zip(self.try_script(role, calls.len())?) {
                     if fate.as_ref().is_ok_and(|trace| !other.is_ok_and(|other| other.digest == trace.digest)) {
                         *fate = Err(Dropped::BuildsDisagree);

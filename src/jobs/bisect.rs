@@ -1,6 +1,6 @@
 //! `bisect`: naming the part of the compiler that makes a finding appear, by building with fewer optimizations.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 use super::dossier::{Dossier, Reproduction};
 use super::oracle::Oracle;
 use super::var::Selection;
-use super::{Named, Settings, Workspace};
+use super::{Named, Settings, Workspace, records};
 use crate::checks::expectations::NEVER_CHECKED;
-use crate::compiler::{self, Compiler, SourceKind, Target, passes};
+use crate::compiler::passes::LlvmPasses;
+use crate::compiler::{self, Compiler, Scratch, SourceKind, Target, passes};
 use crate::error::Error;
 use crate::program::Loader;
 use crate::program::producer::Family;
@@ -49,8 +50,10 @@ pub enum NoCulprit {
         first.0, first.1, last.0, last.1
     )]
     Between { first: (usize, String), last: (usize, String) },
-    #[error("no build without the finding was found, so it comes from the front end or from a pass that always runs")]
+    #[error("the finding appears with no pass run, so it comes from the front end or from a pass that always runs")]
     NeverGood,
+    #[error("no build without the finding was found: with LLVM's first passes alone, the builds cannot be told")]
+    UntoldWhenLimited,
     #[error("no option and no single pass of GCC cures the finding, so it comes from a part that always runs")]
     NoCure,
     #[error("the job was interrupted")]
@@ -118,6 +121,39 @@ pub fn run(
     let reproduction = Reproduction { workspace, command: oracle.command(), region };
     let dossier = if gathers_dossier { Some(Dossier::gather(&reproduction, finding, culprit)?) } else { None };
     Ok(Bisected { report, dossier })
+}
+
+/// A program of several sources, as the one in which its fault lies. The others are objects in its command.
+pub struct Isolated {
+    pub named: Named,
+    _objects: Scratch,
+}
+
+/// Finds the source with the fault among `named` and `others`. Only that one's passes are then counted.
+pub fn isolate(
+    named: &Named,
+    others: &[PathBuf],
+    settings: &Settings<'_>,
+    selection: &Selection,
+    rule: Option<Rule>,
+) -> Result<Isolated, Error> {
+    let (compiler, region) = (named.compiler_or_default()?, &selection.request.region);
+    let words: Vec<_> = others.iter().map(|path| Path::new(".").join(path).to_string_lossy().into_owned()).collect();
+    let whole = Named { path: named.path.clone(), compiler: Some(compiler.with(&words)) };
+    let report = super::compare::run(&whole, None, settings, region, None)?.report;
+    let name = selection.request.subjects.values().next().map(|subject| subject.text.as_str());
+    let file = first_fault(&report, name, rule).and_then(|finding| finding.place.file.as_ref()).map(Path::new);
+    let mut sources: Vec<&PathBuf> = std::iter::once(&named.path).chain(others).collect();
+    let own =
+        sources.iter().position(|path| file.is_some_and(|file| file.canonicalize().ok() == path.canonicalize().ok()));
+    let (path, folder) = (sources.remove(own.unwrap_or(0)).clone(), Scratch::new()?);
+    let mut objects = Vec::new();
+    for (number, source) in sources.into_iter().enumerate() {
+        let object = folder.path().join(format!("{number}.o"));
+        compiler.compile(source, &object, settings.limits())?;
+        objects.push(object.to_string_lossy().into_owned());
+    }
+    Ok(Isolated { named: Named { path, compiler: Some(compiler.with(&objects)) }, _objects: folder })
 }
 
 /// The finding to look into: the first of a `rule`, or without one the first error about a variable, or else the first
@@ -236,20 +272,37 @@ impl<'b, 'o, 'a> Bisector<'b, 'o, 'a> {
     }
 
     fn search_llvm(&mut self, compiler: &Compiler, family: Family, wanted: &Finding) -> Result<Culprit, NoCulprit> {
-        let limited = |count: usize| passes::llvm_limit(family, Some(count));
-        let passes = passes::of_llvm(&self.workspace.target.path, compiler, family, self.workspace.settings.limits())?;
+        let (source, limits) = (&self.workspace.target.path, self.workspace.settings.limits());
+        let listed = LlvmPasses::of(source, compiler, family, limits)?;
+        let (passes, limited) = (&listed.all, |count: usize| listed.only_first(count));
         if self.test(compiler, &limited(passes.len()), wanted)? != Answer::Bad {
             return Err(NoCulprit::GoneWhenCounted);
         }
         let found = boundary(passes.len(), |count| self.test(compiler, &limited(count), wanted))?;
-        let (good, bad) = found.ok_or(NoCulprit::NeverGood)?;
+        let Some((mut good, mut bad)) = found else {
+            let is_bad_at_once = self.test(compiler, &limited(0), wanted)? == Answer::Bad;
+            return Err(if is_bad_at_once { NoCulprit::NeverGood } else { NoCulprit::UntoldWhenLimited });
+        };
+        // The back end drops a value that nothing uses, so a build lacks it long before any pass has lost its record.
+        if [rules::MISSING_VALUE, rules::LOST_VARIABLE].contains(&wanted.rule) {
+            let has_record = |count: usize| {
+                let records = records::in_ir(source, &compiler.with(&limited(count)), wanted, limits)?;
+                Ok(if count <= good || records::gives_a_value(&records) { Answer::Good } else { Answer::Bad })
+            };
+            if has_record(passes.len())? == Answer::Bad {
+                (good, bad) = boundary(passes.len(), has_record)?.unwrap_or((good, bad));
+            }
+        }
         if good + 1 < bad {
             let numbered = |number: usize| (number, passes[number - 1].name.clone());
             return Err(NoCulprit::Between { first: numbered(good + 1), last: numbered(bad) });
         }
         let pass = passes[good].clone();
-        let named = culprit(wanted, pass.name, compiler.with(&limited(good)), compiler.with(&limited(bad)));
-        Ok(Culprit { unit: Some(pass.unit), ..named })
+        let builds = [good, bad].map(|count| compiler.with(&limited(count)));
+        let [records_before, records_after] =
+            records::around_pass(source, builds.each_ref(), wanted, limits).unwrap_or_default();
+        let [good, bad] = builds;
+        Ok(Culprit { unit: Some(pass.unit), records_before, records_after, ..culprit(wanted, pass.name, good, bad) })
     }
 
     /// Each round turns off one more option that the finding needs, until that cures it.
@@ -270,6 +323,8 @@ impl<'b, 'o, 'a> Bisector<'b, 'o, 'a> {
                 }
             }
         }
+        // There are hundreds of passes, and few cure anything.
+        self.progress = &|_, _| {};
         // The earliest that cures it may only be clearing the way for a later one.
         for pass in passes::of_gcc(&self.workspace.target.path, compiler, limits)?.into_iter().rev() {
             let option = [format!("-fdisable-{pass}")];
@@ -294,6 +349,8 @@ fn culprit(finding: &Finding, pass: String, good: Compiler, bad: Compiler) -> Cu
         unit: None,
         good: good.to_string(),
         bad: bad.to_string(),
+        records_before: Vec::new(),
+        records_after: Vec::new(),
     }
 }
 

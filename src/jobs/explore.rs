@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Named, Settings, Workspace};
 use crate::compiler::harness::{Builds, CALL_NUMBER, Linkage, Objects, Role, Runtime};
-use crate::compiler::{Compiler, Scratch, SourceKind};
+use crate::compiler::{Scratch, SourceKind, Target};
 use crate::diff::LinesRun;
 use crate::error::Error;
 use crate::explore::callable::{Callable, Input};
@@ -27,13 +27,18 @@ use crate::tracee;
 const MAX_SHRINKINGS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
-#[error("`explore` compiles its target with inputs of its own, and {} is not a C, C++ or Rust source", .0.display())]
+#[error("this job compiles its target again, and {} is not a C, C++ or Rust source, nor LLVM's IR", .0.display())]
 struct NotASource(PathBuf);
 
 #[derive(Clone, Copy)]
 pub struct Effort {
     pub seed: u64,
     pub calls: usize,
+}
+
+impl Effort {
+    /// Where there are thousands of functions, each gets fewer calls.
+    pub const FOR_MANY: Self = Self { seed: 1, calls: 40 };
 }
 
 impl Default for Effort {
@@ -66,6 +71,7 @@ type Shown = Vec<(Finding, Option<Call>)>;
 /// Judges scripts of calls.
 struct Bench<'b, 'a> {
     player: &'b Player<'b>,
+    unoptimized: &'b Target,
     workspace: &'b Workspace<'b>,
     region: &'b Region,
     loader: &'a Loader<'a>,
@@ -87,7 +93,7 @@ impl Bench<'_, '_> {
     fn judge(&self, calls: &[Call], judged: &mut Judged) -> Result<(), Error> {
         let (Some(first), Some(last)) = (calls.first(), calls.last()) else { return Ok(()) };
         self.player.write_script(calls)?;
-        let mut reference = self.workspace.reference(&self.player.builds.reference, self.loader)?;
+        let mut reference = self.workspace.reference(self.unoptimized, self.loader)?;
         let mut report = reference.judge(self.target, self.workspace.inputs(self.region))?.report;
         self.workspace.settings.require_going()?;
         let is_cut_off =
@@ -198,8 +204,13 @@ pub(super) fn of_objects(
     let (target, reference) = (loader.open(&builds.target.program)?, loader.open(&builds.reference.program)?);
     explore::add_constants(&mut callables, target);
 
-    let player =
-        Player { builds: &builds, callables: &callables, arguments: settings.arguments, limits: settings.limits() };
+    let player = Player {
+        objects: &builds.objects,
+        compared: &[Role::Reference, Role::Target],
+        callables: &callables,
+        arguments: settings.arguments,
+        limits: settings.limits(),
+    };
     let options = Options {
         seed: effort.seed,
         calls: effort.calls,
@@ -209,13 +220,20 @@ pub(super) fn of_objects(
     let is_asked_for =
         |callable: &Callable| region.function.as_ref().is_some_and(|name| is_named(&callable.name, name));
     let is_wanted = |index: usize| is_asked_for(&callables[index]) || !callables.iter().any(is_asked_for);
-    let (mut calls, mut drops) = player.search(reference, options, is_wanted)?;
+    let (mut calls, mut drops) = player.search(player.seeds(reference)?, options, is_wanted)?;
 
     let arguments = Builds::playing(&player.script_path(), settings.arguments);
     let mut playing = Settings { arguments: &arguments, input: tracee::Input::Nothing, ..settings.clone() };
     playing.run.input_number_at = Some(CALL_NUMBER);
     let workspace = Workspace::new(&builds.target, &playing);
-    let bench = Bench { player: &player, workspace: &workspace, region, loader: &loader, target };
+    let bench = Bench {
+        player: &player,
+        unoptimized: &builds.reference,
+        workspace: &workspace,
+        region,
+        loader: &loader,
+        target,
+    };
     let mut judged = Judged::default();
     bench.judge(&calls, &mut judged)?;
     for call in calls.extract_if(.., |call| judged.incomparable.contains(&call.function)) {
@@ -239,6 +257,14 @@ pub(super) fn of_objects(
     }
     let mut showing = Vec::new();
     for (mut finding, call) in judged.shown {
+        // Variables of one name in one function have been shrunk to the same call.
+        let is_same = |known: &&mut Finding| {
+            known.is_same_fault(&finding) && known.place.pc == finding.place.pc && known.place.pc.is_some()
+        };
+        if let Some(known) = report.findings.iter_mut().find(is_same) {
+            known.count += finding.count;
+            continue;
+        }
         finding.evidence.input = call.as_ref().map(|call| callables[call.function].describe(&call.input));
         // These count within a script that is gone.
         (finding.place.call, finding.place.hit) = (None, None);
@@ -273,8 +299,7 @@ impl Exploration {
         let folder = Scratch::new()?;
         let path = folder.path().join(Path::new("explored").with_extension(real.extension().unwrap_or_default()));
         std::fs::write(&path, built).map_err(files::Error::writing(&path))?;
-        let compiler =
-            source.compiler.clone().unwrap_or_else(|| Compiler::default_for(SourceKind::Compiled(self.language)));
+        let compiler = source.compiler_or_default()?;
         Ok(Some(Reproducer { named: Named { path, compiler: Some(compiler) }, text, _folder: folder }))
     }
 }

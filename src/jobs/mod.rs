@@ -11,11 +11,14 @@ pub mod hunt;
 pub mod lint;
 pub mod locs;
 pub mod oracle;
+mod records;
+pub mod reduce;
 pub mod reproduce;
 pub mod salvage;
 pub mod standalone;
 pub mod stats;
 pub mod suite;
+pub mod transform;
 pub mod var;
 pub mod workers;
 
@@ -24,7 +27,7 @@ use std::path::PathBuf;
 
 use crate::checks::Inputs;
 use crate::checks::trace::Trace;
-use crate::compiler::{Compiler, Target};
+use crate::compiler::{Compiler, SourceKind, Target};
 use crate::diff::{Reference, Setup};
 use crate::error::Error;
 use crate::limits::Limits;
@@ -74,6 +77,12 @@ pub struct Named {
 }
 
 impl Named {
+    /// Fails unless it is a source that can be compiled.
+    pub fn compiler_or_default(&self) -> Result<Compiler, Error> {
+        let kind = SourceKind::Compiled(explore::language_of(self)?);
+        Ok(self.compiler.clone().unwrap_or_else(|| Compiler::default_for(kind)))
+    }
+
     pub fn prepare(&self, limits: Limits<'_>) -> Result<Target, compiler::Error> {
         Target::prepare(&self.path, self.compiler.as_ref(), limits)
     }

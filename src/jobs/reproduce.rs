@@ -2,13 +2,13 @@
 
 use super::bisect::{self, Bisected, Progress, first_fault};
 use super::dossier::SourceText;
-use super::explore::{self, Effort, Exploration, Reproducer};
+use super::explore::{self, Effort, Reproducer};
 use super::var::Selection;
 use super::{Named, Settings};
 use crate::error::Error;
 use crate::files;
 use crate::query::Region;
-use crate::report::{Finding, Rule};
+use crate::report::{Finding, Rule, Shortfall};
 
 /// `salvage` fits an expression to this many more calls than the one that shows the fault.
 pub const CALLS_TO_FIT: usize = 60;
@@ -16,6 +16,12 @@ pub const CALLS_TO_FIT: usize = 60;
 #[derive(Debug, thiserror::Error)]
 #[error("`explore` finds no call that shows a fault{}", .0.as_ref().map(|name| format!(" in `{name}`")).unwrap_or_default())]
 struct NothingFound(Option<String>);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the finding does not appear in a program that makes only its call, so no pass is named and no report is written"
+)]
+struct NotByItself;
 
 /// Explores a source, and writes a program for its first fault in the selection's variable, or in any.
 pub fn first_found(
@@ -46,6 +52,9 @@ pub fn bisect(
     let selection = Selection::parse(&Vec::from_iter(finding.root_variable().map(String::from)), &[], region)?;
     let mut bisected =
         bisect::run(&reproducer.named, settings, &selection, Some(finding.rule), progress, gathers_dossier)?;
+    if bisected.report.findings.is_empty() {
+        bisected.report.shortfalls.push(Shortfall::other(NotByItself));
+    }
     let findings =
         bisected.report.findings.iter_mut().chain(bisected.dossier.as_mut().map(|dossier| &mut dossier.finding));
     for own in findings {
@@ -62,16 +71,4 @@ pub fn bisect(
             .push(SourceText { name, text: String::from_utf8_lossy(&files::read(&source.path)?).into_owned() });
     }
     Ok(bisected)
-}
-
-/// The same for an exploration's first fault, if it has one that a call shows.
-pub fn bisect_first(
-    source: &Named,
-    exploration: &Exploration,
-    settings: &Settings<'_>,
-    progress: Progress<'_>,
-) -> Result<Option<Bisected>, Error> {
-    let Some(finding) = first_fault(&exploration.report, None, None) else { return Ok(None) };
-    let Some(reproducer) = exploration.reproducer(source, finding, 0)? else { return Ok(None) };
-    bisect(source, (&reproducer, finding), settings, progress, true).map(Some)
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::explore::Effort;
+use super::transform::{self, Toolkit};
 use super::workers::{self, Share};
 use super::{Named, Settings, check};
 use crate::checks::expectations;
@@ -17,10 +19,11 @@ use crate::query::Region;
 use crate::report::{Conclusion, Finding, Outcome, Place, Report, Shortfall, Unjudged, rules};
 use crate::source::Source;
 use crate::tracee::{Exit, Input, Output};
+use crate::{compiler, explore, ir};
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
-    #[error("{} is not a C, C++, Rust or assembly source", .0.display())]
+    #[error("{} is not a C, C++, Rust or assembly source, nor LLVM's IR", .0.display())]
     NotASource(PathBuf),
     #[error("there are no C, C++, Rust or assembly sources there")]
     NoSources,
@@ -72,6 +75,10 @@ impl Finished {
     }
 }
 
+fn is_test(path: &Path) -> bool {
+    SourceKind::of_name(path).is_some() || ir::is_ir(path)
+}
+
 /// Adds the sources under a folder. Links are followed, and each real folder is entered once.
 fn find_sources(folder: &Path, entered: &mut BTreeSet<PathBuf>, found: &mut Vec<PathBuf>) -> Result<(), files::Error> {
     let list = || -> std::io::Result<_> {
@@ -88,7 +95,7 @@ fn find_sources(folder: &Path, entered: &mut BTreeSet<PathBuf>, found: &mut Vec<
     for path in paths {
         if path.is_dir() {
             find_sources(&path, entered, found)?;
-        } else if SourceKind::of_name(&path).is_some() {
+        } else if is_test(&path) {
             found.push(path);
         }
     }
@@ -103,7 +110,7 @@ pub fn cases(paths: &[PathBuf], compilers: &[Compiler], share: Share, limits: Li
     for path in paths {
         if !path.is_file() {
             find_sources(path, &mut entered, &mut sources)?;
-        } else if SourceKind::of_name(path).is_some() {
+        } else if is_test(path) {
             sources.push(path.clone());
         } else {
             return Err(Error::refused(Refusal::NotASource(path.clone())));
@@ -116,7 +123,10 @@ pub fn cases(paths: &[PathBuf], compilers: &[Compiler], share: Share, limits: Li
         compilers.iter().partition(|compiler| matches!(compiler.family(limits), Ok(Some(Family::Rustc))));
     let mut cases = Vec::new();
     for source in sources {
-        let Some(kind) = SourceKind::of_name(&source) else { continue };
+        let Some(kind) = SourceKind::of_name(&source) else {
+            cases.push(Case { source, compiler: "opt".parse()? });
+            continue;
+        };
         let fitting = match kind {
             SourceKind::RUST => &of_rust[..],
             SourceKind::Assembly => &of_c[..of_c.len().min(1)],
@@ -139,6 +149,7 @@ pub fn run(
     settings: &Settings<'_>,
     share: Share,
     judges_every_stop: bool,
+    toolkit: Option<&Toolkit>,
     mut take: impl FnMut(Finished) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut settings =
@@ -159,15 +170,19 @@ pub fn run(
     workers::run(
         jobs,
         share.jobs.min(cases.len()),
-        |(number, case)| (number, finish(case, &settings, options)),
+        |(number, case)| (number, finish(case, &settings, options, toolkit)),
         take_in_order,
     )
 }
 
-fn finish(case: &Case, settings: &Settings<'_>, options: expectations::Options) -> Finished {
+fn finish(case: &Case, settings: &Settings<'_>, options: expectations::Options, toolkit: Option<&Toolkit>) -> Finished {
     let start = Instant::now();
     let broken = |error| Report { shortfalls: vec![Shortfall::other(error)], ..Report::default() };
-    let mut report = check_case(case, settings, options).unwrap_or_else(broken);
+    let checked = match toolkit {
+        Some(toolkit) if ir::is_ir(&case.source) => explore_case(case, settings, toolkit),
+        _ => check_case(case, settings, options),
+    };
+    let mut report = checked.unwrap_or_else(broken);
     report.case =
         Some(format!("{} ({})", case.source.strip_prefix(".").unwrap_or(&case.source).display(), case.compiler));
     let mut finished = Finished { case: case.clone(), report, duration: start.elapsed() };
@@ -177,6 +192,19 @@ fn finish(case: &Case, settings: &Settings<'_>, options: expectations::Options) 
         finished.report.findings.push(Finding::new(rules::UNCHECKED, message, place));
     }
     finished
+}
+
+/// Many of LLVM's tests are about other machines, or about errors, so one that its tools refuse is only left out.
+fn explore_case(case: &Case, settings: &Settings<'_>, toolkit: &Toolkit) -> Result<Report, Error> {
+    use compiler::Error::{Rejected, Timeout, ToolFailed};
+    match transform::run(&case.source, toolkit, settings, &Region::default(), Effort::FOR_MANY) {
+        Err(
+            error @ (Error::Compiler(ToolFailed { .. } | Rejected { .. } | Timeout { .. })
+            | Error::Refused(_)
+            | Error::Explore(explore::Error::NotStarted(_))),
+        ) => Ok(Report::unsupported(&case.source, "RUN", &error.to_string())),
+        result => result,
+    }
 }
 
 fn check_case(case: &Case, settings: &Settings<'_>, options: expectations::Options) -> Result<Report, Error> {

@@ -20,6 +20,7 @@ pub fn write(out: &mut dyn Write, functions: &[Explored]) -> io::Result<()> {
         }
         writeln!(out)?;
     }
+    write_not_run(out, functions)?;
     let mut unfinished: Vec<&Explored> =
         functions.iter().filter(|function| !function.unreached_lines.is_empty()).collect();
     unfinished.sort_by_key(|function| std::cmp::Reverse(function.unreached_lines.len()));
@@ -43,17 +44,29 @@ pub fn write(out: &mut dyn Write, functions: &[Explored]) -> io::Result<()> {
     writeln!(out)
 }
 
+/// Counts the functions of IR that were not run, by reason. Those have no lines.
+pub fn write_not_run(out: &mut dyn Write, functions: &[Explored]) -> io::Result<()> {
+    let mut counts: BTreeMap<String, u64> = BTreeMap::new();
+    for function in functions.iter().filter(|function| function.lines == 0 && !function.is_reached()) {
+        *counts.entry(function.obstacle()).or_default() += 1;
+    }
+    if counts.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "Functions that were not run, because:")?;
+    for (obstacle, count) in counts {
+        writeln!(out, "{count:>10}  {obstacle}")?;
+    }
+    writeln!(out)
+}
+
 /// The first part of the summary, if anything was explored.
 pub fn reach(functions: &[Explored]) -> Option<String> {
     let sum = |count: fn(&Explored) -> u64| functions.iter().map(count).sum::<u64>();
     let (calls, lines) = (sum(|function| function.calls), sum(|function| function.lines));
     let reached_lines = lines - sum(|function| function.unreached_lines.len() as u64);
     let (reached, all) = (sum(|function| function.is_reached().into()), counted(functions.len(), "function"));
-    (!functions.is_empty()).then(|| {
-        format!(
-            "{} reached {reached} of {all} and {reached_lines} of {}",
-            counted(calls, "call"),
-            counted(lines, "line")
-        )
-    })
+    let of_lines =
+        if lines > 0 { format!(" and {reached_lines} of {}", counted(lines, "line")) } else { String::new() };
+    (!functions.is_empty()).then(|| format!("{} reached {reached} of {all}{of_lines}", counted(calls, "call")))
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::inert;
-use super::text::narration_lines;
+use super::text::{narration_lines, records_around};
 use crate::files::FileKind;
 use crate::jobs::dossier::{Dossier, SourceText};
 
@@ -84,6 +84,9 @@ pub fn report(dossier: &Dossier) -> String {
         }
         Err(reason) => write!(out, "\n## The pass\n\nNone is named:\n\n{}", block("text", &reason.to_string())),
     };
+    if let Some(records) = culprit.as_ref().ok().map(records_around).filter(|records| !records.is_empty()) {
+        let _ = write!(out, "\nThe variable's records in those two builds:\n\n{}", block("llvm", &records));
+    }
     if !opinions.is_empty() {
         out += "\n## In debuggers\n\nOne that prints the shown value reads the debug info as dwcheck does, so the fault is the compiler's.\n";
     }

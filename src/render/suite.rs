@@ -1,12 +1,15 @@
 //! A suite's progress and summary, in the manner of cargo-nextest.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use annotate_snippets::Renderer;
 use anstyle::AnsiColor;
 
-use super::{counted, inert, text};
+use super::{counted, exploration, inert, text};
 use crate::jobs::suite::{Finished, Status};
+use crate::report::{Explored, Finding, Level};
 
 const STATUSES: [(Status, &str, &str, AnsiColor); 5] = [
     (Status::Passed, "PASS", "passed", AnsiColor::Green),
@@ -40,9 +43,44 @@ pub fn write_case(out: &mut dyn Write, finished: &Finished, number: usize, cases
     )
 }
 
+/// For the tests of IR: one error of each group, the groups, and how many functions were run.
+fn write_explored(out: &mut dyn Write, all: &[Finished]) -> io::Result<()> {
+    let functions: Vec<Explored> = all.iter().flat_map(|finished| finished.report.explored.clone()).collect();
+    let Some(reach) = exploration::reach(&functions) else { return Ok(()) };
+    let mut groups: BTreeMap<String, Vec<&Finding>> = BTreeMap::new();
+    for finding in
+        all.iter().flat_map(|finished| &finished.report.findings).filter(|finding| finding.level == Level::Error)
+    {
+        if let Some(group) = finding.evidence.group_in_ir() {
+            groups.entry(group).or_default().push(finding);
+        }
+    }
+    for (group, findings) in &groups {
+        let size = |finding: &&&Finding| finding.evidence.records_after.iter().map(String::len).sum::<usize>();
+        if let Some(plainest) = findings.iter().min_by_key(size) {
+            writeln!(
+                out,
+                "{} {}\n{}\n",
+                "-".repeat(12),
+                inert(group),
+                text::diagnostic(plainest, &Renderer::styled())
+            )?;
+        }
+    }
+    exploration::write_not_run(out, &functions)?;
+    for (group, findings) in &groups {
+        write_line(out, &counted(findings.len(), "error"), AnsiColor::Red, group)?;
+    }
+    write_line(out, "Explored", AnsiColor::Green, &reach)
+}
+
 /// The findings of the cases that failed, then the counts.
 pub fn write_summary(out: &mut dyn Write, all: &[Finished], elapsed: Duration) -> io::Result<()> {
-    let has_failed = |(_, finished): &(usize, &Finished)| matches!(finished.status(), Status::Failed | Status::Broken);
+    let has_failed = |(_, finished): &(usize, &Finished)| match finished.status() {
+        Status::Failed => finished.report.explored.is_empty(),
+        status => status == Status::Broken,
+    };
+    write_explored(out, all)?;
     for (index, finished) in all.iter().enumerate().filter(has_failed) {
         writeln!(out, "{}", "-".repeat(12))?;
         write_case(out, finished, index + 1, all.len())?;

@@ -8,7 +8,7 @@ use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
 use super::{Section, counted, inert, short_path};
 use crate::compiler::tool;
 use crate::eval::narrate::Narrated;
-use crate::report::{Counts, Finding, Level, Place, Report, Rule, Verdict, Witness};
+use crate::report::{Counts, Culprit, Finding, Level, Place, Report, Rule, Verdict, Witness};
 use crate::run::Ending;
 
 const MAX_OF_A_RULE: usize = 10;
@@ -27,10 +27,21 @@ pub fn write(out: &mut dyn Write, section: &Section<'_>) -> io::Result<()> {
     }
     for culprit in &section.report.culprits {
         let unit = culprit.unit.as_ref().map(|unit| format!(" on {unit}")).unwrap_or_default();
-        let text = format!("The pass: {}{unit}\n  good: {}\n   bad: {}\n", culprit.pass, culprit.good, culprit.bad);
+        let mut text = format!("The pass: {}{unit}\n  good: {}\n   bad: {}\n", culprit.pass, culprit.good, culprit.bad);
+        text += &records_around(culprit);
         writeln!(out, "{}", inert(&text))?;
     }
     writeln!(out, "{}", summary(section))
+}
+
+/// A line for each of the variable's records before and after a pass.
+pub fn records_around(culprit: &Culprit) -> String {
+    let lines = |label: &str, records: &[String]| {
+        records.iter().map(|record| format!("{label:>6}: {record}\n")).collect::<String>()
+    };
+    let lost =
+        if culprit.records_after.is_empty() && !culprit.records_before.is_empty() { " after: no record\n" } else { "" };
+    lines("before", &culprit.records_before) + &lines("after", &culprit.records_after) + lost
 }
 
 pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
@@ -177,6 +188,14 @@ fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     if evidence.narration.is_empty() {
         details.extend(evidence.location.clone().map(|text| ("operations", text)));
     }
+    if !evidence.records_before.is_empty() {
+        details.push(("before", evidence.records_before.join("\n")));
+        details.push((
+            "after",
+            if evidence.records_after.is_empty() { "no record".into() } else { evidence.records_after.join("\n") },
+        ));
+    }
+    details.extend(evidence.blame.map(|blame| ("at fault", blame.words().into())));
     details.extend(evidence.cause.clone().map(|cause| ("cause", cause)));
     details.extend(evidence.notes.iter().map(|note| ("note", note.clone())));
     if let Some(arguments) = &evidence.salvage_arguments {

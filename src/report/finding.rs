@@ -3,7 +3,7 @@
 use gimli::DwOp;
 use serde::Serialize;
 
-use super::{Level, Rule, rules};
+use super::{Blame, Level, Rule, rules};
 use crate::addr::FileAddr;
 use crate::eval::narrate::Narrated;
 use crate::eval::readable::readable;
@@ -96,6 +96,16 @@ pub struct Evidence {
     pub cause: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The variable's debug records in LLVM, before and after the pass that is at fault.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub records_before: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub records_after: Vec<String>,
+    /// For IR, the options of `opt`, and whose fault it is if that can be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blame: Option<Blame>,
     /// A short name for the cause. `hunt` groups findings by it, or else by the operators of the location.
     #[serde(skip)]
     pub cause_name: Option<&'static str>,

@@ -5,6 +5,7 @@ pub mod chart;
 mod collector;
 mod exploration;
 mod finding;
+mod groups;
 mod outcome;
 mod rule;
 pub mod rules;
@@ -16,7 +17,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 pub use collector::{Collector, FindingId, Key, Stop};
-pub use exploration::{Dropped, Explored, NotCalled};
+pub use exploration::{Blame, Dropped, Explored, NotCalled};
 pub use finding::{Evidence, Finding, Operand, Place};
 pub use outcome::{Conclusion, Outcome, Purpose, Shortfall, Unjudged};
 pub use rule::{Level, Rule};
@@ -61,6 +62,11 @@ pub struct Culprit {
     /// Two commands that differ in that pass alone.
     pub good: String,
     pub bad: String,
+    /// The variable's debug records in LLVM in those two builds, if they differ.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub records_before: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub records_after: Vec<String>,
 }
 
 /// How Dexter would sum up the test in a file.

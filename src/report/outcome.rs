@@ -108,7 +108,7 @@ pub enum Unjudged {
     ReferenceIsSilent,
     #[error("nothing was checked in any test")]
     NoTest,
-    #[error("nothing was judged: no call that could be made has shown a variable; a `static` function needs a caller")]
+    #[error("nothing was judged: no function could be called, or no call that was kept has shown a variable")]
     NoCall,
     #[error("no program was compared")]
     NoProgram,

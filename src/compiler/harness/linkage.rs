@@ -6,11 +6,13 @@ use std::path::Path;
 
 use object::{NameOrOrdinal, Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SymbolKind};
 
-use super::{Error, WRAPPED};
+use super::{Error, Role, WRAPPED};
 use crate::files;
 
 /// A variable that is only declared gets this many bytes of zeros.
 const STUB_SIZE: usize = 1024;
+/// A larger variable is not compared after each call.
+const MAX_COMPARED: u64 = 256;
 const NO_EXECUTABLE_STACK: &str = ".section .note.GNU-stack, \"\", @progbits\n";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +26,8 @@ enum Need {
 pub struct Linkage {
     /// The functions that any other file may call. An inline function or a template's instance is not among them.
     pub exported: BTreeSet<String>,
+    /// The variables that any other file may read, each with its size.
+    pub(super) variables: BTreeMap<String, u64>,
     /// What it defines, or takes from a library that was found.
     resolved: BTreeSet<String>,
     needed: BTreeMap<String, Need>,
@@ -54,6 +58,8 @@ impl Linkage {
             } else if !symbol.is_undefined() {
                 if symbol.kind() == SymbolKind::Text && symbol.is_global() && !symbol.is_weak() {
                     linkage.exported.insert(name.clone());
+                } else if symbol.kind() == SymbolKind::Data && symbol.is_global() && !symbol.is_weak() {
+                    linkage.variables.insert(name.clone(), symbol.size());
                 }
                 linkage.resolved.insert(name);
             }
@@ -86,7 +92,7 @@ impl Linkage {
     }
 
     /// Defines what this object needs and a program that was linked from its probe lacks. The functions give zero.
-    pub(super) fn stubs(&self, program: &Self) -> String {
+    pub(super) fn stubs(&self, program: &Self, role: Role) -> String {
         let is_lacking = |name: &str| {
             !program.resolved.contains(name)
                 && !WRAPPED.contains(&name)
@@ -94,9 +100,14 @@ impl Linkage {
                 // The C++ library has thread-locals, which a probe cannot ask for.
                 && !name.starts_with("_ZSt")
         };
+        self.stubs_for(is_lacking, role)
+    }
+
+    pub(super) fn stubs_for(&self, is_lacking: impl Fn(&str) -> bool, role: Role) -> String {
         let mut text = String::new();
         for (name, need) in self.needed.iter().filter(|(name, _)| is_lacking(name)) {
             let (section, body) = match need {
+                Need::Function if role == Role::Sanitized => (".text", "jmp dwcheck_stub".into()),
                 Need::Function => (".text", "xor %eax, %eax; xor %edx, %edx; xorps %xmm0, %xmm0; ret".into()),
                 Need::Variable => (".bss", format!(".zero {STUB_SIZE}")),
                 Need::ThreadLocal => (".tbss", format!(".zero {STUB_SIZE}")),
@@ -112,9 +123,15 @@ fn quoted(symbol: &str) -> String {
     format!("\"{}\"", symbol.replace(['"', '\\', '\n'], "_"))
 }
 
-/// The table of the functions that a script can call. One that a build lacks is null there.
-pub(super) fn table(symbols: &[&str]) -> String {
+/// The tables of the functions that a script can call, and of the variables that must come out alike in every build.
+/// What a build lacks is null there.
+pub(super) fn table(symbols: &[&str], variables: &BTreeMap<String, u64>) -> String {
     let mut text = format!("{NO_EXECUTABLE_STACK}.section .data.rel.ro, \"aw\"\n.balign 8\n");
+    text += ".globl dwcheck_variables\ndwcheck_variables:\n";
+    for (name, size) in variables.iter().filter(|(_, size)| (1..=MAX_COMPARED).contains(*size)) {
+        let _ = writeln!(text, ".weak {0}; .quad {0}, {size}", quoted(name));
+    }
+    text += ".quad 0, 0\n";
     let main = if symbols.contains(&"main") { "__real_main" } else { "-1" };
     let _ = writeln!(text, ".globl dwcheck_main, dwcheck_functions\ndwcheck_main: .quad {main}\ndwcheck_functions:");
     for symbol in symbols {

@@ -3,6 +3,7 @@
 
 mod linkage;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,7 +30,13 @@ pub const COMPARISONS: usize = 6;
 
 const WRAPPED: [&str; 11] =
     ["main", "malloc", "calloc", "realloc", "free", "memcpy", "memmove", "memset", "memcmp", "strlen", "strcpy"];
-const C_SANITIZERS: [&str; 7] = [
+/// A panic would try to read the program's file, in order to print a backtrace.
+const RUST_SHIM: &str = r#"#![no_main]
+extern "C" fn abort_on_panic() { std::panic::set_hook(Box::new(|_| std::process::abort())) }
+#[used] #[link_section = ".init_array"] static FIRST: extern "C" fn() = abort_on_panic;
+"#;
+const C_SANITIZERS: [&str; 8] = [
+    "-ftrivial-auto-var-init=pattern",
     "-fsanitize=address,undefined,float-cast-overflow",
     "-fno-sanitize=vptr",
     "-fsanitize-undefined-trap-on-error",
@@ -175,6 +182,44 @@ impl Objects {
         Ok(objects)
     }
 
+    /// Makes room for the objects that another tool makes of a module of IR.
+    pub fn of_ir(source: &Path) -> Result<Self, Error> {
+        let kind = SourceKind::Assembly;
+        Ok(Self { source: source.into(), kind, compiler: Compiler::default_for(kind), folder: Scratch::new()? })
+    }
+
+    /// Links one object, with a stub for each symbol that it needs and that starts with `prefix`.
+    pub fn link_stubbing(
+        &self,
+        role: Role,
+        symbols: &[&str],
+        prefix: &str,
+        runtime: &Runtime,
+        limits: Limits<'_>,
+    ) -> Result<(), Error> {
+        let stubs = Linkage::of(&self.path(role))?.stubs_for(|name| name.starts_with(prefix), role);
+        compile_own(&self.table(role), &(linkage::table(symbols, &BTreeMap::new()) + &stubs), &[], limits)?;
+        self.link_one(role, &self.path(role), runtime, &[], limits)
+    }
+
+    pub fn target(&self, role: Role) -> Target {
+        Target::built(&self.source, self.program(role), self.kind, self.compiler.clone())
+    }
+
+    /// The command that tries the calls of a script in one build, and writes their results.
+    pub fn trial(&self, role: Role, script: &Path, results: &Path, arguments: &[OsString]) -> Command {
+        let mut command = Command::new(self.program(role));
+        command.arg(script).arg(results).args(arguments);
+        command
+    }
+
+    /// The command that makes them in one process.
+    pub fn play(&self, role: Role, script: &Path) -> Command {
+        let mut command = Command::new(self.program(role));
+        command.args(Builds::playing(script, &[]));
+        command
+    }
+
     pub fn path(&self, role: Role) -> PathBuf {
         self.program(role).with_extension("o")
     }
@@ -202,7 +247,7 @@ impl Objects {
         let mut arguments: Vec<OsString> = vec!["-o".into(), self.program(role).into()];
         if self.kind == SourceKind::RUST {
             let shim = self.folder.path().join(format!("{}_shim.rs", role.name()));
-            write(&shim, "#![no_main]\n")?;
+            write(&shim, RUST_SHIM)?;
             arguments.push(shim.into());
             arguments.extend(
                 inputs
@@ -220,39 +265,34 @@ impl Objects {
 
     /// Gives programs whose scripts know each of `symbols` by its index.
     pub fn link(self, symbols: &[&str], runtime: &Runtime, limits: Limits<'_>) -> Result<Builds, Error> {
-        let link_with = |stubs: &str| {
+        let linkage = Linkage::of(&self.path(Role::Reference))?;
+        let link_with = |probed: Option<&Linkage>| {
             for_each_role(|role| {
                 let own =
                     if self.kind == SourceKind::RUST { Linkage::of(&self.path(role))? } else { Linkage::default() };
                 let symbols: Vec<&str> = symbols.iter().map(|symbol| own.namesake(symbol)).collect();
-                compile_own(&self.table(role), &(linkage::table(&symbols) + stubs), &[], limits)?;
+                let stubs = probed.map(|probed| linkage.stubs(probed, role)).unwrap_or_default();
+                compile_own(&self.table(role), &(linkage::table(&symbols, &linkage.variables) + &stubs), &[], limits)?;
                 self.link_one(role, &self.path(role), runtime, &[], limits)
             })
         };
         let mut stubs = String::new();
-        if let Err(error @ Error::Rejected { .. }) = link_with("") {
+        if let Err(error @ Error::Rejected { .. }) = link_with(None) {
             // A link that lets anything pass shows what the libraries do not have.
-            let (linkage, probe) = (Linkage::of(&self.path(Role::Reference))?, self.folder.path().join("probe.s"));
+            let probe = self.folder.path().join("probe.s");
             compile_own(&probe, &linkage.probe(), &[], limits)?;
             let lenient = ["-no-pie", "-Wl,--no-gc-sections,--unresolved-symbols=ignore-all"];
             self.link_one(Role::Reference, &probe.with_extension("o"), runtime, &lenient, limits).or(Err(error))?;
-            stubs = linkage.stubs(&Linkage::of(&self.program(Role::Reference))?);
-            link_with(&stubs)?;
+            let probed = Linkage::of(&self.program(Role::Reference))?;
+            stubs = linkage.stubs(&probed, Role::Target);
+            link_with(Some(&probed))?;
         }
-        let built = |role| Target::built(&self.source, self.program(role), self.kind, self.compiler.clone());
-        let (target, reference) = (built(Role::Target), built(Role::Reference));
+        let (target, reference) = (self.target(Role::Target), self.target(Role::Reference));
         Ok(Builds { target, reference, stubs, objects: self })
     }
 }
 
 impl Builds {
-    /// The command that tries the calls of a script in one build, and writes their results.
-    pub fn trial(&self, role: Role, script: &Path, results: &Path, arguments: &[OsString]) -> Command {
-        let mut command = Command::new(self.objects.program(role));
-        command.arg(script).arg(results).args(arguments);
-        command
-    }
-
     /// The arguments with which a build makes the calls of a script in one process.
     pub fn playing(script: &Path, arguments: &[OsString]) -> Vec<OsString> {
         [&[script.into(), "-".into()], arguments].concat()

@@ -27,7 +27,8 @@
 typedef unsigned long word;
 
 enum fate { DEFINED, UNDEFINED, OUT_OF_BOUNDS, CRASHES, ENDS_PROGRAM, TOO_LONG, REACHES_OUTSIDE };
-enum { BLOCKS = 1 << 16, SHADOW_OFFSET = 0x7fff8000, POISON = 0xfa, IN_USE = 0x600d, MAX_MAPPING = 1 << 26 };
+enum { BLOCKS = 1 << 16, SHADOW_OFFSET = 0x7fff8000, POISON = 0xfa, UNSET = 0xa5, IN_USE = 0x600d, MAX_MAPPING = 1 << 26 };
+enum { MAX_DIGESTED = 1024 };
 // This exit status is none of the fates.
 enum { OUT_OF_TIME = 125 };
 
@@ -48,7 +49,7 @@ struct results {
 
 // The program's own data is put back before each call, so ours lies elsewhere.
 struct state {
-  word call_number, is_in_call, has_shadow, used, max_steps, compared, number_at_last_tick;
+  word call_number, is_in_call, has_shadow, used, max_steps, compared, number_at_last_tick, expects_no_return;
   struct result *result, unreported;
   word *first_data;
   unsigned stamps[BLOCKS];
@@ -60,10 +61,11 @@ _Static_assert(CALL_NUMBER + sizeof(*state) < ARENA, "the state must end before 
 
 struct returned {
   word integer;
-  union { double number; word bits; } floating;
+  double floating;
 };
 typedef struct returned function(word, ...);
 extern function *const dwcheck_functions[], *const dwcheck_main;
+extern const struct { unsigned char *bytes; word size; } dwcheck_variables[];
 extern word __data_start[], _end[];
 extern char __executable_start[];
 
@@ -160,9 +162,17 @@ void __asan_register_elf_globals(word *flag, struct global *start, struct global
 
 // An exception or a `longjmp` leaves frames behind that have not cleaned up.
 void __asan_handle_no_return(void) {
+  state->expects_no_return = 1;
   word here = (word)__builtin_frame_address(0) & ~7ul;
   if (state->is_in_call)
     unpoison(here, state->is_in_call - here);
+}
+
+// This stands for each function that is only declared. One that is declared never to return ends the call.
+struct returned dwcheck_stub(void) {
+  if (state->expects_no_return)
+    drop(ENDS_PROGRAM);
+  return (struct returned){0, 0};
 }
 
 void __asan_alloca_poison(word start, word size) {
@@ -264,8 +274,10 @@ void *__wrap_calloc(size_t count, size_t size) {
 }
 
 void __wrap_free(word *block) {
+  // A block from before the call is still the program's once its data has been put back.
   if (!is_ours(block)) {
-    __real_free(block);
+    if (!state->is_in_call)
+      __real_free(block);
     return;
   }
   if (block[-2] != IN_USE)
@@ -284,12 +296,19 @@ void *__wrap_realloc(word *block, size_t size) {
   return moved;
 }
 
+// These are C++'s `new` and `delete`, also for its library.
+#define STAND_IN(name) __attribute__((weak, alias(name)))
+void *_Znwm(size_t) STAND_IN("__wrap_malloc"), *_Znam(size_t) STAND_IN("__wrap_malloc");
+void _ZdlPv(word *) STAND_IN("__wrap_free"), _ZdaPv(word *) STAND_IN("__wrap_free");
+void _ZdlPvm(word *) STAND_IN("__wrap_free"), _ZdaPvm(word *) STAND_IN("__wrap_free");
+
 // SanitizerCoverage tells which blocks a call runs, and what it compares.
 
 void __sanitizer_cov_trace_pc(void) {
   struct result *result = state->result;
-  if (!state->is_in_call)
+  if (!state->is_in_call || result == &state->unreported)
     return;
+  state->expects_no_return = 0;
   if (++result->steps > state->max_steps)
     drop(TOO_LONG);
   word hash = ((char *)__builtin_return_address(0) - __executable_start) * 0x9e3779b97f4a7c15;
@@ -301,7 +320,12 @@ void __sanitizer_cov_trace_pc(void) {
   }
 }
 
+// clang and GCC fill a variable that is not set with these bytes.
+static int is_unset(word value) { return (unsigned)value == 0xaaaaaaaa || (unsigned)value == 0xfefefefe; }
+
 static void compare(word left, word right) {
+  if (state->is_in_call && state->result != &state->unreported && (is_unset(left) || is_unset(right)))
+    drop(UNDEFINED);
   if (!state->is_in_call || left == right)
     return;
   word *pair = state->result->comparisons[state->compared++ % COMPARISONS];
@@ -319,6 +343,31 @@ void __sanitizer_cov_trace_cmpd(void) {}
 void __sanitizer_cov_trace_switch(word value, word *cases) {
   if (cases[0])
     compare(cases[2 + (state->call_number + state->compared) % cases[0]], value);
+}
+
+// What `ir/definedness.rs` and `ir/rewrite.rs` add to LLVM's IR calls these.
+
+void dwcheck_require(_Bool holds) {
+  if (!holds)
+    drop(UNDEFINED);
+}
+
+void dwcheck_within(char *base, char *reached) {
+  dwcheck_require(base == reached || (word)base > 4096);
+  check(base < reached ? base : reached, labs(base - reached));
+}
+
+void dwcheck_unset(void *slot, word size) { __real_memset(slot, UNSET, size); }
+
+void dwcheck_require_set(unsigned char *bytes, word size) {
+  check(bytes, size);
+  for (word index = 0; index < size; index++)
+    dwcheck_require(bytes[index] != UNSET);
+}
+
+void dwcheck_log(word number, word value) {
+  if (state->result == &state->unreported)
+    fwrite((word[]){state->call_number, number, value}, sizeof(word), 3, stdout);
 }
 
 static void on_signal(int signal, siginfo_t *info, void *context) {
@@ -342,7 +391,9 @@ static void enter_sandbox(void) {
   const struct sock_filter rules[] = {
       LOAD(arch, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0), ANSWER(TRAP), LOAD(nr, 0),
       // A call that dwcheck answers itself has no number.
-      ALLOW(-1), ALLOW(SYS_exit_group), ALLOW(SYS_rt_sigreturn), ALLOW(SYS_rt_sigprocmask), ALLOW(SYS_munmap),
+      ALLOW(-1), ALLOW(SYS_exit_group), ALLOW(SYS_rt_sigreturn), ALLOW(SYS_munmap),
+      // A call must not be able to block the signal that ends it.
+      SKIP_UNLESS(SYS_rt_sigprocmask, 1), ANSWER(ERRNO | 0),
       ALLOW(SYS_brk), ALLOW(SYS_getpid), ALLOW(SYS_gettid), ALLOW(SYS_clock_gettime), ALLOW(SYS_gettimeofday),
       ALLOW(SYS_time), ALLOW(SYS_getrandom), SKIP_UNLESS(SYS_mremap, 1), ANSWER(ERRNO | ENOMEM),
       SKIP_UNLESS(SYS_futex, 4), LOAD(args[1], 0), ALLOW(FUTEX_WAKE_PRIVATE), ANSWER(TRAP),
@@ -362,6 +413,29 @@ static void catch_signals(void) {
   sigaltstack(&(stack_t){state->signal_stack, 0, sizeof state->signal_stack}, 0);
   for (word index = 0; index < sizeof signals / sizeof *signals; index++)
     sigaction(signals[index], &action, 0);
+}
+
+// Addresses outside the arena differ from build to build, and so does the sign of a NaN.
+static word digest_with(word digest, word value) {
+  int is_address = value - (word)__executable_start < (word)((char *)_end - __executable_start) || value >> 44 == 7;
+  int is_nan = (value >> 52 & 0x7ff) == 0x7ff && value << 12 && value >> 32 != 0xffffffff;
+  return (digest ^ (is_address || is_nan ? 1 : value)) * 0x9e3779b97f4a7c15 + (digest >> 31);
+}
+
+// What a call has left in its scratch objects, and in the variables that other files can read.
+static word digest_of_effects(struct call *call) {
+  word digest = 0, *pair = (word *)(call + 1);
+  for (word left = call->objects; left; left--, pair += 2)
+    for (word offset = 0; offset < pair[1] && offset < MAX_DIGESTED; offset += 8)
+      digest = digest_with(digest, *(word *)(ARENA + pair[0] + offset));
+  for (word index = 0; dwcheck_variables[index].size; index++)
+    for (word offset = 0, size = dwcheck_variables[index].size; offset < size; offset += 8) {
+      word value = 0;
+      if (dwcheck_variables[index].bytes)
+        __real_memmove(&value, dwcheck_variables[index].bytes + offset, size - offset < 8 ? size - offset : 8);
+      digest = digest_with(digest, value);
+    }
+  return digest;
 }
 
 static struct call *after(struct call *call) {
@@ -397,7 +471,8 @@ static void make(struct call *call, int count, char **words) {
   struct returned returned = callee(w[0], w[1], w[2], w[3], w[4], w[5], f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7],
                                     w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]);
   state->is_in_call = 0;
-  state->result->digest = (returned.integer & call->result_masks[0]) ^ (returned.floating.bits & call->result_masks[1]);
+  union { double number; word bits; } floating = {returned.floating};
+  state->result->digest = (returned.integer & call->result_masks[0]) ^ (floating.bits & call->result_masks[1]);
   state->result->fate = DEFINED;
 }
 
@@ -409,6 +484,7 @@ static _Noreturn void try_from(struct call *call, struct call *end, struct resul
     state->call_number = results->next;
     state->result = &results->of[results->next];
     make(call, count, words);
+    state->result->digest ^= digest_of_effects(call);
     for (word index = 0; index < state->result->blocks; index++) {
       state->result->new_blocks += !results->seen[state->visited[index]];
       results->seen[state->visited[index]] = 1;

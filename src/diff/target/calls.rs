@@ -114,10 +114,17 @@ impl<'a> Judge<'_, 'a> {
         let new = || Rc::new(FunctionPlan::of(code, &mut self.planner, self.record));
         let function = self.functions.entry(code.function.id()).or_insert_with(new).clone();
         let key = self.planner.copies[function.copy].key;
-        // A jump to a library is no tail call of what that library calls next.
+        // A jump to a library is no tail call of what that library calls next, nor of what is called once it has returned.
         let is_caller = |call: &Call<'a>| {
-            call.calling.is_some_and(|Calling { caller, .. }| {
-                caller.routine == key || self.edges_between.contains_key(&(caller.routine, key))
+            call.calling.is_some_and(|Calling { caller, point, .. }| {
+                let is_called = self.edges_between.contains_key(&(caller.routine, key));
+                if step.previous_pc == code.module.bias.live(point.address) {
+                    caller.routine == key || is_called
+                } else if step.call.frame < call.frame {
+                    is_called
+                } else {
+                    self.record.edge_ids.contains_key(&EdgeKey { thread: step.call.thread, caller, callee: key })
+                }
             })
         };
         let is_tail_call = tail_caller.as_ref().is_some_and(is_caller);

@@ -10,7 +10,7 @@ use super::pointers::Found;
 use super::tracks::{Course, Reach, Sighting, TrackId, UNSETTLED};
 use crate::diff::history::Time;
 use crate::diff::identity::Key;
-use crate::diff::record::{EdgeId, Interval};
+use crate::diff::record::{Edge, EdgeId, Interval};
 use crate::eval::Marks;
 use crate::eval::storage::Place;
 use crate::number::Number;
@@ -310,6 +310,23 @@ impl<'r, 'a> Judge<'r, 'a> {
             && course.history.values().within(course.span.clone()).take(MAX_LOOKS).any(is_cut_short)
     }
 
+    /// GCC merges the ends of inlined functions, and then it does not count that a deeper call of a recursion runs a line.
+    fn has_run_in_this_call(&self, sighting: &Sighting<'_, 'a>, edge: &Edge) -> bool {
+        let (Some(line), Some(call)) = (sighting.probe.line, self.thread.stack.last()) else { return false };
+        let is_gcc = sighting.step.site.code.function.unit().producer.is_gcc();
+        let function = self.planner.copies[call.function.copy].routine.filter(|id| is_gcc && *id != edge.routine);
+        let is_in_deeper_call = |time: Time| {
+            function.into_iter().flat_map(|id| self.record.edges_of(id)).any(|own| {
+                let started = &own.calls[own.first_call_from(call.bounds.start + 1)..];
+                started.iter().take(MAX_LOOKS).any(|deeper| deeper.contains(time))
+            })
+        };
+        let next = |time: &Time| edge.first_visit(line, Interval { start: time + 1, ..call.bounds });
+        std::iter::successors(edge.first_visit(line, call.bounds), next)
+            .take(MAX_LOOKS)
+            .any(|time| !is_in_deeper_call(time))
+    }
+
     fn excuse(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Option<Excuse> {
         let track = &self.planner.tracks[sighting.track];
         let copy = &self.planner.copies[track.copy];
@@ -317,10 +334,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         let is_near = |value: u64| {
             leaf.number_behind(value).is_some_and(|expected| are_close(expected, leaf.number(sighting.bits)))
         };
-        let has_run = |edge: &crate::diff::record::Edge| {
-            let bounds = self.thread.stack.last().map(|call| call.bounds);
-            sighting.probe.line.zip(bounds).is_some_and(|(line, bounds)| edge.first_visit(line, bounds).is_some())
-        };
+        let has_run = |edge: &Edge| self.has_run_in_this_call(sighting, edge);
         if let Some(excuse) = self.general_excuse(sighting.track) {
             Some(excuse)
         } else if sighting.marks.contains(Marks::RECOVERED) {

@@ -1,10 +1,7 @@
 //! One generated program: comparing its builds, naming the pass behind each error, and the group that follows.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
-
-use gimli::DwOp;
 
 use super::journal::{Entry, Journal, Verdict};
 use super::own::OwnGenerator;
@@ -17,7 +14,7 @@ use crate::jobs::oracle::Oracle;
 use crate::jobs::{Settings, Workspace};
 use crate::program::Loader;
 use crate::query::Region;
-use crate::report::{Culprit, Evidence, Finding, Level, Outcome, Report};
+use crate::report::{Culprit, Finding, Level, Outcome, Report};
 
 /// One fault often shows in many variables of a program.
 const MAX_BISECTED: usize = 3;
@@ -81,7 +78,9 @@ impl Examiner<'_> {
         let report = oracle.judge_build(&workspace, &target, region)?;
         let mut errors: Vec<&Finding> = Vec::new();
         for finding in report.findings.iter().filter(|finding| finding.level == Level::Error && is_wanted(finding)) {
-            if errors.len() < MAX_BISECTED && errors.iter().all(|known| cause_of(known) != cause_of(finding)) {
+            if errors.len() < MAX_BISECTED
+                && errors.iter().all(|known| known.evidence.kind_of_fault() != finding.evidence.kind_of_fault())
+            {
                 errors.push(finding);
             }
         }
@@ -149,42 +148,10 @@ impl Examiner<'_> {
     }
 }
 
-/// The kind of an operator that is easy to get wrong.
-fn risky_kind(operator: DwOp) -> Option<&'static str> {
-    Some(match operator {
-        gimli::DW_OP_eq | gimli::DW_OP_ne | gimli::DW_OP_lt | gimli::DW_OP_le | gimli::DW_OP_gt | gimli::DW_OP_ge => {
-            "compare"
-        }
-        gimli::DW_OP_div | gimli::DW_OP_mod => "divide",
-        gimli::DW_OP_shr | gimli::DW_OP_shra => "shift",
-        gimli::DW_OP_abs => "abs",
-        gimli::DW_OP_not => "not",
-        gimli::DW_OP_bra => "branch",
-        gimli::DW_OP_deref | gimli::DW_OP_deref_size | gimli::DW_OP_fbreg => "memory",
-        gimli::DW_OP_piece | gimli::DW_OP_bit_piece => "pieces",
-        gimli::DW_OP_entry_value | gimli::DW_OP_GNU_entry_value => "entry-value",
-        _ => return None,
-    })
-}
-
-/// The name of a finding's cause, or where that is not known, the kind of its location.
-pub(super) fn cause_of(finding: &Finding) -> String {
-    let Evidence { cause_name, operators, .. } = &finding.evidence;
-    let names_register = |operator: &DwOp| (gimli::DW_OP_reg0.0..=gimli::DW_OP_bregx.0).contains(&operator.0);
-    let kinds: BTreeSet<&str> = operators.iter().filter_map(|operator| risky_kind(*operator)).collect();
-    match cause_name {
-        Some(name) => (*name).into(),
-        None if !kinds.is_empty() => Vec::from_iter(kinds).join("-"),
-        None if !operators.iter().any(names_register) => "constant".into(),
-        None if operators.len() == 1 => "register".into(),
-        None => "arithmetic".into(),
-    }
-}
-
 /// The group's name is also that of its folder.
 fn group_of(finding: &Finding, culprit: &Result<Culprit, NoCulprit>) -> String {
     let pass = culprit.as_ref().map_or("unknown", |culprit| culprit.pass.trim_start_matches("-f"));
-    let name = format!("{}.{pass}.{}", finding.rule.name, cause_of(finding)).to_lowercase();
+    let name = format!("{}.{pass}.{}", finding.rule.name, finding.evidence.kind_of_fault()).to_lowercase();
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-");
     if name.len() <= MAX_GROUP_NAME {
         return name;

@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use case::{Examiner, Generator};
 use journal::{Entry, Journal, Verdict};
 use own::OwnGenerator;
-pub use reduce::NotReduced;
 
 use super::Settings;
 use super::dossier::Dossier;
+use super::reduce::NotReduced;
 use super::workers::{self, Share};
 use crate::compiler::harness::Runtime;
 use crate::compiler::{Compiler, Fingerprint, SourceKind, tool};

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::case::{Examiner, Sorted, cause_of};
+use super::case::{Examiner, Sorted};
 use crate::compiler::harness::{Objects, Runtime};
 use crate::error::Error;
 use crate::explore::generator::{self, PRELUDE};
@@ -18,7 +18,6 @@ use crate::report::{Finding, Level, Report};
 
 /// Naming a pass takes longer than exploring a whole file, so only this many of its functions get that.
 const MAX_CASES: usize = 4;
-const CALLS: usize = 40;
 /// Errors of a known cause are looked into this often, and then at the powers of two.
 const FIRST_LOOKS: u64 = 4;
 
@@ -38,7 +37,7 @@ impl OwnGenerator {
         let mut met = self.met.lock().unwrap_or_else(PoisonError::into_inner);
         let mut ranked = Vec::new();
         for finding in report.findings.iter().filter(|finding| finding.level == Level::Error) {
-            let count = met.entry(cause_of(finding)).or_default();
+            let count = met.entry(finding.evidence.kind_of_fault()).or_default();
             *count += 1;
             if finding.evidence.cause_name.is_none() || *count <= FIRST_LOOKS || count.is_power_of_two() {
                 ranked.push((*count, finding));
@@ -60,7 +59,7 @@ impl OwnGenerator {
         let (units, settings) = (generator::units(seed), examiner.settings);
         write(&units.iter().fold(PRELUDE.to_owned(), |text, unit| text + &unit.text))?;
         let objects = Objects::compile(source, Language::C, Some(&examiner.compiler), settings.limits())?;
-        let effort = Effort { seed, calls: CALLS };
+        let effort = Effort { seed, ..Effort::FOR_MANY };
         let exploration =
             explore::of_objects(objects, Language::C, &self.runtime, settings, &Region::default(), effort)?;
         let mut sorted = Vec::new();
