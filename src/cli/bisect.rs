@@ -89,19 +89,23 @@ pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
     // One file of a project is no program.
     let explores = arguments.explore || (arguments.project.is_given() && isolated.is_none());
     let found = explores.then(|| reproduce::first_found(named, settings, &selection, arguments.rule, 0)).transpose()?;
-    let Bisected { mut report, dossier } = match &found {
+    let mut bisected = match &found {
         Some((reproducer, finding)) => {
             reproduce::bisect(named, (reproducer, finding), settings, progress, file.is_wanted())?
         }
         None => bisect::run(named, settings, &selection, arguments.rule, progress, file.is_wanted())?,
     };
-    if let (Some(reduced), Some(finding)) = (reduced, bisect::first_fault(&report, None, arguments.rule)) {
+    let report = &mut bisected.report;
+    if let (Some(reduced), Some(finding)) = (reduced, bisect::first_fault(report, None, arguments.rule)) {
         let words = arguments.run.program.words();
         let (built, judging) =
             found.as_ref().map_or((named, Judging::Diff(&words)), |(it, _)| (&it.named, Judging::Explore));
-        reduced
-            .write(reduced.of_source((named, &built.path), judging, finding, report.culprits.first())?, &mut report)?;
+        reduced.write(reduced.of_source((named, &built.path), judging, finding, report.culprits.first())?, report)?;
     }
+    if let Some(isolated) = &isolated {
+        isolated.name_sources(&mut bisected);
+    }
+    let Bisected { report, dossier } = bisected;
     if report.outcome() == Outcome::Clean && report.findings.is_empty() {
         let with_name = arguments.name.as_ref().map(|name| format!(" with `{name}`")).unwrap_or_default();
         remark(&format!("nothing is wrong{with_name}, so there is no pass to name"));

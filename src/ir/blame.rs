@@ -15,6 +15,10 @@ enum Reading {
 
 fn binary(operator: &str, left: Number, right: Number, reading: Reading) -> Option<Number> {
     use {Arithmetic::*, Comparison::*};
+    let left = match (reading, left.kind()) {
+        (Reading::AsInIr { is_signed }, Kind::Int { bits, .. }) => left.convert(Kind::Int { bits, signed: is_signed }),
+        _ => left,
+    };
     let right = right.convert(left.kind());
     let arithmetic =
         [("plus", Add), ("minus", Sub), ("mul", Mul), ("div", Div), ("mod", Rem), ("and", And), ("or", Or)];

@@ -45,7 +45,7 @@ impl Variable {
             "float" if shown_bits == 32 => Kind::F32,
             "double" if shown_bits == 64 => Kind::F64,
             "float" | "double" => return None,
-            "ptr" => Kind::U64,
+            "ptr" => Kind::Int { bits: shown_bits.min(64) as u8, signed: false },
             ty => Kind::Int { bits: scalar_width(ty)?.min(shown_bits) as u8, signed: ty != "i1" },
         })
     }
@@ -98,7 +98,8 @@ impl<'a> Judge<'_> {
             "`{name}` reads {actual} after the pass, and before it is {}{expected}",
             if possible.len() > 1 { "one of " } else { "" }
         );
-        let place = Place { input_number: step.input_number(), ..Place::at(step.site.point) }.of_variable(name);
+        let (input_number, at) = (step.input_number(), Place::at(step.site.point).of_variable(name));
+        let place = Place { input_number, step: Some(step.number), ..at };
         Finding::new(rules::WRONG_VALUE, message, place).with(evidence.with_values(expected, actual.to_string()))
     }
 }

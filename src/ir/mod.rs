@@ -42,13 +42,17 @@ pub fn for_this_machine(text: &str) -> String {
     kept
 }
 
-/// Makes the back end write DWARF 5, which alone has typed operations.
-pub fn ask_for_dwarf5(module: &mut Module) {
+/// Makes the back end describe variables, and in DWARF 5, which alone has typed operations.
+pub fn ask_for_full_dwarf5(module: &mut Module) {
     for item in &mut module.0 {
         if let Item::Line(line) = item
-            && line.contains("!\"Dwarf Version\"")
+            && line.starts_with('!')
         {
-            *line = line.replace("Dwarf Version", "Unused Version");
+            *line = line
+                .replace("!\"Dwarf Version\"", "!\"Unused Version\"")
+                .replace("!\"CodeView\"", "!\"Unused Format\"")
+                .replace("emissionKind: NoDebug", "emissionKind: FullDebug")
+                .replace("emissionKind: LineTablesOnly", "emissionKind: FullDebug");
         }
     }
 }

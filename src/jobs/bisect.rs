@@ -112,7 +112,10 @@ pub fn run(
         report.tests.clear();
         return Ok(Bisected { report, dossier: None });
     };
-    let culprit = Bisector::new(workspace, &mut oracle, region, progress).run(&finding)?;
+    let mut culprit = Bisector::new(workspace, &mut oracle, region, progress).run(&finding)?;
+    if let Ok(culprit) = &mut culprit {
+        culprit.suggestion = records::suggestion(workspace, culprit, &finding, selection)?;
+    }
     report = Report { findings: vec![finding.clone()], tests: Vec::new(), ..report };
     match &culprit {
         Ok(culprit) => report.culprits.push(culprit.clone()),
@@ -126,7 +129,27 @@ pub fn run(
 /// A program of several sources, as the one in which its fault lies. The others are objects in its command.
 pub struct Isolated {
     pub named: Named,
-    _objects: Scratch,
+    /// The path of each object, with that of its source.
+    objects: Vec<(String, String)>,
+    _folder: Scratch,
+}
+
+impl Isolated {
+    /// Puts the sources in the objects' places, since the commands are to be run when those are gone.
+    pub fn name_sources(&self, bisected: &mut Bisected) {
+        let mut culprits: Vec<&mut Culprit> = bisected.report.culprits.iter_mut().collect();
+        let mut commands: Vec<&mut String> = Vec::new();
+        if let Some(dossier) = &mut bisected.dossier {
+            culprits.extend(dossier.culprit.as_mut().ok());
+            commands.extend(&mut dossier.commands);
+        }
+        commands.extend(culprits.into_iter().flat_map(|culprit| [&mut culprit.good, &mut culprit.bad]));
+        for command in commands {
+            for (object, source) in &self.objects {
+                *command = command.replace(object, source);
+            }
+        }
+    }
 }
 
 /// Finds the source with the fault among `named` and `others`. Only that one's passes are then counted.
@@ -151,9 +174,10 @@ pub fn isolate(
     for (number, source) in sources.into_iter().enumerate() {
         let object = folder.path().join(format!("{number}.o"));
         compiler.compile(source, &object, settings.limits())?;
-        objects.push(object.to_string_lossy().into_owned());
+        objects.push((object.to_string_lossy().into_owned(), source.to_string_lossy().into_owned()));
     }
-    Ok(Isolated { named: Named { path, compiler: Some(compiler.with(&objects)) }, _objects: folder })
+    let compiler = compiler.with(&Vec::from_iter(objects.iter().map(|(object, _)| object)));
+    Ok(Isolated { named: Named { path, compiler: Some(compiler) }, objects, _folder: folder })
 }
 
 /// The finding to look into: the first of a `rule`, or without one the first error about a variable, or else the first
@@ -351,6 +375,7 @@ fn culprit(finding: &Finding, pass: String, good: Compiler, bad: Compiler) -> Cu
         bad: bad.to_string(),
         records_before: Vec::new(),
         records_after: Vec::new(),
+        suggestion: None,
     }
 }
 

@@ -2,11 +2,16 @@
 
 use std::path::Path;
 
-use crate::compiler::{self, Compiler, Emitted};
+use super::var::Selection;
+use super::{Workspace, salvage};
+use crate::compiler::{self, Compiler, Emitted, Target};
+use crate::error::Error;
 use crate::ir::text::{Module, Record};
 use crate::limits::Limits;
+use crate::program::Loader;
 use crate::program::names::{last_component, without_arguments};
-use crate::report::Finding;
+use crate::report::{Culprit, Finding};
+use crate::salvage::ranges::{Advice, Basis, Range};
 
 const MAX_RECORDS: usize = 8;
 
@@ -82,4 +87,58 @@ pub fn around_pass(
         }
     }
     Ok(Default::default())
+}
+
+/// The operations of an expression in LLVM's notation, without those that the back end adds or rewrites.
+fn skeleton(expression: &str) -> Vec<&str> {
+    let rewritten = ["DW_OP_LLVM_arg", "DW_OP_constu", "DW_OP_consts", "DW_OP_lit0", "DW_OP_and"];
+    expression.split(", ").filter(|word| word.starts_with("DW_OP_") && !rewritten.contains(word)).collect()
+}
+
+/// A range's suggestion over a record's operands. The compiler's location there must be that very record, since only
+/// then is it known which register holds which operand.
+fn over_operands(range: &Range, record: &Record<'_>) -> Option<String> {
+    let Advice::Suggestion { written, basis: Basis::Construction } = &range.advice else { return None };
+    let (right, wrong) = (written.di_expression.as_ref()?, range.compiler.as_ref()?.di_expression.as_ref()?);
+    let mut in_order_of_use: Vec<usize> = Vec::new();
+    for rest in record.expression.split("DW_OP_LLVM_arg, ").skip(1) {
+        let index = rest.split(',').next()?.parse().ok()?;
+        if !in_order_of_use.contains(&index) {
+            in_order_of_use.push(index);
+        }
+    }
+    if in_order_of_use.is_empty() {
+        in_order_of_use.push(0);
+    }
+    if skeleton(&wrong.expression) != skeleton(record.expression) || wrong.registers.len() != in_order_of_use.len() {
+        return None;
+    }
+    let mut operands = Vec::new();
+    for register in &right.registers {
+        let position = wrong.registers.iter().position(|own| own == register)?;
+        let (ty, value) = record.operands.get(in_order_of_use[position])?;
+        operands.push(format!("{ty} {value}"));
+    }
+    Some(right.over(&operands))
+}
+
+/// What `salvage` would write in place of the one computed record that a pass has left.
+pub fn suggestion(
+    workspace: &Workspace<'_>,
+    culprit: &Culprit,
+    finding: &Finding,
+    selection: &Selection,
+) -> Result<Option<String>, Error> {
+    let records = culprit.records_after.iter().filter_map(|line| Record::parse(line));
+    let computed: Vec<Record<'_>> = records.filter(|record| record.expression.contains("DW_OP_stack_value")).collect();
+    let ([record], Some(variable)) = (&computed[..], finding.root_variable()) else { return Ok(None) };
+    let bad = Target::prepare(&workspace.target.path, Some(&culprit.bad.parse()?), workspace.settings.limits())?;
+    let by_source = Selection::parse(&[variable.into()], &[], selection.request.region.clone())?;
+    let selection = if selection.expectations.is_empty() { &by_source } else { selection };
+    let loader = Loader::default();
+    let (_, all) =
+        salvage::suggest(&Workspace::new(&bad, &workspace.settings), loader.open(&bad.program)?, None, selection)?;
+    let own = all.iter().filter(|salvaged| Some(&salvaged.function) == finding.place.function.as_ref());
+    let mut wrong = own.flat_map(|salvaged| &salvaged.ranges).filter(|range| range.tally.wrong > 0);
+    Ok(wrong.find_map(|range| over_operands(range, record)))
 }

@@ -104,10 +104,15 @@ impl Job<'_> {
     }
 
     fn transform(&self, chosen: &Module, pipeline: &[String]) -> Result<Transformed, Error> {
-        let has_debug_info = chosen.lines().any(|line| line.starts_with("!llvm.dbg.cu"));
-        let mut before =
-            if has_debug_info { chosen.clone() } else { self.opt(&chosen.to_string(), &["-passes=debugify"])? };
-        ir::ask_for_dwarf5(&mut before);
+        // `debugify` leaves a module alone if it has any debug info, so that of a few functions has to go.
+        let with_records = chosen.definitions().filter(|definition| definition.records().next().is_some()).count();
+        let has_debug_info = 4 * with_records >= chosen.definitions().count();
+        let mut before = if has_debug_info {
+            chosen.clone()
+        } else {
+            self.opt(&chosen.to_string(), &["-strip-debug", "-passes=debugify"])?
+        };
+        ir::ask_for_full_dwarf5(&mut before);
         let variables = rewrite::number_variables(&mut before, !has_debug_info);
         let after = self.opt(&before.to_string(), pipeline)?;
         Ok(Transformed { before, after, variables })
@@ -272,6 +277,10 @@ pub fn run(
         };
         complete(&mut finding, variable, call, &transformed, &callables, (path, &test));
         finding.evidence.blame = blames.next().flatten();
+        if finding.evidence.blame == Some(Blame::Pass) {
+            // No reading of the expression is right, so a cause that fits it does so by chance.
+            (finding.evidence.cause, finding.evidence.cause_name) = (None, None);
+        }
         finding.evidence.pipeline = Some(pipeline.join(" "));
         report.findings.push(finding);
     }

@@ -41,7 +41,8 @@ pub fn records_around(culprit: &Culprit) -> String {
     };
     let lost =
         if culprit.records_after.is_empty() && !culprit.records_before.is_empty() { " after: no record\n" } else { "" };
-    lines("before", &culprit.records_before) + &lines("after", &culprit.records_after) + lost
+    let right = lines("right", culprit.suggestion.as_slice());
+    lines("before", &culprit.records_before) + &lines("after", &culprit.records_after) + lost + &right
 }
 
 pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {

@@ -67,6 +67,9 @@ pub struct Culprit {
     pub records_before: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub records_after: Vec<String>,
+    /// What `salvage` suggests for the wrong record, over that record's operands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<String>,
 }
 
 /// How Dexter would sum up the test in a file.

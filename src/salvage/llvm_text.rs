@@ -1,10 +1,42 @@
 //! An expression in LLVM's notation, with registers as its operands.
 
+use std::fmt;
+
+use serde::Serialize;
+
 use crate::program::ops::{Expression, OpKind};
 use crate::x86::Reg;
 
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "String")]
+pub struct LlvmText {
+    /// These are in the order of their first use.
+    pub registers: Vec<Reg>,
+    /// What is between the parentheses of its `!DIExpression`.
+    pub expression: String,
+}
+
+impl LlvmText {
+    /// The text with other operands in the registers' places.
+    pub fn over(&self, operands: &[String]) -> String {
+        format!("!DIArgList({}), !DIExpression({})", operands.join(", "), self.expression)
+    }
+}
+
+impl fmt::Display for LlvmText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.over(&Vec::from_iter(self.registers.iter().map(|reg| format!("${reg}")))))
+    }
+}
+
+impl From<LlvmText> for String {
+    fn from(text: LlvmText) -> Self {
+        text.to_string()
+    }
+}
+
 /// Gives `None` for what LLVM has no way to say: branches, frame bases, addresses, floats and typed constants.
-pub fn of(expression: &Expression<'_>) -> Option<String> {
+pub fn of(expression: &Expression<'_>) -> Option<LlvmText> {
     let mut registers = Vec::<Reg>::new();
     let mut words = Vec::<String>::new();
     let mut argument = |reg: Reg| {
@@ -47,6 +79,5 @@ pub fn of(expression: &Expression<'_>) -> Option<String> {
     if is_address {
         words.push("DW_OP_deref".into());
     }
-    let registers: Vec<String> = registers.iter().map(|reg| format!("${reg}")).collect();
-    Some(format!("!DIArgList({}), !DIExpression({})", registers.join(", "), words.join(", ")))
+    Some(LlvmText { registers, expression: words.join(", ") })
 }

@@ -36,7 +36,7 @@ pub struct Written {
     pub readable: String,
     pub size: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub di_expression: Option<String>,
+    pub di_expression: Option<llvm_text::LlvmText>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -66,6 +66,15 @@ fn a_report_has_all_that_a_bug_needs() {
 }
 
 #[test]
+fn a_hunt_needs_no_generator_and_resumes() {
+    let scratch = Scratch::new();
+    let run = scratch.json("hunt --cc 'clang-22 -O2' --seeds 1").exits(1);
+    assert!(run.records("group").len() > 1, "{run}");
+    let again = scratch.json("hunt --cc 'clang-22 -O2' --seeds 1").exits(1);
+    assert_eq!(again.records("group"), run.records("group"));
+}
+
+#[test]
 fn a_hunt_groups_and_reduces() {
     let scratch = Scratch::new();
     scratch.write("make.sh", "echo \"int unused$1(void) { return $1; }\"; cat $F/found/clang_true_is_255.c");

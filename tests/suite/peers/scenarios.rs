@@ -76,3 +76,13 @@ fn lines_frames_and_memory_are_judged() {
 fn the_source_alone_finds_faults() {
     play_all("no-reference");
 }
+
+#[test]
+fn made_up_inputs_find_faults_and_do_no_harm() {
+    play_all("explore");
+}
+
+#[test]
+fn a_pass_is_judged_and_named_with_its_records() {
+    play_all("passes");
+}
