@@ -81,7 +81,8 @@ fn run_side_by_side<'a>(
     std::thread::scope(|scope| {
         if log.unreplayable().is_none() {
             let options = reference::Options { role: Role::Second, ..options };
-            scope.spawn(move || sender.send(run_once(program, &beside, options, World::Replayed(log.clone()))));
+            // The receiver outlives this thread, so sending cannot fail.
+            scope.spawn(move || drop(sender.send(run_once(program, &beside, options, World::Replayed(log.clone())))));
         } else {
             drop(sender);
         }

@@ -82,7 +82,7 @@ impl Place<'_> {
     #[inline]
     pub(super) fn bits(&self, frame: &Frame<'_, '_>, offset: u64, count: u32) -> Result<u128, Failure> {
         match *self {
-            Self::Memory(base) if offset % 8 == 0 => {
+            Self::Memory(base) if offset.is_multiple_of(8) => {
                 let address = base.wrapping_add(offset / 8);
                 let bits =
                     frame.machine.load(address, count.div_ceil(8) as usize).ok_or(Failure::Unreadable(address))?;

@@ -191,7 +191,7 @@ impl<'a> Builder<'a> {
                 self.push(spot, width, Domain::Among(values.collect()));
             }
             (Shape::Pointer { target, is_reference }, _) => {
-                let may_be_null = !is_reference && spot.path != "this" && !(is_rust && !ty.name().starts_with('*'));
+                let may_be_null = !is_reference && spot.path != "this" && (!is_rust || ty.name().starts_with('*'));
                 return self.add_pointer(spot, target.get(), may_be_null).map(drop);
             }
             (Shape::Record(_), _) if let Some((pointer, length)) = ty.slice_parts() => {
@@ -253,7 +253,7 @@ impl<'a> Builder<'a> {
 
     /// Gives the number of elements that get values.
     fn add_pointer(&mut self, spot: &Spot, target: &'a Type<'a>, may_be_null: bool) -> Result<u64, NotCalled> {
-        if spot.depth >= MAX_DEPTH || spot.bit_offset % 64 != 0 {
+        if spot.depth >= MAX_DEPTH || !spot.bit_offset.is_multiple_of(64) {
             return self.leave_zero().map(|()| 0);
         } else if matches!(target.shape(), Shape::Function) {
             self.leave_zero()?;

@@ -9,6 +9,20 @@ pub const DECLARATIONS: &str = "declare void @dwcheck_require(i1 zeroext)\ndecla
 /// No index of an object that we make needs more bits.
 const INDEX_BITS: u32 = 20;
 
+/// What a function has anywhere in it.
+#[derive(Clone, Copy)]
+pub struct Uses {
+    stack_slots: bool,
+    memory: bool,
+}
+
+impl Uses {
+    pub fn of(definition: &Definition) -> Self {
+        let has = |opcode: &str| definition.instructions().any(|instruction| instruction.opcode == opcode);
+        Self { stack_slots: has("alloca"), memory: has("load") || has("store") }
+    }
+}
+
 /// Writes instructions whose results have names that no others have.
 #[derive(Default)]
 pub struct Writer {
@@ -149,7 +163,7 @@ impl Writer {
     }
 
     /// Writes an instruction's line, with its tests. `definition` is its function.
-    pub fn add_tested(&mut self, line: &str, definition: &Definition, has_allocas: bool) {
+    pub fn add_tested(&mut self, line: &str, definition: &Definition, uses: Uses) {
         let Some(instruction) = Instruction::parse(line) else { return self.lines.push(line.into()) };
         let callee = Signature::parse(instruction.rest)
             .filter(|callee| instruction.opcode == "call" && callee.name.starts_with("llvm."));
@@ -158,8 +172,9 @@ impl Writer {
                 self.test_arithmetic(&instruction)
             }
             "trunc" | "zext" | "uitofp" | "fptosi" | "fptoui" => self.test_conversion(&instruction),
-            "load" | "store" => self.test_access(&instruction, has_allocas),
-            "getelementptr" if !instruction.flags.is_empty() => self.test_address(&instruction),
+            "load" | "store" => self.test_access(&instruction, uses.stack_slots),
+            // An address may leave its object, unless a flag forbids that or it is used.
+            "getelementptr" if !instruction.flags.is_empty() || uses.memory => self.test_address(&instruction),
             "unreachable" => self.call("require", "i1 zeroext false".into()),
             _ => callee.iter().for_each(|callee| self.test_intrinsic(callee)),
         }

@@ -33,12 +33,22 @@ impl Log {
         log
     }
 
+    /// The calls in which another run has logged other values. `is_compared` picks the numbers that count.
+    pub fn calls_unlike(&self, other: &Self, is_compared: impl Fn(usize) -> bool) -> FxHashSet<u64> {
+        let differs = |&(call, number): &(u64, usize)| self.values(call, number) != other.values(call, number);
+        self.0.keys().filter(|key| is_compared(key.1) && differs(key)).map(|(call, _)| *call).collect()
+    }
+
     pub fn values(&self, call: u64, number: usize) -> &[u64] {
         self.0.get(&(call, number)).map_or(&[], Vec::as_slice)
     }
 }
 
 impl Variable {
+    pub fn is_pointer(&self) -> bool {
+        self.ty.as_deref() == Some("ptr")
+    }
+
     /// Only the bits of its type in the IR count, and no more than the debug info's type has.
     pub fn kind(&self, shown_bits: u32) -> Option<Kind> {
         Some(match self.ty.as_deref()? {
@@ -51,12 +61,25 @@ impl Variable {
     }
 }
 
+/// The first wrong value of a variable.
+pub struct Found {
+    pub variable: usize,
+    pub kind: Kind,
+    pub finding: Finding,
+}
+
 pub struct Judge<'j> {
-    pub variables: &'j [Variable],
-    pub log: &'j Log,
-    /// Each has the number of its variable, and the kind of its values.
-    pub findings: Vec<(usize, Kind, Finding)>,
-    pub wrong: FxHashSet<usize>,
+    variables: &'j [Variable],
+    log: &'j Log,
+    pub found: Vec<Found>,
+    /// The call that is running, and the [`key`] of each value that each variable has in it, if those are known.
+    call: u64,
+    possible: FxHashMap<usize, Option<FxHashSet<u128>>>,
+}
+
+/// Two builds may give a NaN different bits.
+fn key(value: Number) -> u128 {
+    if value.is_nan() { u128::MAX } else { value.bits() }
 }
 
 pub struct Probe<'a> {
@@ -65,20 +88,29 @@ pub struct Probe<'a> {
     kind: Kind,
 }
 
-impl<'a> Judge<'_> {
+impl<'j, 'a> Judge<'j> {
+    pub fn new(variables: &'j [Variable], log: &'j Log) -> Self {
+        Self { variables, log, found: Vec::new(), call: 0, possible: FxHashMap::default() }
+    }
+
     /// Gives `None` if a variable's values are not known, or are addresses that each build has its own of.
-    fn possible(&self, call: u64, probe: &Probe<'a>) -> Option<Vec<Number>> {
-        let values = self.log.values(call, probe.number);
-        let is_own_address = |value: &u64| *value != 0 && !(ARENA..ARENA + ARENA_SIZE).contains(value);
-        let is_pointer = self.variables[probe.number].ty.as_deref() == Some("ptr");
-        if values.is_empty() || (is_pointer && values.iter().any(is_own_address)) {
-            return None;
-        }
-        Some(values.iter().map(|value| Number::new(probe.kind, (*value).into())).collect())
+    fn is_possible(&mut self, probe: &Probe<'a>, actual: Number) -> Option<bool> {
+        let possible = self.possible.entry(probe.number).or_insert_with(|| {
+            let values = self.log.values(self.call, probe.number);
+            let is_own_address = |value: &u64| *value != 0 && !(ARENA..ARENA + ARENA_SIZE).contains(value);
+            let is_pointer = self.variables[probe.number].is_pointer();
+            if values.is_empty() || (is_pointer && values.iter().any(is_own_address)) {
+                return None;
+            }
+            Some(values.iter().map(|value| key(Number::new(probe.kind, (*value).into()))).collect())
+        });
+        Some(possible.as_ref()?.contains(&key(actual)))
     }
 
     #[cold]
-    fn describe(&self, step: &Step<'_, 'a>, probe: &Probe<'a>, actual: Number, mut possible: Vec<Number>) -> Finding {
+    fn describe(&self, step: &Step<'_, 'a>, probe: &Probe<'a>, actual: Number) -> Finding {
+        let values = self.log.values(self.call, probe.number);
+        let mut possible: Vec<Number> = values.iter().map(|value| Number::new(probe.kind, (*value).into())).collect();
         let (name, subject) = (&self.variables[probe.number].name, Bound::variable(probe.variable));
         let mut evidence = evidence(&step.frame, &subject, &[]);
         possible.dedup();
@@ -135,21 +167,27 @@ impl<'a> Check<'a> for Judge<'_> {
 
     fn observe(&mut self, step: &Step<'_, 'a>, probes: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
         let (frame, call) = (&step.frame, step.input_number().unwrap_or(0));
+        if std::mem::replace(&mut self.call, call) != call {
+            self.possible.clear();
+        }
         for probe in probes {
             let read = || Object::of_variable(frame, probe.variable, probe.variable.location())?.number(frame);
             let Some(shown) = Reading::of(frame, read).without_recovered().value() else { continue };
-            let Some(possible) = self.possible(call, probe) else {
+            let actual = Number::new(probe.kind, shown.bits());
+            let Some(is_possible) = self.is_possible(probe, actual) else {
                 context.collector.counts.unchecked += 1;
                 continue;
             };
             context.collector.counts.checked += 1;
-            let actual = Number::new(probe.kind, shown.bits());
-            if possible.iter().any(|value| value.same_as(actual) || (value.is_nan() && actual.is_nan())) {
+            if is_possible {
                 continue;
-            } else if self.wrong.insert(probe.number) {
-                self.findings.push((probe.number, probe.kind, self.describe(step, probe, actual, possible)));
-            } else if let Some((.., finding)) = self.findings.iter_mut().find(|(number, ..)| *number == probe.number) {
-                finding.count += 1;
+            }
+            match self.found.iter_mut().find(|found| found.variable == probe.number) {
+                Some(found) => found.finding.count += 1,
+                None => {
+                    let finding = self.describe(step, probe, actual);
+                    self.found.push(Found { variable: probe.number, kind: probe.kind, finding });
+                }
             }
         }
         GO_ON

@@ -5,7 +5,7 @@ use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::definedness::{DECLARATIONS, Writer};
+use super::definedness::{DECLARATIONS, Uses, Writer};
 use super::text::{Definition, Instruction, Item, Module, Record, names_in, scalar_width, typed, variable_in};
 
 /// A variable is known through every form by a number, which its name in the debug info starts with.
@@ -98,7 +98,7 @@ pub fn logging_variables(before: &Module, variables: &[Variable]) -> Module {
         |record: &Record<'_>| numbers.get(record.variable).copied().filter(|number| variables[*number].ty.is_some());
     for definition in module.definitions_mut() {
         let mut writer = Writer::default();
-        let has_allocas = definition.instructions().any(|instruction| instruction.opcode == "alloca");
+        let uses = Uses::of(definition);
         let declared: Vec<(&str, usize)> = definition
             .records()
             .filter(|record| record.kind == "declare")
@@ -111,7 +111,7 @@ pub fn logging_variables(before: &Module, variables: &[Variable]) -> Module {
                 }
                 continue;
             }
-            writer.add_tested(line, definition, has_allocas);
+            writer.add_tested(line, definition, uses);
             if let Some(store) = Instruction::parse(line).filter(|instruction| instruction.opcode == "store") {
                 for (_, number) in declared.iter().filter(|(slot, _)| *slot == typed(store.operand(1)).1) {
                     log(&mut writer, *number, typed(store.operand(0)));

@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
-
 use super::explore::Effort;
 use super::{Settings, Workspace};
 use crate::checks::{Driver, Subjects};
@@ -16,12 +14,12 @@ use crate::explore::callable::Callable;
 use crate::explore::{Call, Options, Player};
 use crate::files;
 use crate::ir::blame;
-use crate::ir::judge::{Judge, Log};
+use crate::ir::judge::{Found, Judge, Log};
 use crate::ir::rewrite::{self, Variable, variable_number};
-use crate::ir::text::Module;
+use crate::ir::text::{Definition, Instruction, Module};
 use crate::ir::{self, PREFIX, written_name};
 use crate::limits::Limits;
-use crate::number::{Kind, Number};
+use crate::number::Number;
 use crate::program::Loader;
 use crate::query::{self, Region};
 use crate::report::{Blame, Explored, Finding, NotCalled, Purpose, Report, Unjudged};
@@ -105,8 +103,9 @@ impl Job<'_> {
 
     fn transform(&self, chosen: &Module, pipeline: &[String]) -> Result<Transformed, Error> {
         // `debugify` leaves a module alone if it has any debug info, so that of a few functions has to go.
-        let with_records = chosen.definitions().filter(|definition| definition.records().next().is_some()).count();
-        let has_debug_info = 4 * with_records >= chosen.definitions().count();
+        let is_described = |own: &&Definition| own.header.contains("!dbg") && own.records().next().is_some();
+        let has_debug_info = chosen.lines().any(|line| line.starts_with("!llvm.dbg.cu"))
+            && 4 * chosen.definitions().filter(is_described).count() >= chosen.definitions().count();
         let mut before = if has_debug_info {
             chosen.clone()
         } else {
@@ -128,7 +127,7 @@ impl Job<'_> {
         player: &Player<'_>,
         mut judge: Judge<'_>,
         settings: &Settings<'_>,
-    ) -> Result<(Report, Vec<(usize, Kind, Finding)>), Error> {
+    ) -> Result<(Report, Vec<Found>), Error> {
         let arguments = Builds::playing(&player.script_path(), &[]);
         let mut playing = Settings {
             arguments: &arguments,
@@ -143,7 +142,22 @@ impl Job<'_> {
         let mut driver = Driver::new(workspace.inputs(&region), Subjects::None);
         driver.add(&mut judge);
         let report = driver.run(program, workspace.launch(program), &playing.run)?;
-        Ok((Report { ending: None, build_without_variables: None, ..report }, judge.findings))
+        Ok((Report { ending: None, build_without_variables: None, ..report }, judge.found))
+    }
+
+    /// Drops the findings of calls that go by where things lie in memory, as a read far outside a global does. Those
+    /// log other values in a build without the sanitizer.
+    fn keep_repeatable(
+        &self,
+        player: &Player<'_>,
+        (logging, log): (&Module, &Log),
+        variables: &[Variable],
+        found: &mut Vec<Found>,
+    ) -> Result<(), Error> {
+        self.build(Role::Reference, logging, "-O0", player.callables)?;
+        let unlike = log.calls_unlike(&self.log_of(Role::Reference, player)?, |number| !variables[number].is_pointer());
+        found.retain(|found| found.finding.place.input_number.is_some_and(|call| !unlike.contains(&call)));
+        Ok(())
     }
 
     /// Tells whose fault each finding is, where that can be told.
@@ -152,13 +166,13 @@ impl Job<'_> {
         player: &Player<'_>,
         after: &Module,
         truth: &Log,
-        found: &[(usize, Kind, Finding)],
+        found: &[Found],
     ) -> Result<Vec<Option<Blame>>, Error> {
         let (module, records) =
-            rewrite::logging_operands(after, |variable| found.iter().any(|(own, ..)| *own == variable));
+            rewrite::logging_operands(after, |variable| found.iter().any(|found| found.variable == variable));
         self.build(Role::Reference, &module, "-O0", player.callables)?;
         let operands = self.log_of(Role::Reference, player)?;
-        let blame = |(variable, kind, finding): &(usize, Kind, Finding)| {
+        let blame = |Found { variable, kind, finding }: &Found| {
             let call = finding.place.input_number?;
             let own = records.iter().enumerate().filter(|(_, record)| record.variable == *variable);
             let runs = own.flat_map(|(index, record)| {
@@ -249,8 +263,9 @@ pub fn run(
     }
     let transformed = job.transform(&chosen, &pipeline)?;
     job.build(Role::Target, &rewrite::pinned(&transformed.after), "-O2", &callables)?;
-    let logging = rewrite::logging_variables(&transformed.before, &transformed.variables).to_string();
-    job.build(Role::Sanitized, &job.opt(&logging, &[&SANITIZING[..], &["-strip-debug"]].concat())?, "-O0", &callables)?;
+    let logging = rewrite::logging_variables(&transformed.before, &transformed.variables);
+    let sanitized = job.opt(&logging.to_string(), &[&SANITIZING[..], &["-strip-debug"]].concat())?;
+    job.build(Role::Sanitized, &sanitized, "-O0", &callables)?;
 
     let player =
         Player { objects: &job.objects, compared: &[Role::Target], callables: &callables, arguments: &[], limits };
@@ -261,16 +276,20 @@ pub fn run(
         function.dropped = std::mem::take(&mut drops[index]);
     }
     let log = job.log_of(Role::Sanitized, &player)?;
-    let judge =
-        Judge { variables: &transformed.variables, log: &log, findings: Vec::new(), wrong: FxHashSet::default() };
-    let (mut report, found) = job.judge(&player, judge, settings)?;
+    let (mut report, mut found) = job.judge(&player, Judge::new(&transformed.variables, &log), settings)?;
+    // Only a function with a global or a stack slot has an address that is not the same in every build.
+    let has_own_addresses =
+        |it: Instruction<'_>| it.opcode == "alloca" || (it.opcode != "call" && it.rest.contains('@'));
+    if !found.is_empty() && chosen.definitions().flat_map(Definition::instructions).any(has_own_addresses) {
+        job.keep_repeatable(&player, (&logging, &log), &transformed.variables, &mut found)?;
+    }
     let blames = if found.is_empty() { Ok(Vec::new()) } else { job.blames(&player, &transformed.after, &log, &found) };
     let mut blames = match blames {
         Err(Error::Compiler(compiler::Error::ToolFailed { .. })) => Vec::new(),
         blames => blames?,
     }
     .into_iter();
-    for (variable, _, mut finding) in found {
+    for Found { variable, mut finding, .. } in found {
         let Some(call) = finding.place.input_number.and_then(|number| calls.get(number.checked_sub(1)? as usize))
         else {
             continue;

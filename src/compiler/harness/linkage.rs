@@ -9,7 +9,7 @@ use object::{NameOrOrdinal, Object, ObjectSection, ObjectSymbol, RelocationKind,
 use super::{Error, Role, WRAPPED};
 use crate::files;
 
-/// A variable that is only declared gets this many bytes of zeros.
+/// A variable that is only declared gets this many bytes of zeros. It has as many before it, where no sanitizer guards it.
 const STUB_SIZE: usize = 1024;
 /// A larger variable is not compared after each call.
 const MAX_COMPARED: u64 = 256;
@@ -106,14 +106,18 @@ impl Linkage {
     pub(super) fn stubs_for(&self, is_lacking: impl Fn(&str) -> bool, role: Role) -> String {
         let mut text = String::new();
         for (name, need) in self.needed.iter().filter(|(name, _)| is_lacking(name)) {
-            let (section, body) = match need {
-                Need::Function if role == Role::Sanitized => (".text", "jmp dwcheck_stub".into()),
-                Need::Function => (".text", "xor %eax, %eax; xor %edx, %edx; xorps %xmm0, %xmm0; ret".into()),
-                Need::Variable => (".bss", format!(".zero {STUB_SIZE}")),
-                Need::ThreadLocal => (".tbss", format!(".zero {STUB_SIZE}")),
+            let zeros = format!(".zero {STUB_SIZE}");
+            let (section, before, body) = match need {
+                Need::Function if role == Role::Sanitized => (".text", "", "jmp dwcheck_stub"),
+                Need::Function => (".text", "", "xor %eax, %eax; xor %edx, %edx; xorps %xmm0, %xmm0; ret"),
+                Need::Variable => (".bss", &*zeros, &*zeros),
+                Need::ThreadLocal => (".tbss", &*zeros, &*zeros),
             };
             let name = quoted(name);
-            let _ = writeln!(text, ".pushsection {section}; .balign 64; .globl {name}; {name}: {body}; .popsection");
+            let _ = writeln!(
+                text,
+                ".pushsection {section}; {before}; .balign 64; .globl {name}; {name}: {body}; .popsection"
+            );
         }
         text
     }

@@ -354,6 +354,8 @@ void dwcheck_require(_Bool holds) {
 
 void dwcheck_within(char *base, char *reached) {
   dwcheck_require(base == reached || (word)base > 4096);
+  // The first global has no guard before it.
+  dwcheck_require(reached >= base || base < __executable_start || base >= (char *)_end);
   check(base < reached ? base : reached, labs(base - reached));
 }
 
