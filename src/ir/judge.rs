@@ -77,8 +77,8 @@ pub struct Judge<'j> {
     possible: FxHashMap<usize, Option<FxHashSet<u128>>>,
 }
 
-/// Two builds may give a NaN different bits.
-fn key(value: Number) -> u128 {
+/// What values are compared by. The sign of a zero counts, and the bits of a NaN do not.
+pub fn key(value: Number) -> u128 {
     if value.is_nan() { u128::MAX } else { value.bits() }
 }
 
@@ -114,7 +114,9 @@ impl<'j, 'a> Judge<'j> {
         let (name, subject) = (&self.variables[probe.number].name, Bound::variable(probe.variable));
         let mut evidence = evidence(&step.frame, &subject, &[]);
         possible.dedup();
-        if let (&[only], Some(kind)) = (&possible[..], subject.ty.scalar.filter(|_| probe.kind.bits() > 1)) {
+        if let (&[only], Some(kind)) = (&possible[..], subject.ty.scalar)
+            && probe.kind.bits() > 1
+        {
             let expected = Number::new(kind, only.bits());
             Cause::name_in(
                 Cause::ALL.into_iter().find(|cause| cause.fits(&step.frame, &subject, None, expected)),
@@ -155,10 +157,10 @@ impl<'a> Check<'a> for Judge<'_> {
             return Ok(None);
         }
         let probe = |variable: &'a program::variable::Variable<'a>| {
-            variable
-                .location()
-                .at(point.address, point.view)
-                .filter(|_| variable.location().is_list || !is_in_memory(variable))?;
+            let location = variable.location();
+            if location.at(point.address, point.view).is_none() || (!location.is_list && is_in_memory(variable)) {
+                return None;
+            }
             let number = variable_number(&variable.name)?;
             Some(Probe { variable, number, kind: self.variables.get(number)?.kind(variable.ty().scalar?.bits())? })
         };

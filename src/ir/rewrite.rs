@@ -130,7 +130,9 @@ fn dominated_records(definition: &Definition) -> Vec<bool> {
     let mut graph = DiGraph::<(), ()>::new();
     let mut current = graph.add_node(());
     for (index, line) in definition.lines.iter().enumerate() {
-        if let Some((label, _)) = line.split_once(':').filter(|_| !line.starts_with(' ')) {
+        if !line.starts_with(' ')
+            && let Some((label, _)) = line.split_once(':')
+        {
             current = if index == 0 { current } else { graph.add_node(()) };
             blocks.insert(label, current);
         }

@@ -14,7 +14,7 @@ use crate::explore::callable::Callable;
 use crate::explore::{Call, Options, Player};
 use crate::files;
 use crate::ir::blame;
-use crate::ir::judge::{Found, Judge, Log};
+use crate::ir::judge::{self, Found, Judge, Log};
 use crate::ir::rewrite::{self, Variable, variable_number};
 use crate::ir::text::{Definition, Instruction, Module};
 use crate::ir::{self, PREFIX, written_name};
@@ -178,10 +178,8 @@ impl Job<'_> {
             let runs = own.flat_map(|(index, record)| {
                 operands.values(call, index).chunks(record.widths.len().max(1)).map(move |run| (record, run))
             });
-            let number = |value: u64| Number::new(*kind, value.into());
-            blame::blame(runs, |value| {
-                truth.values(call, *variable).iter().any(|right| number(*right).same_as(number(value)))
-            })
+            let key = |value: u64| judge::key(Number::new(*kind, value.into()));
+            blame::blame(runs, |value| truth.values(call, *variable).iter().any(|right| key(*right) == key(value)))
         };
         Ok(found.iter().map(blame).collect())
     }
