@@ -14,7 +14,7 @@ use crate::jobs::reproduce;
 use crate::jobs::var::Selection;
 use crate::render::terminal::remark;
 use crate::render::{self, markdown};
-use crate::report::{Outcome, Rule};
+use crate::report::{Outcome, Report, Rule};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck prog.c bisect c --cc 'clang-22 -O2'\n  \
@@ -90,7 +90,8 @@ pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
     let explores = arguments.explore || (arguments.project.is_given() && isolated.is_none());
     let found = explores.then(|| reproduce::first_found(named, settings, &selection, arguments.rule, 0)).transpose()?;
     let mut bisected = match &found {
-        Some((reproducer, finding)) => {
+        Some(Err(report)) => Bisected { report: Report::clone(report), dossier: None },
+        Some(Ok((reproducer, finding))) => {
             reproduce::bisect(named, (reproducer, finding), settings, progress, file.is_wanted())?
         }
         None => bisect::run(named, settings, &selection, arguments.rule, progress, file.is_wanted())?,
@@ -98,8 +99,10 @@ pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
     let report = &mut bisected.report;
     if let (Some(reduced), Some(finding)) = (reduced, bisect::first_fault(report, None, arguments.rule)) {
         let words = arguments.run.program.words();
-        let (built, judging) =
-            found.as_ref().map_or((named, Judging::Diff(&words)), |(it, _)| (&it.named, Judging::Explore));
+        let (built, judging) = match &found {
+            Some(Ok((reproducer, _))) => (&reproducer.named, Judging::Explore),
+            _ => (named, Judging::Diff(&words)),
+        };
         reduced.write(reduced.of_source((named, &built.path), judging, finding, report.culprits.first())?, report)?;
     }
     if let Some(isolated) = &isolated {

@@ -51,6 +51,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         .explore
         .then(|| reproduce::first_found(&named, settings, &selection, None, CALLS_TO_FIT))
         .transpose()?;
+    let found = found.transpose().map_err(|_| Error::refused(reproduce::NothingFound(arguments.name.clone())))?;
     let named = found.as_ref().map_or(&named, |(reproducer, _)| &reproducer.named);
     let (report, all) = salvage::run(named, arguments.reference.as_deref(), settings, &selection)?;
     clear_progress();

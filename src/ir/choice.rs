@@ -20,7 +20,7 @@ const OTHER_TYPES: &str = "half bfloat fp128 x86_fp80 ppc_fp128 x86_amx token me
 /// These make a promise that nothing checks, or pass a value in a way of their own.
 const PROMISES: &str = "range nofpclass returned byval byref sret inreg inalloca preallocated nest swiftself swifterror swiftasync \
     initializes dead_on_unwind dead_on_return allocsize allockind naked presplitcoroutine strictfp returns_twice speculatable personality \
-    prefix prologue gc atomic inttoptr inrange blockaddress asm extern_weak thread_local denormal_fpenv";
+    captures prefix prologue gc atomic inttoptr inrange blockaddress asm extern_weak thread_local denormal_fpenv";
 /// Our scratch objects keep these for a function that we call, and for no other.
 const POINTER_PROMISES: &str = "nonnull dereferenceable dereferenceable_or_null align noalias";
 const METADATA_PROMISES: [&str; 7] = ["range", "nonnull", "align", "dereferenceable", "invariant", "noalias", "fpmath"];
@@ -77,9 +77,7 @@ impl<'m> Globals<'m> {
         }
         let declaration = self.lines.get(callee.name).ok_or(NotCalled::Instructions)?;
         self.check_line(declaration)?;
-        let is_plain = |line: &str| {
-            !has_any(line, POINTER_PROMISES) || line.starts_with("define") && !has_any(line, "nonnull noalias")
-        };
+        let is_plain = |line: &str| !has_any(line, POINTER_PROMISES);
         let has_same_convention = has_any(declaration, "fastcc") == call.has("fastcc");
         let has_same_arguments =
             Signature::parse(declaration).is_some_and(|own| own.parameters.len() == callee.parameters.len());

@@ -9,17 +9,17 @@ pub const DECLARATIONS: &str = "declare void @dwcheck_require(i1 zeroext)\ndecla
 /// No index of an object that we make needs more bits.
 const INDEX_BITS: u32 = 20;
 
-/// What a function has anywhere in it.
 #[derive(Clone, Copy)]
 pub struct Uses {
+    /// Whether any function of the module has one, since it may pass it on.
     stack_slots: bool,
+    /// Whether this function loads or stores.
     memory: bool,
 }
 
 impl Uses {
-    pub fn of(definition: &Definition) -> Self {
-        let has = |opcode: &str| definition.instructions().any(|instruction| instruction.opcode == opcode);
-        Self { stack_slots: has("alloca"), memory: has("load") || has("store") }
+    pub fn of(definition: &Definition, stack_slots: bool) -> Self {
+        Self { stack_slots, memory: definition.has("load") || definition.has("store") }
     }
 }
 
@@ -93,10 +93,20 @@ impl Writer {
         }
     }
 
+    /// The sign and payload of a NaN are not defined, so none may get to where its bits are looked at.
+    fn require_no_nan(&mut self, (ty, value): (&str, &str)) {
+        if ["float", "double"].contains(&ty) {
+            let holds = self.value(format!("fcmp ord {ty} {value}, 0.0"));
+            self.call("require", format!("i1 zeroext {holds}"));
+        }
+    }
+
     fn test_conversion(&mut self, instruction: &Instruction<'_>) {
         let Some((operand, to)) = instruction.operand(0).rsplit_once(" to ") else { return };
         let (ty, value) = typed(operand);
-        if instruction.has("nneg") {
+        if instruction.opcode == "bitcast" {
+            self.require_no_nan((ty, value));
+        } else if instruction.has("nneg") {
             self.require("sge", ty, value, "0");
         }
         for extension in Self::extensions(instruction) {
@@ -116,6 +126,9 @@ impl Writer {
 
     fn test_access(&mut self, instruction: &Instruction<'_>, has_allocas: bool) {
         let pointer = instruction.operand(1);
+        if instruction.opcode == "store" {
+            self.require_no_nan(typed(instruction.operand(0)));
+        }
         if let Some(alignment) = instruction.operand(2).strip_prefix("align ").and_then(|text| text.parse::<u64>().ok())
         {
             let address = self.value(format!("ptrtoint {pointer} to i64"));
@@ -154,6 +167,7 @@ impl Writer {
         let ((ty, value), is_poison_at_edge) = (argument(0), argument(1).1 == "true");
         match callee.name.split('.').nth(1) {
             Some("assume") => self.call("require", format!("i1 zeroext {value}")),
+            Some("copysign") => self.require_no_nan(argument(1)),
             Some("ctlz" | "cttz") if is_poison_at_edge => self.require("ne", ty, value, "0"),
             Some("abs") if is_poison_at_edge => {
                 self.require("ne", ty, value, &(i128::MIN >> (128 - integer_width(ty).unwrap_or(1))).to_string());
@@ -171,7 +185,7 @@ impl Writer {
             "add" | "sub" | "mul" | "shl" | "lshr" | "ashr" | "udiv" | "sdiv" | "urem" | "srem" | "or" | "icmp" => {
                 self.test_arithmetic(&instruction)
             }
-            "trunc" | "zext" | "uitofp" | "fptosi" | "fptoui" => self.test_conversion(&instruction),
+            "trunc" | "zext" | "bitcast" | "uitofp" | "fptosi" | "fptoui" => self.test_conversion(&instruction),
             "load" | "store" => self.test_access(&instruction, uses.stack_slots),
             // An address may leave its object, unless a flag forbids that or it is used.
             "getelementptr" if !instruction.flags.is_empty() || uses.memory => self.test_address(&instruction),

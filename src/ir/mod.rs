@@ -26,16 +26,22 @@ pub fn written_name(name: &str) -> String {
     name.trim_matches('"').replacen(PREFIX, "", 1)
 }
 
-/// Takes out of a module's text all that ties it to one machine, and renames its globals.
+/// These promises are true of the calls that a compiler has seen, and need not be of ours. No pass needs them to run.
+const WITHDRAWN: [(&str, &str); 4] =
+    [("!tbaa", "!unused.tbaa"), ("!llvm.access.group", "!unused.group"), (" nocapture", ""), (" captures(none)", "")];
+
+/// Takes out of a module's text all that ties it to one machine or to its own callers, and renames its globals. Each line
+/// keeps its number.
 pub fn for_this_machine(text: &str) -> String {
-    let is_kept =
-        |line: &&str| !["target ", "module asm", "source_filename", ";"].iter().any(|start| line.starts_with(start));
+    let is_dropped =
+        |line: &str| ["target ", "module asm", "source_filename", ";"].iter().any(|it| line.starts_with(it));
     let mut kept = String::new();
-    for line in text.lines().filter(is_kept) {
+    for line in text.lines() {
         if line.starts_with("attributes ") {
             kept += &line.replace("\"target-", "\"unused-target-").replace("\"tune-cpu", "\"unused-tune-cpu");
-        } else {
-            kept += &with_prefixed_globals(line, PREFIX);
+        } else if !is_dropped(line) {
+            kept +=
+                &WITHDRAWN.iter().fold(with_prefixed_globals(line, PREFIX), |line, (from, to)| line.replace(from, to));
         }
         kept.push('\n');
     }

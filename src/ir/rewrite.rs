@@ -94,11 +94,12 @@ fn log(writer: &mut Writer, number: usize, (ty, value): (&str, &str)) {
 /// The module as it was before the pass, which logs each value of each variable and stops at what is undefined.
 pub fn logging_variables(before: &Module, variables: &[Variable]) -> Module {
     let (numbers, mut module) = (variable_numbers(before), before.clone());
+    let has_stack_slots = before.definitions().any(|definition| definition.has("alloca"));
     let known =
         |record: &Record<'_>| numbers.get(record.variable).copied().filter(|number| variables[*number].ty.is_some());
     for definition in module.definitions_mut() {
         let mut writer = Writer::default();
-        let uses = Uses::of(definition);
+        let uses = Uses::of(definition, has_stack_slots);
         let declared: Vec<(&str, usize)> = definition
             .records()
             .filter(|record| record.kind == "declare")

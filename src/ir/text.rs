@@ -205,6 +205,10 @@ impl Definition {
         Signature::parse(&self.header).map_or("", |signature| signature.name)
     }
 
+    pub fn has(&self, opcode: &str) -> bool {
+        self.instructions().any(|instruction| instruction.opcode == opcode)
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         self.lines.iter().filter_map(|line| Record::parse(line))
     }

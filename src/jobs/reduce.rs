@@ -187,7 +187,7 @@ impl Reducer<'_> {
         )?;
         files::replace(&folder.path().join("part.ll"), extracted.as_bytes())?;
         let stripped = llvm.run("opt", &["-strip-debug", "-S", "part.ll"], folder.path(), self.limits)?;
-        let run_line = format!("; RUN: opt {} -S < %s", tool::join(pipeline));
+        let run_line = format!("; RUN: opt {} -enable-debugify -S < %s", tool::join(pipeline));
         let judge = tool::join([
             &own_path()?,
             "test.ll",
@@ -226,7 +226,7 @@ fn lit_test(run_line: &str, module: &str) -> String {
     };
     let body = module.lines().filter(|line| !is_noise(line)).collect::<Vec<_>>().join("\n");
     format!(
-        "{run_line}\n; `dwcheck explore` finds a wrong value here. `opt -passes=debugify` gives each value a record.\n\n{}\n",
+        "{run_line}\n; RUN: dwcheck %s explore\n; The first line prints the records, and the second fails while one is wrong.\n\n{}\n",
         body.trim()
     )
 }

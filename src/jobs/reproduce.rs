@@ -8,14 +8,14 @@ use super::{Named, Settings};
 use crate::error::Error;
 use crate::files;
 use crate::query::Region;
-use crate::report::{Finding, Rule, Shortfall};
+use crate::report::{Finding, Report, Rule, Shortfall};
 
 /// `salvage` fits an expression to this many more calls than the one that shows the fault.
 pub const CALLS_TO_FIT: usize = 60;
 
 #[derive(Debug, thiserror::Error)]
 #[error("`explore` finds no call that shows a fault{}", .0.as_ref().map(|name| format!(" in `{name}`")).unwrap_or_default())]
-struct NothingFound(Option<String>);
+pub struct NothingFound(pub Option<String>);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -23,19 +23,24 @@ struct NothingFound(Option<String>);
 )]
 struct NotByItself;
 
-/// Explores a source, and writes a program for its first fault in the selection's variable, or in any.
+/// Explores a source, and writes a program for its first fault in the selection's variable, or in any. Without such a
+/// fault, gives the report of what was judged.
 pub fn first_found(
     named: &Named,
     settings: &Settings<'_>,
     selection: &Selection,
     rule: Option<Rule>,
     more_calls: usize,
-) -> Result<(Reproducer, Finding), Error> {
+) -> Result<Result<(Reproducer, Finding), Box<Report>>, Error> {
     let name = selection.request.subjects.values().next().map(|subject| subject.text.as_str());
     let exploration = explore::run(named, settings, &selection.request.region, Effort::default())?;
-    let finding = first_fault(&exploration.report, name, rule);
-    let reproducer = finding.map(|finding| exploration.reproducer(named, finding, more_calls)).transpose()?.flatten();
-    reproducer.zip(finding.cloned()).ok_or_else(|| Error::refused(NothingFound(name.map(Into::into))))
+    let Some(finding) = first_fault(&exploration.report, name, rule) else {
+        return Ok(Err(Box::new(Report { findings: Vec::new(), ..exploration.report })));
+    };
+    match exploration.reproducer(named, finding, more_calls)? {
+        Some(reproducer) => Ok(Ok((reproducer, finding.clone()))),
+        None => Err(Error::refused(NothingFound(name.map(Into::into)))),
+    }
 }
 
 /// Names the pass behind a finding. A bug report then has the program, and the source that it includes.

@@ -27,6 +27,8 @@ use crate::tracee::{Input, Output};
 
 /// Some tests are about passes that once ran without end, and a tool that does so is ended after this long.
 const TOOL_TIME: Duration = Duration::from_secs(60);
+/// The tools read each module from a file of this name.
+const MODULE: &str = "module.ll";
 const TRIPLE: &str = "-mtriple=x86_64-linux-gnu";
 /// These make the code before the pass stop at a bad access, and tell which blocks it runs.
 const SANITIZING: [&str; 7] = [
@@ -67,6 +69,9 @@ struct Job<'j> {
 
 impl Toolkit {
     pub fn new(llvm: Llvm, passes: Option<String>, limits: Limits<'_>) -> Result<Self, Error> {
+        if let Some(passes) = &passes {
+            llvm.run("opt", &[&format!("-passes={passes}"), "-disable-output", "/dev/null"], Path::new("."), limits)?;
+        }
         Ok(Self { llvm, runtime: Runtime::build(limits)?, passes })
     }
 
@@ -80,14 +85,23 @@ impl Toolkit {
 impl Job<'_> {
     fn tool(&self, tool: &'static str, input: &str, options: &[impl AsRef<str>]) -> Result<String, Error> {
         let folder = self.objects.folder.path();
-        std::fs::write(folder.join("module.ll"), input).map_err(files::Error::writing(folder))?;
-        let arguments: Vec<&str> = options.iter().map(AsRef::as_ref).chain([TRIPLE, "module.ll"]).collect();
+        std::fs::write(folder.join(MODULE), input).map_err(files::Error::writing(folder))?;
+        let arguments: Vec<&str> = options.iter().map(AsRef::as_ref).chain([TRIPLE, MODULE]).collect();
         Ok(self.toolkit.llvm.run(tool, &arguments, folder, self.limits)?)
     }
 
     fn opt(&self, input: &str, options: &[impl AsRef<str>]) -> Result<Module, Error> {
         let options: Vec<&str> = options.iter().map(AsRef::as_ref).chain(["-S", "-o", "-"]).collect();
         Ok(Module::parse(&self.tool("opt", input, &options)?))
+    }
+
+    /// Has LLVM parse a test. What it objects to is told in the test's own names.
+    fn read(&self, path: &Path, test: &str) -> Result<Module, Error> {
+        let mut read = self.opt(&ir::for_this_machine(test), &["-passes="]);
+        if let Err(Error::Compiler(compiler::Error::ToolFailed { messages, .. })) = &mut read {
+            *messages = messages.replace(MODULE, &path.to_string_lossy()).replace(&format!("@{PREFIX}"), "@");
+        }
+        read
     }
 
     fn build(&self, role: Role, module: &Module, level: &str, callables: &[Callable]) -> Result<(), Error> {
@@ -240,7 +254,7 @@ pub fn run(
     let test = text_of(path, &toolkit.llvm, limits)?;
     let pipeline = toolkit.pipeline(path, &test).map_err(Error::refused)?;
     let job = Job { toolkit, objects: Objects::of_ir(path)?, limits };
-    let mut chosen = job.opt(&ir::for_this_machine(&test), &["-passes="])?;
+    let mut chosen = job.read(path, &test)?;
     let is_wanted = |name: &str| region.function.as_ref().is_none_or(|wanted| *wanted == written_name(name));
     let (mut callables, mut explored) = (Vec::new(), Vec::new());
     for (name, verdict) in ir::choose(&mut chosen).into_iter().filter(|(name, _)| is_wanted(name)) {

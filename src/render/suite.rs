@@ -35,11 +35,17 @@ pub fn write_case(out: &mut dyn Write, finished: &Finished, number: usize, cases
     let width = cases.to_string().len();
     let death = finished.death().map(|death| format!(": the program {death}")).unwrap_or_default();
     let name = format!("{} ({})", case.source.display(), case.compiler);
+    let refusal = match &finished.report.findings[..] {
+        [only] if finished.status() == Status::Skipped && crate::ir::is_ir(&case.source) => {
+            format!(": {}", only.message.lines().take(2).collect::<Vec<_>>().join(" "))
+        }
+        _ => String::new(),
+    };
     write_line(
         out,
         word,
         color,
-        &format!("[{:>8.3}s] ({number:>width$}/{cases}) {name}{death}", duration.as_secs_f64()),
+        &format!("[{:>8.3}s] ({number:>width$}/{cases}) {name}{death}{refusal}", duration.as_secs_f64()),
     )
 }
 
