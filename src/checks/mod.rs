@@ -34,6 +34,7 @@ use crate::program::Program;
 use crate::program::die::DieId;
 use crate::program::function::Function;
 use crate::program::stops::Point;
+use crate::program::unit::Unit;
 use crate::program::variable::Variable;
 use crate::query::{self, Region, Subject, Watchlist};
 use crate::report::{Collector, Place};
@@ -125,8 +126,22 @@ impl<'a> Context<'_, 'a> {
             let scopes = function.scopes().filter(|scope| self.inputs.region.has_routine(*scope));
             scopes.flat_map(|scope| scope.variables()).any(|variable| self.is_open_to_judge(variable))
         };
-        let units = program.units().iter().filter(|unit| passages::is_searched(unit, self.inputs.sources));
-        units.flat_map(|unit| unit.functions()).filter(has_variable).collect()
+        let is_searched = |unit: &'a Unit<'a>| passages::is_searched(unit, self.inputs.sources);
+        let subjects = self.watchlist.iter().flat_map(|watchlist| watchlist.request.subjects.values());
+        let names: Vec<&str> = subjects.map(|subject| subject.text.as_str()).collect();
+        // Decoding every function of a large program takes longer than the run.
+        let mut functions = if let Some((file, line)) = &self.inputs.region.line {
+            program.breakpoints(file, *line).unwrap_or_default().iter().map(|stop| stop.function()).collect()
+        } else if !names.is_empty() {
+            program.functions_naming(&names)
+        } else {
+            let units = program.units().iter().filter(|unit| is_searched(unit));
+            return units.flat_map(|unit| unit.functions()).filter(has_variable).collect();
+        };
+        let mut seen = FxHashSet::default();
+        functions
+            .retain(|function| seen.insert(function.id()) && is_searched(function.unit()) && has_variable(function));
+        functions
     }
 
     /// The subjects that `var` shows at an instruction, whether or not a statement starts there.
