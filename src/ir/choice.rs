@@ -119,7 +119,7 @@ impl<'m> Globals<'m> {
             has_own_addresses |= instruction.opcode == "alloca";
             looks_at_addresses |= has_any(instruction.rest, "ptrtoint")
                 || instruction.opcode == "ptrtoint"
-                || (instruction.opcode == "icmp" && accessed == "ptr");
+                || (instruction.opcode == "icmp" && accessed == "ptr" && instruction.operand(1) != "null");
         }
         // Each build has its variables at addresses of its own.
         require(!(has_own_addresses && looks_at_addresses), NotCalled::Instructions)
