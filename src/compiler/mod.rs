@@ -10,6 +10,7 @@ pub mod passes;
 mod target;
 pub mod tool;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -172,6 +173,15 @@ impl Compiler {
         Ok(String::from_utf8_lossy(&finished.output).into_owned())
     }
 
+    /// Runs the command with more arguments, and gives its output. A failure is told as that of building `source`.
+    fn invoke(&self, arguments: &[OsString], source: &Path, limits: Limits<'_>) -> Result<Vec<u8>, Error> {
+        let finished = tool::run(self.command().args(arguments), limits)?;
+        if !finished.succeeded {
+            return Err(Error::Rejected { compiler: self.clone(), path: source.into(), messages: finished.errors });
+        }
+        Ok(finished.output)
+    }
+
     pub fn emit(&self, source: &Path, emitted: Emitted, limits: Limits<'_>) -> Result<String, Error> {
         let options: &[&str] = match (SourceKind::of_name(source) == Some(SourceKind::RUST), emitted) {
             (false, Emitted::Ir) => &["-S", "-emit-llvm", "-fno-discard-value-names"],
@@ -179,23 +189,15 @@ impl Compiler {
             (true, Emitted::Ir) => &["--emit=llvm-ir"],
             (true, Emitted::Assembly) => &["--emit=asm"],
         };
-        let finished =
-            tool::run(self.command().args(options).arg(target::as_operand(source)).args(["-o", "-"]), limits)?;
-        if !finished.succeeded {
-            return Err(Error::Rejected { compiler: self.clone(), path: source.into(), messages: finished.errors });
-        }
-        Ok(String::from_utf8_lossy(&finished.output).into_owned())
+        let output =
+            self.with(options).invoke(&[target::as_operand(source), "-o".into(), "-".into()], source, limits)?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
     /// Compiles a source, with debug info, into an object file.
     pub fn compile(&self, source: &Path, object: &Path, limits: Limits<'_>) -> Result<(), Error> {
-        let mut command = self.with_debug_info().command();
-        let finished = tool::run(command.arg("-c").arg(target::as_operand(source)).arg("-o").arg(object), limits)?;
-        if finished.succeeded {
-            Ok(())
-        } else {
-            Err(Error::Rejected { compiler: self.clone(), path: source.into(), messages: finished.errors })
-        }
+        let arguments = ["-c".into(), target::as_operand(source), "-o".into(), object.into()];
+        self.with_debug_info().invoke(&arguments, source, limits).map(drop)
     }
 
     /// Asks the compiler what it is, since its name and its folder prove nothing.

@@ -63,7 +63,7 @@ pub fn callable_of<'a>(function: &'a Function<'a>, linkage: &Linkage) -> Result<
         return Err(NotCalled::Private);
     }
     let mut callable = signature::callable_of(function, symbol_of(function))?;
-    callable.constants = values::constants_of([function]);
+    callable.constants = values::constants_of(function);
     Ok(callable)
 }
 
@@ -72,7 +72,9 @@ pub fn add_constants<'a>(callables: &mut [Callable], target: &'a Program<'a>) {
     let by_symbol: BTreeMap<&str, &Function<'_>> =
         target.functions().into_iter().map(|function| (symbol_of(function), function)).collect();
     for callable in callables {
-        callable.constants.extend(values::constants_of(by_symbol.get(&*callable.symbol).copied()));
+        if let Some(function) = by_symbol.get(&*callable.symbol) {
+            callable.constants.extend(values::constants_of(function));
+        }
     }
 }
 

@@ -17,16 +17,13 @@ fn immediates(instruction: &Instruction) -> impl Iterator<Item = u64> {
     (0..operands).filter_map(|operand| instruction.try_immediate(operand).ok())
 }
 
-/// The constants in the code and in the location expressions of some functions.
-pub fn constants_of<'a>(functions: impl IntoIterator<Item = &'a Function<'a>>) -> Vec<u64> {
-    let mut constants = Vec::new();
-    for function in functions {
-        constants.extend(function.instructions().iter().flat_map(immediates));
-        let entries = function.scopes().flat_map(Scope::variables).flat_map(|variable| &variable.location().entries);
-        for op in entries.flat_map(|entry| entry.expression.all_ops()) {
-            if let OpKind::Constant(value) | OpKind::PlusConstant(value) = op.kind {
-                constants.push(value);
-            }
+/// The constants in a function's code and in its location expressions.
+pub fn constants_of<'a>(function: &'a Function<'a>) -> Vec<u64> {
+    let mut constants: Vec<u64> = function.instructions().iter().flat_map(immediates).collect();
+    let entries = function.scopes().flat_map(Scope::variables).flat_map(|variable| &variable.location().entries);
+    for op in entries.flat_map(|entry| entry.expression.all_ops()) {
+        if let OpKind::Constant(value) | OpKind::PlusConstant(value) = op.kind {
+            constants.push(value);
         }
     }
     constants.sort_unstable();

@@ -85,7 +85,7 @@ pub fn run(
         return Err(Error::refused(NoCulprit::NotASource(named.path.clone())));
     }
     let region = &selection.request.region;
-    let name = selection.request.subjects.values().next().map(|subject| subject.text.as_str());
+    let name = selection.first_subject();
     let (target, unoptimized) = named.with_reference(None, settings.limits())?;
     let settings = Settings { output: Output::Discarded, draws_charts: false, ..settings.repeatable()? };
     let by_reference = Workspace::new(&target, &settings);
@@ -164,7 +164,7 @@ pub fn isolate(
     let words: Vec<_> = others.iter().map(|path| Path::new(".").join(path).to_string_lossy().into_owned()).collect();
     let whole = Named { path: named.path.clone(), compiler: Some(compiler.with(&words)) };
     let report = super::compare::run(&whole, None, settings, region, None)?.report;
-    let name = selection.request.subjects.values().next().map(|subject| subject.text.as_str());
+    let name = selection.first_subject();
     let file = first_fault(&report, name, rule).and_then(|finding| finding.place.file.as_ref()).map(Path::new);
     let mut sources: Vec<&PathBuf> = std::iter::once(&named.path).chain(others).collect();
     let own =

@@ -32,7 +32,7 @@ pub fn first_found(
     rule: Option<Rule>,
     more_calls: usize,
 ) -> Result<Result<(Reproducer, Finding), Box<Report>>, Error> {
-    let name = selection.request.subjects.values().next().map(|subject| subject.text.as_str());
+    let name = selection.first_subject();
     let exploration = explore::run(named, settings, &selection.request.region, Effort::default())?;
     let Some(finding) = first_fault(&exploration.report, name, rule) else {
         return Ok(Err(Box::new(Report { findings: Vec::new(), ..exploration.report })));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::explore::Effort;
 use super::{Settings, Workspace};
+use crate::checks::cause::Cause;
 use crate::checks::{Driver, Subjects};
 use crate::compiler::harness::{Builds, CALL_NUMBER, Objects, Role, Runtime};
 use crate::compiler::llvm::Llvm;
@@ -310,7 +311,7 @@ pub fn run(
         finding.evidence.blame = blames.next().flatten();
         if finding.evidence.blame == Some(Blame::Pass) {
             // No reading of the expression is right, so a cause that fits it does so by chance.
-            (finding.evidence.cause, finding.evidence.cause_name) = (None, None);
+            Cause::name_in(None, &mut finding.evidence);
         }
         finding.evidence.pipeline = Some(pipeline.join(" "));
         report.findings.push(finding);

@@ -32,6 +32,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// The text of its first subject.
+    pub(super) fn first_subject(&self) -> Option<&str> {
+        self.request.subjects.values().next().map(|subject| subject.text.as_str())
+    }
+
     /// Each of the `expected` texts is about every subject.
     pub fn parse(subjects: &[String], expected: &[String], region: Region) -> Result<Self, SyntaxError> {
         let mut selection = Self {

@@ -11,7 +11,7 @@ use std::process::Command;
 pub use linkage::Linkage;
 
 use super::target::{as_operand, is_crate_name, is_library};
-use super::{Compiler, Error, Scratch, SourceKind, Target, tool};
+use super::{Compiler, Error, Scratch, SourceKind, Target};
 use crate::files;
 use crate::limits::Limits;
 use crate::program::producer::Family;
@@ -90,24 +90,15 @@ fn write(path: &Path, text: &str) -> Result<(), Error> {
     Ok(std::fs::write(path, text).map_err(files::Error::writing(path))?)
 }
 
-/// Runs a compiler with more arguments. A failure is told as that of building `source`.
-fn invoke(compiler: &Compiler, arguments: &[OsString], source: &Path, limits: Limits<'_>) -> Result<(), Error> {
-    let finished = tool::run(compiler.command().args(arguments), limits)?;
-    if finished.succeeded {
-        return Ok(());
-    }
-    Err(Error::Rejected { compiler: compiler.clone(), path: source.into(), messages: finished.errors })
-}
-
 /// Makes an object file of our own text, with the system's compiler and no debug info.
 fn compile_own(path: &Path, text: &str, options: &[String], limits: Limits<'_>) -> Result<(), Error> {
     write(path, text)?;
     let arguments = ["-c".into(), path.into(), "-o".into(), path.with_extension("o").into()];
-    invoke(&Compiler::of_words(vec!["cc".into()]).with(options), &arguments, path, limits)
+    Compiler::of_words(vec!["cc".into()]).with(options).invoke(&arguments, path, limits).map(drop)
 }
 
 /// Does one thing for each role, side by side.
-pub fn for_each_role<E: Send>(work: impl Fn(Role) -> Result<(), E> + Sync) -> Result<(), E> {
+fn for_each_role(work: impl Fn(Role) -> Result<(), Error> + Sync) -> Result<(), Error> {
     std::thread::scope(|scope| {
         let work = &work;
         let others = [Role::Reference, Role::Sanitized].map(|role| scope.spawn(move || work(role)));
@@ -177,7 +168,7 @@ impl Objects {
                 Role::Sanitized => compiling.unoptimized(kind).with(&C_SANITIZERS).with(&OF_CLANG),
             };
             let arguments = [as_operand(source), "-o".into(), objects.path(role).into()];
-            invoke(&compiler.with(&as_object), &arguments, source, limits)
+            compiler.with(&as_object).invoke(&arguments, source, limits).map(drop)
         })?;
         Ok(objects)
     }
@@ -254,13 +245,14 @@ impl Objects {
                     .into_iter()
                     .flat_map(|input| ["-C".into(), [OsString::from("link-arg="), input].into_iter().collect()]),
             );
-            return invoke(&Compiler::of_words(self.compiler.words[..1].to_vec()), &arguments, &self.source, limits);
+            let rustc = Compiler::of_words(self.compiler.words[..1].to_vec());
+            return rustc.invoke(&arguments, &self.source, limits).map(drop);
         }
         let (libraries, options): (Vec<String>, Vec<String>) =
             self.compiler.words.iter().cloned().partition(|word| is_library(word));
         arguments.extend(inputs.into_iter().chain(libraries.into_iter().map(Into::into)));
         arguments.extend(self.kind.libraries().iter().map(Into::into));
-        invoke(&Compiler::of_words(options), &arguments, &self.source, limits)
+        Compiler::of_words(options).invoke(&arguments, &self.source, limits).map(drop)
     }
 
     /// Gives programs whose scripts know each of `symbols` by its index.
