@@ -31,6 +31,13 @@ impl serde::Serialize for FileAddr {
     }
 }
 
+impl<'de> serde::Deserialize<'de> for FileAddr {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        u64::from_str_radix(text.trim_start_matches("0x"), 16).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
 /// How far from its link-time addresses a module was loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bias(pub u64);
@@ -88,6 +95,7 @@ pub fn any_contains(ranges: &[AddrRange], address: FileAddr) -> bool {
 }
 
 /// Finds the item whose range holds an address. The ranges are taken not to overlap.
+#[derive(Clone)]
 pub struct RangeMap<T>(Vec<(AddrRange, T)>);
 
 impl<T> RangeMap<T> {

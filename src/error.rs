@@ -45,6 +45,16 @@ impl Error {
         Self::Refused(Box::new(reason))
     }
 
+    /// Whether a program lacks a function, a line or a variable that the user has named.
+    pub(crate) fn is_unknown_name(&self) -> bool {
+        matches!(
+            self,
+            Self::Query(_)
+                | Self::Check(checks::Error::Query(_))
+                | Self::Diff(diff::Error::Check(checks::Error::Query(_)))
+        )
+    }
+
     /// Whether the reader of our output, such as `head`, has gone.
     pub(crate) fn is_broken_pipe(&self) -> bool {
         matches!(self, Self::Output(cause) | Self::Check(checks::Error::Output(cause)) if cause.kind() == std::io::ErrorKind::BrokenPipe)

@@ -131,6 +131,7 @@ impl<'d, 'c, 'a: 'd> Driver<'d, 'c, 'a> {
             .collector
             .adopt(std::mem::take(&mut context.source_faults), &[rules::WRONG_VALUE, WRONG_CALL_SITE_VALUE]);
         let mut report = Report::of_run(summary);
+        report.is_partial = !context.inputs.region.is_whole() || context.watchlist.is_some();
         self.context.collector.add_to(&mut report);
         Ok(report)
     }
@@ -214,6 +215,12 @@ impl<'d, 'a: 'd> Observer<'a> for Driver<'d, '_, 'a> {
         self.checks.iter_mut().try_for_each(|check| check.watch(&mut module, &mut self.context))
     }
 
+    fn fork(&mut self, parent: u32, child: u32) {
+        for check in &mut self.checks {
+            check.fork(parent, child);
+        }
+    }
+
     fn forget_sites(&mut self) {
         self.active = BySite::default();
     }
@@ -257,6 +264,7 @@ impl<'d, 'a: 'd> Observer<'a> for Driver<'d, '_, 'a> {
 /// A check together with its plans, whose type is then hidden.
 trait Driven<'a> {
     fn watch(&mut self, module: &mut NewModule<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Error>;
+    fn fork(&mut self, parent: u32, child: u32);
     fn all_loaded(&mut self) -> Result<(), Error>;
     /// Tells whether the check has work at the site.
     fn plan(&mut self, site: &mut NewSite<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<bool, Error>;
@@ -305,6 +313,10 @@ impl<'a, C: Check<'a>> Driven<'a> for WithPlans<C, C::Plan> {
         need
     }
 
+    fn fork(&mut self, parent: u32, child: u32) {
+        self.check.fork(parent, child);
+    }
+
     fn drop_plan(&mut self, site: SiteId) {
         *self.plans.entry(site) = None;
     }
@@ -340,6 +352,10 @@ impl<'a, C: Check<'a>> Check<'a> for &mut C {
 
     fn later_need(&self, plan: &C::Plan) -> Need {
         C::later_need(self, plan)
+    }
+
+    fn fork(&mut self, parent: u32, child: u32) {
+        C::fork(self, parent, child);
     }
 
     fn leave(&mut self, plan: &C::Plan) {

@@ -202,6 +202,9 @@ pub trait Check<'a> {
         Ok(())
     }
 
+    /// A new thread, in a child process, goes on in the calls that another has under way.
+    fn fork(&mut self, _parent: u32, _child: u32) {}
+
     /// No more modules can come. This is the time to object to names that were not found.
     fn all_loaded(&mut self) -> Result<(), Error> {
         Ok(())

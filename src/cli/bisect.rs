@@ -73,7 +73,7 @@ pub fn progress(options: &RunOptions) -> Progress<'static> {
 
 pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
     // An answer makes the exit status 1, even for a note.
-    arguments.run.deny.extend(arguments.rule);
+    arguments.run.report.deny.extend(arguments.rule);
     let selection = Selection::parse(arguments.name.as_slice(), &arguments.expect, arguments.target.region())?;
     let file = ReportFile::new(arguments.report.as_deref())?;
     let mut session = Session::open(&arguments.run)?;

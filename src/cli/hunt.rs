@@ -75,7 +75,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
         compiler: arguments.cc,
         extension: arguments.extension,
         seeds: arguments.seeds.unwrap_or(1..=if arguments.time.is_some() { u64::MAX } else { 100 }),
-        share: arguments.share.share(),
+        share: arguments.share.announce(arguments.format == ListingFormat::Json)?,
         time: arguments.time,
         folder: arguments.out,
         reduce: arguments.reduce,

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use super::options::{RunOptions, TargetOptions};
+use super::project::{Opened, TreeOptions};
 use super::session::Session;
 use crate::error::Error;
 use crate::jobs::lint;
+use crate::jobs::project::Request;
 use crate::render::Section;
 
 #[derive(clap::Args)]
@@ -22,11 +24,26 @@ pub struct Arguments {
     target: TargetOptions,
     #[command(flatten)]
     run: RunOptions,
+    #[command(flatten)]
+    tree: TreeOptions,
 }
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let region = arguments.target.whole_functions()?;
     let session = Session::open(&arguments.run)?;
-    let report = lint::run(&arguments.target.named(path), &session.settings, &region, arguments.runs)?;
-    session.conclude_as(path, report, |section| Section { folds: !arguments.full, unit: "expression", ..section })
+    let (named, settings) = (arguments.target.named(path), &session.settings);
+    let report = if !arguments.tree.apply_to(path)? {
+        lint::run(&named, settings, &region, arguments.runs)?
+    } else if arguments.runs || arguments.tree.has_command() || !path.is_dir() {
+        let Opened { project, share, progress } =
+            arguments.tree.open(&named, Request::default(), &arguments.run, settings)?;
+        project.lint(settings, &region, share, progress)?
+    } else {
+        lint::read_tree(path, settings, &region)?
+    };
+    session.reporter.conclude_as(path, report, |section| Section {
+        folds: !arguments.full,
+        unit: "expression",
+        ..section
+    })
 }

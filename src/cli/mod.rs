@@ -12,7 +12,9 @@ mod explore;
 mod hunt;
 mod lint;
 mod locs;
+mod merge;
 mod options;
+mod project;
 mod reduce;
 mod salvage;
 mod session;
@@ -43,6 +45,14 @@ enum Usage {
     NoLine,
     #[error("for LLVM's IR, --reduce writes a lit test, whose name must end in .ll; and there is no --report")]
     OnlyLitTest,
+    #[error("--command and --shard are for a build tree, so name the folder that the programs are in")]
+    NoFolder,
+    #[error(
+        "--report, --reduce and --update take one program; the `test` line of a finding says which, and how to run it"
+    )]
+    NeedsOneProgram,
+    #[error("a hunt's report is text, JSON or Markdown")]
+    HuntFormat,
     #[error("`salvage` writes text or JSON")]
     TextOrJson,
 }
@@ -54,12 +64,12 @@ enum Usage {
     version,
     subcommand_precedence_over_arg = true,
     arg_required_else_help = true,
-    override_usage = "dwcheck TARGET COMMAND [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|hunt|explain|dexter|completions|man [OPTIONS]",
+    override_usage = "dwcheck TARGET COMMAND [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|merge|hunt|explain|dexter|completions|man [OPTIONS]",
     after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck prog.c var c --expect 'a < b' --cc 'clang-22 -O2'\n\n\
                   Exit status: 0 if nothing is wrong, 1 if something is, 2 if the job could not be done."
 )]
 struct Cli {
-    /// An x86-64 ELF file, or a C, C++, Rust or assembly source to build
+    /// An x86-64 ELF file; a C, C++, Rust or assembly source to build; or the folder of a build tree or a cargo project
     target: Option<PathBuf>,
     #[command(subcommand)]
     command: Option<Command>,
@@ -97,6 +107,8 @@ enum Command {
     Dexter(dexter::Arguments),
     /// Build and check a suite of sources
     Test(test::Arguments),
+    /// Make one report from the JSON reports of a job's shards
+    Merge(merge::Arguments),
     /// Write a shell's completion script
     Completions(shell::Completions),
     /// Write the man page
@@ -135,6 +147,7 @@ fn run(Cli { target, command }: Cli) -> Result<u8, Error> {
         (Some(Command::Hunt(arguments)), None) => hunt::run(arguments),
         (Some(Command::Eval(arguments)), None) => eval::run(arguments),
         (Some(Command::Test(arguments)), None) => test::run(arguments),
+        (Some(Command::Merge(arguments)), None) => merge::run(arguments),
         (Some(Command::Completions(arguments)), None) => shell::completions(arguments),
         (Some(Command::Man(_)), None) => shell::manual(),
         (Some(_), Some(_)) => Err(Error::refused(Usage::NeedlessTarget)),

@@ -18,7 +18,7 @@ use crate::jobs::transform::Toolkit;
 use crate::jobs::workers::Share;
 use crate::limits::Limits;
 use crate::query::Region;
-use crate::render::Format;
+use crate::render::{self, Format};
 use crate::report::Rule;
 use crate::syntax::did_you_mean;
 
@@ -145,6 +145,16 @@ pub struct ShareOptions {
 }
 
 impl ShareOptions {
+    /// A shard's JSON starts by saying which it is, so that `merge` can tell if one is missing.
+    pub fn announce(&self, is_json: bool) -> Result<Share, Error> {
+        let share = self.share();
+        if is_json && share.shards > 1 {
+            let fields = serde_json::json!({ "shard": share.shard, "shards": share.shards });
+            render::json::write_record(&mut std::io::stdout(), "shard", fields)?;
+        }
+        Ok(share)
+    }
+
     pub fn share(&self) -> Share {
         let jobs = self.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
         Share { shard: self.shard.0, shards: self.shard.1, jobs }
@@ -181,27 +191,33 @@ pub struct ProgramOptions {
 }
 
 #[derive(Args)]
-pub struct RunOptions {
+pub struct ReportOptions {
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
-    /// Leave out observations and progress
-    #[arg(long, short)]
-    pub quiet: bool,
-    /// Do not judge variables by their source: initializers, assignments, arguments and earlier values
-    #[arg(long)]
-    pub no_initializers: bool,
     /// Drop this rule's findings
     #[arg(long, value_name = "RULE", value_parser = rule, value_delimiter = ',')]
     pub allow: Vec<Rule>,
     /// Make this rule's findings errors
     #[arg(long, value_name = "RULE", value_parser = rule, value_delimiter = ',')]
     pub deny: Vec<Rule>,
-    /// Let the findings in this file pass, so that only new ones fail
+    /// Let the findings in this file pass, so that only new ones fail, and name those that are fixed
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
     /// Write this run's findings to a baseline file, and let them pass
     #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
     pub write_baseline: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub report: ReportOptions,
+    /// Leave out observations and progress
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// Do not judge variables by their source: initializers, assignments, arguments and earlier values
+    #[arg(long)]
+    pub no_initializers: bool,
     /// End the run, as incomplete, after this many watched instructions
     #[arg(long, value_name = "N")]
     pub max_steps: Option<u64>,

@@ -36,6 +36,10 @@ pub struct ReducedFile<'r> {
 }
 
 impl ReduceOptions {
+    pub fn is_given(&self) -> bool {
+        self.reduce.is_some()
+    }
+
     pub fn open<'r>(&self, settings: &Settings<'r>) -> Result<Option<ReducedFile<'r>>, Error> {
         let Some(path) = &self.reduce else { return Ok(None) };
         let jobs = std::thread::available_parallelism().map_or(1, usize::from);

@@ -41,7 +41,7 @@ pub struct Arguments {
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let selection = Selection::parse(arguments.name.as_slice(), &arguments.expect, arguments.target.region())?;
-    if !matches!(arguments.run.format, Format::Text | Format::Json) {
+    if !matches!(arguments.run.report.format, Format::Text | Format::Json) {
         return Err(Error::refused(Usage::TextOrJson));
     }
     let mut session = Session::open(&arguments.run)?;
@@ -56,7 +56,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let (report, all) = salvage::run(named, arguments.reference.as_deref(), settings, &selection)?;
     clear_progress();
     let mut out = styled_output();
-    if arguments.run.format == Format::Json {
+    if arguments.run.report.format == Format::Json {
         render::salvage::write_json(&mut out, &all, &report)?;
     } else if arguments.name.is_some() {
         render::salvage::write_text(&mut out, &all, &report)?;

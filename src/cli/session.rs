@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::options::{ProgramOptions, RunOptions};
+use super::options::{ProgramOptions, ReportOptions, RunOptions};
 use super::signals;
 use crate::error::Error;
 use crate::files::OutputFile;
@@ -18,8 +18,13 @@ use crate::run;
 use crate::tracee::Output;
 
 pub struct Session<'s> {
-    options: &'s RunOptions,
     pub settings: Settings<'s>,
+    pub reporter: Reporter<'s>,
+}
+
+/// What is done with a job's reports.
+pub struct Reporter<'s> {
+    options: &'s ReportOptions,
     baseline: Baseline,
     new_baseline: Option<OutputFile>,
     pub start: Instant,
@@ -39,9 +44,7 @@ impl ProgramOptions {
 
 impl<'s> Session<'s> {
     pub fn open(options: &'s RunOptions) -> Result<Self, Error> {
-        let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?.unwrap_or_default();
-        let new_baseline = options.write_baseline.as_deref().map(|path| OutputFile::new(path, Baseline::FILE_KIND));
-        let new_baseline = new_baseline.transpose()?;
+        let (reporter, format) = (Reporter::open(&options.report)?, options.report.format);
         let limits = Limits {
             max_steps: options.max_steps,
             timeout: options.timeout,
@@ -49,19 +52,35 @@ impl<'s> Session<'s> {
         };
         let mut settings = Settings {
             // Standard output is kept for the report, unless that is text for people.
-            output: if options.format == Format::Text { Output::Inherited } else { Output::ToStderr },
+            output: if format == Format::Text { Output::Inherited } else { Output::ToStderr },
             skips_initializers: options.no_initializers,
-            draws_charts: options.format == Format::Html,
+            draws_charts: format == Format::Html,
             ..options.program.settings(limits)
         };
         if std::io::stderr().is_terminal() {
             settings.run.progress = Some(&terminal::show_progress);
         }
-        Ok(Self { options, settings, baseline, new_baseline, start: Instant::now() })
+        Ok(Self { settings, reporter })
+    }
+
+    /// Writes the report of a command's one job, and gives the exit status.
+    pub fn conclude(self, target: &Path, report: Report) -> Result<u8, Error> {
+        self.reporter.conclude_as(target, report, |section| section)
+    }
+}
+
+impl<'s> Reporter<'s> {
+    pub fn open(options: &'s ReportOptions) -> Result<Self, Error> {
+        let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?.unwrap_or_default();
+        let new_baseline = options.write_baseline.as_deref().map(|path| OutputFile::new(path, Baseline::FILE_KIND));
+        Ok(Self { options, baseline, new_baseline: new_baseline.transpose()?, start: Instant::now() })
     }
 
     /// Applies `--allow`, `--deny` and `--baseline` to a report.
     pub fn set_levels(&mut self, report: &mut Report) {
+        if !report.is_partial && report.conclusion().reasons.is_empty() {
+            report.fixed.extend(self.baseline.unused(report));
+        }
         report.set_levels(&self.options.allow, &self.options.deny);
         self.baseline.excuse(report);
     }
@@ -85,12 +104,7 @@ impl<'s> Session<'s> {
         Ok(())
     }
 
-    /// Writes the report of a command's one job, and gives the exit status.
-    pub fn conclude(self, target: &Path, report: Report) -> Result<u8, Error> {
-        self.conclude_as(target, report, |section| section)
-    }
-
-    /// The same, with a change to how the report is shown.
+    /// Writes a job's one report, with a change to how it is shown, and gives the exit status.
     pub fn conclude_as(
         mut self,
         target: &Path,

@@ -6,21 +6,23 @@ use std::time::Instant;
 
 use super::options::TargetOptions;
 use super::session::{exit_status, write_sections};
+use crate::coverage::changes::Threshold;
 use crate::error::Error;
-use crate::jobs::stats::{self, Earlier};
+use crate::jobs::stats::{self, Earlier, Measured};
 use crate::render::terminal::plain_output;
-use crate::render::{Format, Section, coverage, html};
+use crate::render::{Format, Section, coverage, digest, html};
+use crate::report::Level;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck ./a.out stats\n  dwcheck ./a.out stats --format json > before.json\n  \
                         dwcheck ./a.out stats --baseline before.json --threshold 5")]
 pub struct Arguments {
-    /// List what got worse since this earlier JSON result, or this other binary
+    /// Show what has changed since this earlier JSON result, or this other binary or tree
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// Fail if the coverage of the program or of a function has fallen by more points than this
-    #[arg(long, value_name = "POINTS", default_value_t = 10.0, requires = "baseline")]
-    threshold: f64,
+    /// Fail if the coverage of the program or of a function has fallen by more points than this [default: 10, and no function fails while the program gains]
+    #[arg(long, value_name = "POINTS", requires = "baseline")]
+    threshold: Option<f64>,
     /// How many of the worst units, functions and variables text lists
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
@@ -35,21 +37,39 @@ pub struct Arguments {
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let start = Instant::now();
-    let earlier = arguments.baseline.as_deref().map(|path| Earlier { path, threshold: arguments.threshold });
-    let (figures, report) = stats::run(&arguments.target.named(path), &arguments.target.whole_functions()?, earlier)?;
+    let threshold = arguments.threshold.map_or(Threshold::Default, Threshold::Points);
+    let earlier = arguments.baseline.as_deref().map(|path| Earlier { path, threshold });
+    let Measured { coverage: figures, changes, mut report } =
+        stats::run(&arguments.target.named(path), &arguments.target.whole_functions()?, earlier)?;
+    let (top, format) = (if arguments.quiet { 0 } else { arguments.top }, arguments.format);
+    if format == Format::Text {
+        // The tables show the lesser losses.
+        report.findings.retain(|finding| finding.level == Level::Error);
+    }
     let sections = [Section { folds: true, unit: "expression", ..Section::new(path, &report, start.elapsed()) }];
+    let tables = changes.as_ref().map(|changes| coverage::change_tables(changes, top));
     let mut out = plain_output()?;
-    match arguments.format {
-        Format::Text => coverage::write_text(&mut out, &figures, if arguments.quiet { 0 } else { arguments.top })?,
-        Format::Json => coverage::write_json(&mut out, &figures, !arguments.quiet)?,
-        Format::Html => html::write(&mut out, &sections, Some(&figures))?,
+    match (format, &changes) {
+        (Format::Text, None) => coverage::write_text(&mut out, &figures, top)?,
+        (Format::Text, Some(changes)) => coverage::write_changes_text(&mut out, changes, top)?,
+        (Format::Json, _) => {
+            coverage::write_json(&mut out, &figures, !arguments.quiet)?;
+            changes.iter().try_for_each(|changes| coverage::write_changes_json(&mut out, changes))?;
+        }
+        (Format::Html, _) => html::write(&mut out, &sections, Some(&figures))?,
+        (Format::Markdown, _) => {
+            digest::write(
+                &mut out,
+                &sections,
+                &tables.unwrap_or_else(|| vec![coverage::totals_table(&figures.total)]),
+            )?;
+        }
         _ => {}
     }
     out.flush()?;
-    let has_said_all =
-        arguments.format == Format::Html || (arguments.format == Format::Text && arguments.baseline.is_none());
+    let has_said_all = matches!((format, &changes), (Format::Html | Format::Markdown, _) | (Format::Text, None));
     if !has_said_all {
-        write_sections(arguments.format, &sections)?;
+        write_sections(format, &sections)?;
     }
     Ok(exit_status(report.conclusion()))
 }

@@ -33,10 +33,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8, Error> {
-    let RunOptions { format, quiet, .. } = arguments.run;
-    let mut session = Session::open(&arguments.run)?;
-    let settings = session.settings.clone();
-    let share = arguments.share.share();
+    let (format, quiet) = (arguments.run.report.format, arguments.run.quiet);
+    let Session { settings, mut reporter } = Session::open(&arguments.run)?;
+    let share = arguments.share.announce(format == Format::Json)?;
     let cases = suite::cases(&arguments.paths, &arguments.cc, share, settings.limits())?;
     let has_ir = cases.iter().any(|case| crate::ir::is_ir(&case.source));
     let toolkit = has_ir.then(|| arguments.llvm.toolkit(arguments.cc.first(), settings.limits())).transpose()?;
@@ -45,7 +44,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
     let mut all: Vec<Finished> = Vec::new();
     render::suite::write_start(&mut log, cases.len())?;
     suite::run(&cases, &settings, share, arguments.every_stop, toolkit.as_ref(), |mut finished| {
-        session.set_levels(&mut finished.report);
+        reporter.set_levels(&mut finished.report);
         if !quiet {
             render::suite::write_case(&mut log, &finished, all.len() + 1, cases.len())?;
             log.flush()?;
@@ -54,12 +53,12 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
         Ok(())
     })?;
     if all.len() == cases.len() {
-        session.write_baseline(&mut all.iter_mut().map(|finished| &mut finished.report).collect::<Vec<_>>())?;
+        reporter.write_baseline(&mut all.iter_mut().map(|finished| &mut finished.report).collect::<Vec<_>>())?;
     }
-    render::suite::write_summary(&mut log, &all, session.start.elapsed())?;
+    render::suite::write_summary(&mut log, &all, reporter.start.elapsed())?;
     log.flush()?;
     if format != Format::Text {
         write_sections(format, &all.iter().map(Section::of_case).collect::<Vec<_>>())?;
     }
-    Ok(exit_status(suite::conclude(&all, cases.len(), share)))
+    Ok(exit_status(suite::conclude(&all, suite::shortfalls(&all, cases.len()), share.shards > 1)))
 }

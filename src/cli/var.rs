@@ -53,7 +53,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     session.settings.memory = arguments.comparing.bytes();
     let mut text = TextTimeline::new(plain_output()?, !arguments.full && !arguments.every_step);
     let mut json = JsonTimeline::new(plain_output()?);
-    let sink: Option<&mut dyn Sink> = match arguments.run.format {
+    let sink: Option<&mut dyn Sink> = match arguments.run.report.format {
         Format::Text if !arguments.run.quiet => Some(&mut text),
         Format::Json if !arguments.run.quiet => Some(&mut json),
         _ => None,

@@ -9,12 +9,15 @@ use crate::expect::guality::Recipe;
 use crate::files;
 use crate::limits::Limits;
 use crate::source::{Source, Sources};
+use crate::tracee::TwinTrees;
 
 pub struct Target {
     /// The file as the user named it.
     pub path: PathBuf,
     /// The ELF file.
     pub program: PathBuf,
+    /// Where its libraries are, if it stands in for a program of another tree.
+    pub twin_trees: Option<TwinTrees>,
     build: Option<Build>,
 }
 
@@ -42,8 +45,12 @@ impl Target {
         match SourceKind::of_file(path) {
             Some(kind) => Self::build(path, kind, compiler, Optimization::AsGiven, limits),
             None if compiler.is_some() => Err(Error::NotASource(path.into())),
-            None => Ok(Self { path: path.into(), program: path.into(), build: None }),
+            None => Ok(Self::of_file(path, None)),
         }
+    }
+
+    pub fn of_file(path: &Path, twin_trees: Option<TwinTrees>) -> Self {
+        Self { path: path.into(), program: path.into(), twin_trees, build: None }
     }
 
     /// Gives the target and its unoptimized build. That is made from `reference`, or without one from the target's
@@ -74,7 +81,7 @@ impl Target {
     /// Stands for a program that has been linked from a source and more.
     pub(super) fn built(source: &Path, program: PathBuf, kind: SourceKind, compiler: Compiler) -> Self {
         let build = Build { kind, compiler, refused_options: Vec::new(), messages: String::new(), _folder: None };
-        Self { path: source.into(), program, build: Some(build) }
+        Self { path: source.into(), program, twin_trees: None, build: Some(build) }
     }
 
     pub fn can_be_built_unoptimized(&self) -> bool {
@@ -118,12 +125,17 @@ impl Target {
             messages: finished.errors,
             _folder: Some(folder),
         };
-        Ok(Self { path: source.into(), program, build: Some(build) })
+        Ok(Self { path: source.into(), program, twin_trees: None, build: Some(build) })
     }
 
     /// The command that built it, if we did.
     pub fn compiler(&self) -> Option<&Compiler> {
         self.build.as_ref().map(|build| &build.compiler)
+    }
+
+    /// The words of that command, or none.
+    pub fn command(&self) -> &[String] {
+        self.compiler().map_or(&[], Compiler::words)
     }
 
     pub fn refused_options(&self) -> &[String] {

@@ -91,6 +91,18 @@ impl<'a> AddressSpace<'a> {
         self.constants.iter().find_map(|(start, bytes)| bytes.split_at_checked(address.checked_sub(*start)? as usize))
     }
 
+    /// The constant strings that have some text in them.
+    pub fn strings_with(&self, text: &[u8]) -> Vec<Range<u64>> {
+        let mut strings = Vec::new();
+        for &(address, bytes) in &self.constants {
+            for at in memchr::memmem::find_iter(bytes, text) {
+                let start = memchr::memrchr(0, &bytes[..at]).map_or(0, |zero| zero + 1);
+                strings.push(address + start as u64..address + (at + text.len()) as u64);
+            }
+        }
+        strings
+    }
+
     /// The start of the string at a constant address, by which a literal is known.
     pub fn text_at(&self, address: u64) -> Option<&'a [u8]> {
         const MAX_COMPARED: usize = 32;

@@ -20,6 +20,14 @@ pub enum Callee {
     Synchronization,
     /// It waits for a thread, whose results are read next.
     Join,
+    /// It waits for a child process. Its options are in a register, if it has any.
+    Wait {
+        options: Option<Reg>,
+    },
+    /// It reads from a descriptor, which another process may be writing to.
+    Read,
+    /// It tells which descriptors are ready.
+    Poll,
     /// It is a function of C++ or Rust, and so may be one instance of a template.
     Mangled,
     Other,
@@ -52,6 +60,12 @@ impl Callee {
             | "mtx_lock"
             | "cnd_wait" => Self::Synchronization,
             "pthread_join" | "thrd_join" | "_ZNSt6thread4joinEv" => Self::Join,
+            "wait" => Self::Wait { options: None },
+            "wait3" => Self::Wait { options: Some(Reg::RSI) },
+            "waitpid" | "wait4" => Self::Wait { options: Some(Reg::RDX) },
+            "waitid" => Self::Wait { options: Some(Reg::RCX) },
+            "read" | "recv" | "recvfrom" | "__read_chk" => Self::Read,
+            "poll" | "ppoll" | "select" | "pselect" | "epoll_wait" | "epoll_pwait" => Self::Poll,
             _ if name.starts_with("GOMP_") || name.starts_with("__kmpc_dispatch") => Self::Synchronization,
             _ if symbol.starts_with("_Z") || symbol.starts_with("_R") => Self::Mangled,
             _ => Self::Other,

@@ -1,10 +1,12 @@
 //! What the reference has and the target never shows.
 
+use rustc_hash::FxHashSet;
+
 use super::record::{Counted, Record};
 use super::target::Observed;
 use crate::checks::Inputs;
 use crate::program::names::is_named;
-use crate::report::{Finding, Rule, rules};
+use crate::report::{Finding, LossKey, Rule, rules};
 
 /// The variables come first and then the lines, each with the most stops first.
 pub fn findings(record: &Record<'_>, observed: &Observed, inputs: Inputs<'_>) -> Vec<Finding> {
@@ -18,6 +20,14 @@ pub fn findings(record: &Record<'_>, observed: &Observed, inputs: Inputs<'_>) ->
         "this line runs in the reference, and a breakpoint on it is never hit".into()
     }));
     findings
+}
+
+/// The variables and lines that are not lost, whatever another run of the same code may lack.
+pub fn shown(record: &Record<'_>, observed: &Observed) -> FxHashSet<LossKey> {
+    let variables = observed.shown.iter().filter_map(|key| record.variables.get(key));
+    let lines = observed.stopped_lines.iter().filter_map(|line| record.lines.get(line));
+    let keys = variables.map(|variable| variable.place.loss_key(rules::LOST_VARIABLE));
+    keys.chain(lines.map(|line| line.place.loss_key(rules::LOST_LINE))).collect()
 }
 
 fn listed<'r>(

@@ -18,9 +18,7 @@ mod values;
 mod visits;
 mod volatiles;
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use rustc_hash::FxHashSet;
 
@@ -33,8 +31,7 @@ use crate::program::Program;
 use crate::program::function::{Routine, Scope};
 use crate::report::{Finding, Gaps, Place, Purpose, Report, Shortfall, Unchecked, Unjudged, rules};
 use crate::run::{self, Options};
-use crate::tracee::world::Log;
-use crate::tracee::{Exit, Input};
+use crate::tracee::{Exit, Launch, TwinTrees};
 
 use runs::Recording;
 use sameness::Outline;
@@ -82,13 +79,12 @@ enum Divergence {
 }
 
 /// What all the runs of a comparison share.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Setup<'s> {
-    pub options: &'s Options<'s>,
-    pub arguments: &'s [OsString],
-    pub input: &'s Input,
-    /// What the program is told that it is called.
-    pub name: &'s Path,
+    pub options: Options<'s>,
+    /// Each run is started like this, but for its program and its output. If the world has a log, even the reference's
+    /// first run is given that.
+    pub launch: Launch,
     /// The most bytes that are kept of the reference's run.
     pub budget: usize,
     pub checks_initializers: bool,
@@ -101,8 +97,10 @@ pub struct Reference<'s, 'a> {
     setup: Setup<'s>,
     recording: Option<Recording<'a>>,
     keeps_every_visit: bool,
-    /// What an earlier run of the program has got from outside, if there was one.
-    earlier_run: Option<Arc<Log>>,
+    twin_trees: Option<TwinTrees>,
+    /// Whether a build that is still to be judged may fuse or reorder floating-point operations.
+    rounds_loosely: bool,
+    counts_readings: bool,
 }
 
 /// The lines that some runs of a reference have come to.
@@ -122,7 +120,7 @@ pub struct Comparison {
 }
 
 impl<'s, 'a> Reference<'s, 'a> {
-    pub fn new(program: &'a Program<'a>, setup: Setup<'s>) -> Result<Self, Error> {
+    pub fn new(program: &'a Program<'a>, twin_trees: Option<TwinTrees>, setup: Setup<'s>) -> Result<Self, Error> {
         sameness::require_unoptimized(program)?;
         Ok(Self {
             program,
@@ -130,13 +128,16 @@ impl<'s, 'a> Reference<'s, 'a> {
             setup,
             recording: None,
             keeps_every_visit: false,
-            earlier_run: None,
+            twin_trees,
+            rounds_loosely: false,
+            counts_readings: false,
         })
     }
 
-    /// Gives even the reference's first run the world of one that has been made already.
-    pub fn replay(&mut self, log: Arc<Log>) {
-        self.earlier_run = Some(log);
+    /// Says that an earlier build is to be judged first and then `target`, and that their readings are to be counted.
+    pub fn count_readings_of<'t>(&mut self, target: &'t Program<'t>, build_command: &[String]) {
+        self.counts_readings = true;
+        self.rounds_loosely = sameness::rounds_loosely(target, build_command);
     }
 
     pub fn add_lines_run(&self, lines: &mut LinesRun) {
@@ -156,6 +157,16 @@ impl<'s, 'a> Reference<'s, 'a> {
     }
 
     pub fn judge<'t>(&mut self, target: &'t Program<'t>, inputs: Inputs<'_>) -> Result<Comparison, Error> {
+        self.judge_twin(target, None, inputs)
+    }
+
+    /// The same for a build that lies in another tree than the one whose run is repeated.
+    pub fn judge_twin<'t>(
+        &mut self,
+        target: &'t Program<'t>,
+        twin_trees: Option<TwinTrees>,
+        inputs: Inputs<'_>,
+    ) -> Result<Comparison, Error> {
         let outline = Outline::of(target);
         if let Some(reason) = self.outline.difference(&outline) {
             return Err(Error::NotTheSame {
@@ -167,22 +178,18 @@ impl<'s, 'a> Reference<'s, 'a> {
         let recording = match self.recording.take() {
             Some(recording) => recording,
             None => {
-                let rounds_loosely = sameness::rounds_loosely(target, inputs.build_command);
-                Recording::make(
-                    self.program,
-                    &self.setup,
-                    rounds_loosely,
-                    self.keeps_every_visit,
-                    self.earlier_run.take(),
-                )?
+                let rounds_loosely = self.rounds_loosely || sameness::rounds_loosely(target, inputs.build_command);
+                let setup = self.setup.in_tree(self.twin_trees.clone());
+                Recording::make(self.program, &setup, rounds_loosely, self.keeps_every_visit)?
             }
         };
         let traits = Traits {
             rounds_loosely: recording.rounds_loosely,
             is_same_compiler: self.outline.has_gcc == outline.has_gcc,
             routines: &self.outline.routines,
+            counts_readings: self.counts_readings,
         };
-        compare(self.recording.insert(recording), traits, &self.setup, target, inputs)
+        compare(self.recording.insert(recording), traits, &self.setup.in_tree(twin_trees), target, inputs)
     }
 }
 
@@ -213,7 +220,7 @@ fn compare<'t>(
         driver.add_sampled(Steadiness::new(Search::Subjects).only_in(is_distrusted));
     }
     driver.add(&mut judge);
-    let mut report = driver.run(target, setup.launch(target, &output, recording.world()), setup.options)?;
+    let mut report = driver.run(target, setup.launch(target, &output, recording.world()), &setup.options)?;
     report.findings.retain(|finding| finding.rule != rules::UNCHECKED);
     let checked_by_source = report.counts.checked;
     let observed = judge.conclude(&mut report);
@@ -236,11 +243,13 @@ fn compare<'t>(
     if report.shortfalls.iter().all(|shortfall| matches!(shortfall, Shortfall::Damage(_))) {
         add_notes(&mut report, recording, setup.budget);
         report.findings.extend(lost::findings(&recording.record, &observed, inputs));
+        report.shown = lost::shown(&recording.record, &observed);
     } else {
         report.findings.clear();
         report.counts.unchecked += std::mem::take(&mut report.counts.checked);
         report.counts.stops = 0;
         report.gaps = Gaps::default();
+        report.readings.clear();
     }
     Ok(Comparison { report, output: Some(output) })
 }
@@ -258,7 +267,7 @@ fn first_divergence(
         return Ok(Some(Divergence::Exit { target: exit, reference }));
     }
     if recording.repeats_output
-        && let Some(difference) = output.difference(&recording.behaviour.output)?
+        && let Some(difference) = recording.behaviour.output_difference(output)?
     {
         return Ok(Some(Divergence::Output(difference)));
     }
@@ -272,7 +281,7 @@ fn add_notes(report: &mut Report, recording: &Recording<'_>, budget: usize) {
     let mut notes = Vec::new();
     if let Some(reason) = recording.unreplayable() {
         notes.push(format!(
-            "the program {reason}, so it could not be replayed: it really ran three times, with all its effects"
+            "the program {reason}, so it could not be replayed: it really ran several times, with all its effects"
         ));
     }
     if !recording.repeats_output {

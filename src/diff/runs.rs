@@ -8,19 +8,30 @@ use std::time::Duration;
 
 use super::record::Record;
 use super::reference::{self, Recorder, Role};
-use super::streams::Captured;
+use super::streams::{Captured, Difference};
 use super::{Error, Setup};
 use crate::limits::Limits;
 use crate::program::Program;
 use crate::report::{Report, Shortfall};
 use crate::run;
 use crate::tracee::world::{Log, Unreplayable, World};
-use crate::tracee::{Exit, Launch};
+use crate::tracee::{Exit, Launch, TwinTrees};
 
 /// How a run has behaved, as seen from outside.
 pub struct Behaviour {
     pub exit: Option<Exit>,
-    pub output: Captured,
+    output: Captured,
+    has_had_children: bool,
+}
+
+impl Behaviour {
+    /// Several processes may write their lines in any order.
+    pub fn output_difference(&self, other: &Captured) -> std::io::Result<Option<Difference>> {
+        if self.has_had_children && other.has_same_lines(&self.output)? {
+            return Ok(None);
+        }
+        other.difference(&self.output)
+    }
 }
 
 /// What the two runs of a reference have shown.
@@ -38,19 +49,15 @@ pub struct Recording<'a> {
 
 impl Setup<'_> {
     pub(super) fn launch(&self, program: &Program<'_>, output: &Captured, world: World) -> Launch {
-        Launch {
-            program: program.path.clone(),
-            name: Some(self.name.into()),
-            arguments: self.arguments.into(),
-            input: self.input.clone(),
-            output: output.output(),
-            world,
-            ..Launch::default()
-        }
+        Launch { program: program.path.clone(), output: output.output(), world, ..self.launch.clone() }
+    }
+
+    pub(super) fn in_tree(&self, twin_trees: Option<TwinTrees>) -> Self {
+        Self { launch: Launch { twin_trees, ..self.launch.clone() }, ..self.clone() }
     }
 }
 
-type Run<'a> = (Record<'a>, Report, Captured);
+type Run<'a> = (Record<'a>, Report, Behaviour);
 
 fn run_once<'a>(
     program: &'a Program<'a>,
@@ -60,9 +67,11 @@ fn run_once<'a>(
 ) -> Result<Run<'a>, Error> {
     let output = Captured::new()?;
     let launch = Launch { is_randomised: options.role == Role::Second, ..setup.launch(program, &output, world) };
-    let mut recorder = Recorder::new(options);
-    let summary = run::run(program, launch, setup.options, &mut recorder)?;
-    Ok((recorder.finish(), Report::of_run(summary), output))
+    let mut recorder = Recorder::new(options, launch.twin_trees.as_ref().map(|trees| trees.given.clone()));
+    let summary = run::run(program, launch, &setup.options, &mut recorder)?;
+    let (has_had_children, report) = (summary.has_had_children, Report::of_run(summary));
+    let behaviour = Behaviour { exit: report.program_exit(), output, has_had_children };
+    Ok((recorder.finish(), report, behaviour))
 }
 
 /// Makes the first run, and beside it the second, which waits for each answer from outside until the first has had it.
@@ -76,7 +85,7 @@ fn run_side_by_side<'a>(
     const TICK: Duration = Duration::from_millis(50);
     let is_abandoned = AtomicBool::new(false);
     let limits = Limits { interrupt: Some(&is_abandoned), ..setup.options.limits };
-    let beside = Setup { options: &run::Options { limits, progress: None, ..*setup.options }, ..*setup };
+    let beside = Setup { options: run::Options { limits, progress: None, ..setup.options }, ..setup.clone() };
     let (sender, receiver) = channel();
     std::thread::scope(|scope| {
         if log.unreplayable().is_none() {
@@ -107,17 +116,16 @@ impl<'a> Recording<'a> {
         setup: &Setup<'_>,
         rounds_loosely: bool,
         keeps_every_visit: bool,
-        earlier_run: Option<Arc<Log>>,
     ) -> Result<Self, Error> {
         let options = reference::Options { role: Role::First, budget: setup.budget, rounds_loosely, keeps_every_visit };
-        let world = earlier_run.as_ref().map(later_world);
-        let log = earlier_run.unwrap_or_default();
-        let world = world.unwrap_or(World::Recorded(log.clone()));
-        let ((record, report, output), second) = run_side_by_side(program, setup, options, (world, &log))?;
+        let earlier_run = setup.launch.world.log();
+        let log = earlier_run.cloned().unwrap_or_default();
+        let world = earlier_run.map_or(World::Recorded(log.clone()), World::after);
+        let ((record, report, behaviour), second) = run_side_by_side(program, setup, options, (world, &log))?;
         let mut recording = Self {
             record,
             rounds_loosely,
-            behaviour: Behaviour { exit: report.program_exit(), output },
+            behaviour,
             repeats_exit: true,
             repeats_output: true,
             shortfalls: report.shortfalls,
@@ -125,13 +133,15 @@ impl<'a> Recording<'a> {
             log,
         };
         if recording.behaviour.exit.is_some() {
-            let (second, report, output) = match second {
+            let (second, report, behaviour) = match second {
                 Some(second) => second,
-                None => run_once(program, setup, reference::Options { role: Role::Second, ..options }, World::Real)?,
+                None => {
+                    run_once(program, setup, reference::Options { role: Role::Second, ..options }, recording.world())?
+                }
             };
             recording.record.compare_with(&second);
             recording.repeats_exit = report.program_exit() == recording.behaviour.exit;
-            recording.repeats_output = output.difference(&recording.behaviour.output)?.is_none();
+            recording.repeats_output = recording.behaviour.output_difference(&behaviour.output)?.is_none();
             if report.program_exit().is_none() {
                 recording.shortfalls = report.shortfalls;
                 recording.behaviour.exit = None;
@@ -146,10 +156,6 @@ impl<'a> Recording<'a> {
 
     /// The world for a later run.
     pub fn world(&self) -> World {
-        later_world(&self.log)
+        World::after(&self.log)
     }
-}
-
-fn later_world(log: &Arc<Log>) -> World {
-    if log.unreplayable().is_some() { World::Real } else { World::Replayed(log.clone()) }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::sync::Arc;
 
+use super::identity::key_of;
 use crate::tracee::Output;
 
 /// A run's standard output and standard error.
@@ -45,6 +46,15 @@ impl Captured {
             }
         }
         Ok(None)
+    }
+
+    /// Whether the two have the same lines in some order.
+    pub fn has_same_lines(&self, other: &Self) -> io::Result<bool> {
+        let digest = |captured: &Self, stream| {
+            let mut lines = captured.reader(stream)?.split(b'\n');
+            lines.try_fold(0u64, |sum, line| Ok::<_, io::Error>(sum.wrapping_add(key_of(line?))))
+        };
+        Ok(digest(self, 0)? == digest(other, 0)? && digest(self, 1)? == digest(other, 1)?)
     }
 
     pub fn replay(&self, output: &mut dyn Write, errors: &mut dyn Write) -> io::Result<()> {

@@ -14,7 +14,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 use crate::machine::{Machine, RegisterBytes, load_by_reading, register_bytes};
 use crate::tracee::memory::PAGE_SIZE;
 use crate::tracee::registers::{Core, Extended, TRAP_FLAG};
-use crate::tracee::{Error, Launch, Pid, Stepped, Tracee};
+use crate::tracee::{Error, Family, Launch, Pid, Stepped, Tracee};
 use crate::x86::{Bank, MAX_INSTRUCTION_SIZE, Reg};
 use cpu_time::CpuDebt;
 use fast::{Emulator, Features, State};
@@ -100,7 +100,9 @@ mod cost {
 }
 
 pub struct Engine {
+    /// The process whose turn it is.
     pub tracee: Tracee,
+    pub family: Family,
     tid: Pid,
     cpu: Cpu,
     /// Only the fast engine caches memory.
@@ -128,11 +130,12 @@ impl Engine {
     /// Emulates only instructions with these features; with none given, nothing.
     pub fn with_features(launch: Launch, features: Option<Features>) -> Result<Self, Error> {
         let shared_turn = if launch.is_randomised { cost::TURN / 7 } else { cost::TURN };
-        let tracee = Tracee::start(launch)?;
+        let (family, tracee) = Family::start(launch)?;
         let emulator = features.and_then(Emulator::new);
         Ok(Self {
             tid: tracee.pid(),
             tracee,
+            family,
             cpu: Cpu::default(),
             pages: emulator.as_ref().map(|_| RefCell::default()),
             emulator,
@@ -155,7 +158,7 @@ impl Engine {
         if self.turn_is_over() && self.cpu_debt.take_due(self.emulated_steps, self.tid) {
             self.tracee.spin(self.tid, self.pc(), cpu_time::SPIN)?;
         }
-        while let Some((tid, number)) = self.tracee.next_turn()? {
+        while let Some((tid, number)) = self.family.next_turn(&mut self.tracee)? {
             self.tid = tid;
             self.written = Written::Anything;
             self.turn_ends_at =

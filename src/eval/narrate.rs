@@ -10,7 +10,7 @@ use crate::program::ops::{Expression, Op};
 /// An expression that loops is told only this far.
 const MAX_LINES: usize = 200;
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Narrated {
     pub operation: String,
     /// The bottom of the stack comes first.

@@ -10,7 +10,9 @@ pub mod explore;
 pub mod hunt;
 pub mod lint;
 pub mod locs;
+pub mod merge;
 pub mod oracle;
+pub mod project;
 mod records;
 pub mod reduce;
 pub mod reproduce;
@@ -24,6 +26,7 @@ pub mod workers;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::checks::Inputs;
 use crate::checks::trace::Trace;
@@ -35,7 +38,8 @@ use crate::program::{Loader, Program};
 use crate::query::Region;
 use crate::report::{Finding, Outcome, Place, Report, rules};
 use crate::source::Sources;
-use crate::tracee::{Input, Launch, Output};
+use crate::tracee::world::World;
+use crate::tracee::{Input, Invocation, Launch, Output};
 use crate::{charts, compiler, run};
 
 /// The options that all jobs share.
@@ -46,6 +50,9 @@ pub struct Settings<'s> {
     pub arguments: &'s [OsString],
     pub input: Input,
     pub output: Output,
+    /// The start of a project's test that each run repeats.
+    pub repeats: Option<Arc<Invocation>>,
+    pub world: World,
     pub source_map: &'s [(PathBuf, PathBuf)],
     pub skips_initializers: bool,
     /// Whether reports get the charts that a page draws.
@@ -116,8 +123,7 @@ impl<'w> Workspace<'w> {
     }
 
     pub fn inputs<'c>(&'c self, region: &'c Region) -> Inputs<'c> {
-        let build_command = self.target.compiler().map_or(&[][..], Compiler::words);
-        Inputs { sources: &self.sources, region, build_command, trace: self.trace.as_ref() }
+        Inputs { sources: &self.sources, region, build_command: self.target.command(), trace: self.trace.as_ref() }
     }
 
     /// How to start the target, or another build of it.
@@ -127,17 +133,22 @@ impl<'w> Workspace<'w> {
             arguments: self.settings.arguments.into(),
             input: self.settings.input.clone(),
             output: self.settings.output.clone(),
+            repeats: self.settings.repeats.clone(),
+            world: self.settings.world.clone(),
             ..Launch::default()
         }
     }
 
     /// Opens the unoptimized build by which the target is to be judged. The input must be repeatable.
     pub fn reference<'a>(&self, build: &Target, loader: &'a Loader<'a>) -> Result<Reference<'_, 'a>, Error> {
-        let Settings { run, arguments, input, memory, skips_initializers, .. } = &self.settings;
-        let checks_initializers = !skips_initializers;
-        let setup =
-            Setup { options: run, arguments, input, name: &self.target.path, budget: *memory, checks_initializers };
-        Ok(Reference::new(loader.open(&build.program)?, setup)?)
+        let program = loader.open(&build.program)?;
+        let setup = Setup {
+            options: run::Options { follows_only_target: true, ..self.settings.run },
+            launch: Launch { stands_for: Some(self.target.program.clone()), ..self.launch(program) },
+            budget: self.settings.memory,
+            checks_initializers: !self.settings.skips_initializers,
+        };
+        Ok(Reference::new(program, build.twin_trees.clone(), setup)?)
     }
 
     /// Points to `explore` if a run has passed, and a salvaged expression in the source has the shape of a known fault.
@@ -151,6 +162,11 @@ impl<'w> Workspace<'w> {
     pub fn complete<'a>(&self, report: &mut Report, program: &'a Program<'a>) {
         if let Some(trace) = &self.trace {
             report.charts = charts::draw(trace, program, &self.sources, &report.findings);
+        }
+        if report.survivors > 0 {
+            let message =
+                "a child went on running after the program had ended, and was not checked from then on".into();
+            report.findings.push(Finding::new(rules::UNCHECKED, message, Place::default()));
         }
         if !self.target.refused_options().is_empty() {
             let message = format!(

@@ -1,9 +1,11 @@
-//! `stats`: a program's coverage, and what has got worse since an earlier one's.
+//! `stats`: the coverage of a program or a build tree, and how it has changed since an earlier one's.
 
 use std::path::Path;
 
 use super::Named;
+use super::project::tree;
 use crate::coverage::Coverage;
+use crate::coverage::changes::{Changes, Threshold};
 use crate::error::Error;
 use crate::files;
 use crate::limits::Limits;
@@ -11,31 +13,40 @@ use crate::program::Loader;
 use crate::query::Region;
 use crate::report::Report;
 
-/// An earlier result or another binary, and the points of coverage that may be lost since.
+/// An earlier result, another binary or another tree, and how much coverage may be lost since.
 pub struct Earlier<'e> {
     pub path: &'e Path,
-    pub threshold: f64,
+    pub threshold: Threshold,
 }
 
-pub fn run(named: &Named, region: &Region, earlier: Option<Earlier<'_>>) -> Result<(Coverage, Report), Error> {
+pub struct Measured {
+    pub coverage: Coverage,
+    pub changes: Option<Changes>,
+    pub report: Report,
+}
+
+pub fn run(named: &Named, region: &Region, earlier: Option<Earlier<'_>>) -> Result<Measured, Error> {
     let mut damage = Vec::new();
     let mut measure = |path: &Path| {
-        let program = Loader::lasting().open(path)?;
-        program.require_debug_info()?;
-        region.verify_function(&[program])?;
-        let coverage = Coverage::of(program, region);
-        damage.extend(program.damage());
+        let paths = if path.is_dir() { tree::binaries_in(path)? } else { vec![path.into()] };
+        let loader = Loader::lasting();
+        let programs = paths.iter().map(|path| loader.open(path)).collect::<Result<Vec<_>, _>>()?;
+        programs.iter().try_for_each(|program| program.require_debug_info())?;
+        region.verify_function(&programs)?;
+        let coverage = Coverage::of(&programs, region);
+        damage.extend(programs.iter().flat_map(|program| program.damage()));
         Ok::<_, Error>(coverage)
     };
     let before = match &earlier {
-        Some(Earlier { path, .. }) if files::is_elf(path) => Some(measure(path)?),
+        Some(Earlier { path, .. }) if files::is_elf(path) || path.is_dir() => Some(measure(path)?),
         Some(Earlier { path, .. }) => Some(Coverage::parse(path, files::text_of(path, &files::read(path)?)?)?),
         None => None,
     };
     let coverage = measure(&named.prepare(Limits::default())?.program)?;
+    let changes = before.map(|before| coverage.changes_since(&before));
     let mut report = Report::of_listing(damage);
-    if let Some((before, earlier)) = before.zip(earlier) {
-        report.findings = coverage.regressions(&before, earlier.threshold);
+    if let Some((changes, earlier)) = changes.as_ref().zip(earlier) {
+        report.findings = changes.findings(earlier.threshold);
     }
-    Ok((coverage, report))
+    Ok(Measured { coverage, changes, report })
 }

@@ -1,6 +1,6 @@
 //! `test`: building and checking many sources with several compilers, on all cores.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -59,6 +59,11 @@ pub enum Status {
 }
 
 impl Finished {
+    pub fn new(case: Case, report: Report, duration: Duration) -> Self {
+        let name = format!("{} ({})", case.source.strip_prefix(".").unwrap_or(&case.source).display(), case.compiler);
+        Self { case, report: Report { case: Some(name), ..report }, duration }
+    }
+
     pub fn status(&self) -> Status {
         match self.report.outcome() {
             Outcome::Incomplete => Status::Broken,
@@ -150,29 +155,14 @@ pub fn run(
     share: Share,
     judges_every_stop: bool,
     toolkit: Option<&Toolkit>,
-    mut take: impl FnMut(Finished) -> Result<(), Error>,
+    take: impl FnMut(Finished) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut settings =
         Settings { input: Input::Nothing, output: Output::Discarded, draws_charts: false, ..settings.clone() };
     settings.run.progress = None;
     let options = expectations::Options { judges_every_stop, fills_blanks: false };
-    let jobs = cases.iter().enumerate().take_while(|_| !settings.limits().is_interrupted());
-    let mut waiting = BTreeMap::new();
-    let mut due = 0;
-    let take_in_order = |(number, finished)| {
-        waiting.insert(number, finished);
-        while let Some(finished) = waiting.remove(&due) {
-            take(finished)?;
-            due += 1;
-        }
-        Ok(())
-    };
-    workers::run(
-        jobs,
-        share.jobs.min(cases.len()),
-        |(number, case)| (number, finish(case, &settings, options, toolkit)),
-        take_in_order,
-    )
+    let jobs = cases.iter().take_while(|_| !settings.limits().is_interrupted());
+    workers::run_in_order(jobs, share.jobs.min(cases.len()), |case| finish(case, &settings, options, toolkit), take)
 }
 
 fn finish(case: &Case, settings: &Settings<'_>, options: expectations::Options, toolkit: Option<&Toolkit>) -> Finished {
@@ -182,10 +172,7 @@ fn finish(case: &Case, settings: &Settings<'_>, options: expectations::Options, 
         Some(toolkit) if ir::is_ir(&case.source) => explore_case(case, settings, toolkit),
         _ => check_case(case, settings, options),
     };
-    let mut report = checked.unwrap_or_else(broken);
-    report.case =
-        Some(format!("{} ({})", case.source.strip_prefix(".").unwrap_or(&case.source).display(), case.compiler));
-    let mut finished = Finished { case: case.clone(), report, duration: start.elapsed() };
+    let mut finished = Finished::new(case.clone(), checked.unwrap_or_else(broken), start.elapsed());
     if let Some(death) = finished.death() {
         let place = Place { file: Some(case.source.display().to_string()), ..Place::default() };
         let message = format!("the program {death}, so what it had still to run was not checked");
@@ -224,16 +211,18 @@ fn check_case(case: &Case, settings: &Settings<'_>, options: expectations::Optio
     Ok(check::run(&named, settings, &Region::default(), options)?.0)
 }
 
-/// How a suite of `cases` tests has ended.
-pub fn conclude(all: &[Finished], cases: usize, share: Share) -> Conclusion {
+/// What is missing of a suite of `cases` tests.
+pub fn shortfalls(all: &[Finished], cases: usize) -> Vec<Shortfall> {
+    if all.len() < cases { vec![Shortfall::other(Refusal::Interrupted)] } else { Vec::new() }
+}
+
+/// How a suite, or one shard of it, has ended.
+pub fn conclude(all: &[Finished], mut shortfalls: Vec<Shortfall>, is_shard: bool) -> Conclusion {
     let count = |status| all.iter().filter(|finished| finished.status() == status).count();
-    let mut shortfalls = Vec::new();
-    if all.len() < cases {
-        shortfalls.push(Shortfall::other(Refusal::Interrupted));
-    } else if count(Status::Broken) > 0 {
+    if shortfalls.is_empty() && count(Status::Broken) > 0 {
         shortfalls.push(Shortfall::other(Refusal::Broken));
     }
     // A shard may well get only the tests that are for other compilers.
-    let has_judged = count(Status::Skipped) < all.len() || share.shards > 1;
+    let has_judged = count(Status::Skipped) < all.len() || is_shard;
     Conclusion::of(&shortfalls, count(Status::Failed), (!has_judged).then_some(Unjudged::NoTest))
 }

@@ -104,8 +104,8 @@ pub fn run(
     let is_wanted = given.is_some() || (can_build && lacks_a_witness && log.unreplayable().is_none());
     if is_wanted && report.program_exit().is_some() {
         let unoptimized = given.map_or_else(|| named.unoptimized(settings.limits()), Ok).map_err(Error::from);
-        let workspace = Workspace::new(&target, &later);
-        match unoptimized.and_then(|build| compare(&workspace, program, &build, &selection.request, log)) {
+        let workspace = Workspace::new(&target, &Settings { world: World::after(&log), ..later });
+        match unoptimized.and_then(|build| compare(&workspace, program, &build, &selection.request)) {
             Ok(compared) => add_comparison(&mut report, compared, &selection.request, reference.is_some()),
             Err(error) if reference.is_some() || matches!(error, Error::Interrupted) => return Err(error),
             Err(error) => report.findings.push(not_compared(error)),
@@ -123,11 +123,9 @@ fn compare<'a>(
     program: &'a Program<'a>,
     unoptimized: &Target,
     request: &Request,
-    log: Arc<Log>,
 ) -> Result<Report, Error> {
     let loader = Loader::default();
     let mut reference = workspace.reference(unoptimized, &loader)?;
-    reference.replay(log);
     Ok(reference.judge(program, workspace.inputs(&request.region))?.report)
 }
 

@@ -1,6 +1,7 @@
 //! Sharing work among machines and threads. A job that traces a program needs a thread to itself, since it waits for any
 //! child of that thread.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::channel;
 use std::sync::{Mutex, PoisonError};
 
@@ -19,6 +20,25 @@ impl Share {
     pub fn has(self, number: u64) -> bool {
         number % self.shards == self.shard % self.shards
     }
+}
+
+/// The same as [`run`], except that the results come in the order of their jobs.
+pub fn run_in_order<T: Send, R: Send>(
+    jobs: impl Iterator<Item = T> + Send,
+    threads: usize,
+    work: impl Fn(T) -> R + Sync,
+    mut take: impl FnMut(R) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (mut waiting, mut due) = (BTreeMap::new(), 0);
+    let take_in_order = |(number, result)| {
+        waiting.insert(number, result);
+        while let Some(result) = waiting.remove(&due) {
+            take(result)?;
+            due += 1;
+        }
+        Ok(())
+    };
+    run(jobs.enumerate(), threads, |(number, job)| (number, work(job)), take_in_order)
 }
 
 /// Hands each result to `take` on the calling thread, as it is ready. If that fails, no more jobs are started.

@@ -258,7 +258,7 @@ impl<'a> Unit<'a> {
         Die { unit: self, offset: self.raw.header.root_offset() }.read()
     }
 
-    pub(super) fn ranges(&'a self) -> Vec<AddrRange> {
+    pub fn ranges(&'a self) -> Vec<AddrRange> {
         let stated = self.root().map(|root| root.ranges()).unwrap_or_default();
         // DWARF 2 cannot state the ranges of a unit whose code is in several sections.
         if stated.is_empty() { self.functions().iter().flat_map(|f| f.ranges.clone()).collect() } else { stated }

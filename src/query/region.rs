@@ -21,6 +21,10 @@ impl Region {
         Self { function: name, line: None }
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.function.is_none() && self.line.is_none()
+    }
+
     /// Objects if no function has the name that was given.
     pub fn verify_function<'a>(&self, programs: &[&'a Program<'a>]) -> Result<(), Error> {
         let Some(name) = &self.function else { return Ok(()) };

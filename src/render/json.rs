@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Section;
 use crate::eval::Marks;
 use crate::eval::format::{State, Style};
-use crate::report::{Counts, Level, Outcome, Report};
+use crate::report::{Counts, Level, Outcome, Readings, Report};
 use crate::table::Table;
 use crate::timeline::{Label, LabelId, Observation, Sink};
 use crate::tracee::Exit;
@@ -46,9 +46,19 @@ pub fn write_record(out: &mut dyn Write, r#type: &'static str, fields: impl Seri
 pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
     for section in sections {
         let case = section.compiler.is_some().then_some(section);
+        if let Some(before) = &section.report.readings_before {
+            let [before, after] = [before, &section.report.readings].map(Readings::total);
+            write_in(out, case, "comparison", json!({ "before": before, "after": after }))?;
+        }
         // Of the variables that are lost, only the new ones are news.
         for finding in section.report.findings.iter().filter(|finding| !(finding.known && finding.is_common_loss())) {
             write_in(out, case, "finding", finding)?;
+        }
+        for fixed in &section.report.fixed {
+            write_in(out, case, "fixed", fixed)?;
+        }
+        for change in section.report.changes() {
+            write_in(out, case, "readings", change)?;
         }
         for (reason, count) in &section.report.gaps.by_reason {
             write_in(
@@ -73,6 +83,15 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
         }
         for test in &section.report.tests {
             write_in(out, case, "test", test)?;
+        }
+        if let Some(runs) = section.report.test_runs {
+            write_in(out, case, "tests", runs)?;
+        }
+        if case.is_some() {
+            let Counts { steps, checked, unchecked, .. } = section.report.counts;
+            let (seconds, reasons) = (section.duration.as_secs_f64(), section.complaints());
+            let fields = json!({ "steps": steps, "checked": checked, "unchecked": unchecked, "seconds": seconds, "reasons": reasons });
+            write_in(out, case, "case", fields)?;
         }
     }
     write_summary(out, &sections.iter().map(|section| section.report).collect::<Vec<_>>())

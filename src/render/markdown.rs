@@ -21,7 +21,7 @@ fn block(language: &str, text: &str) -> String {
     format!("{fence}{language}\n{}\n{fence}\n", inert(&text.replace("\r\n", "\n")).trim_end())
 }
 
-fn code(text: &str) -> String {
+pub(super) fn code(text: &str) -> String {
     let (fence, space) = (fence_for(text, 1), if text.contains('`') { " " } else { "" });
     format!("{fence}{space}{}{space}{fence}", inert(text).replace('\n', " "))
 }

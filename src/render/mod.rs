@@ -1,8 +1,10 @@
 //! Output formats. They read reports and records, and decide nothing.
 
 pub mod bisect;
+mod comparison;
 pub mod coverage;
 mod dexter;
+pub mod digest;
 pub mod evaluation;
 mod exploration;
 mod gaps;
@@ -13,10 +15,12 @@ pub mod junit;
 pub mod locs;
 mod lost;
 pub mod markdown;
+pub mod project;
 pub mod salvage;
 pub mod sarif;
 pub mod stop;
 pub mod suite;
+mod table;
 pub mod terminal;
 pub mod text;
 pub mod timeline;
@@ -40,6 +44,8 @@ pub enum Format {
     Sarif,
     /// One self-contained page
     Html,
+    /// A summary for a pull request or a job's page
+    Markdown,
     /// The score or the metrics of a Dexter test
     Dexter,
 }
@@ -97,6 +103,7 @@ impl Format {
             Self::Json => json::write(out, sections),
             Self::Junit => junit::write(out, sections),
             Self::Sarif => sarif::write(out, sections),
+            Self::Markdown => digest::write(out, sections, &[]),
             Self::Dexter => dexter::write(out, sections),
             Self::Html => html::write(out, sections, None),
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use annotate_snippets::Renderer;
 use anstyle::AnsiColor;
 
-use super::{counted, exploration, inert, text};
+use super::{comparison, counted, exploration, inert, text};
 use crate::jobs::suite::{Finished, Status};
 use crate::report::{Explored, Finding, Level};
 
@@ -94,6 +94,9 @@ pub fn write_summary(out: &mut dyn Write, all: &[Finished], elapsed: Duration) -
         for reason in finished.report.conclusion().reasons {
             writeln!(out, "{}\n", inert(&reason))?;
         }
+    }
+    for finished in all {
+        comparison::write_fixed(out, &finished.report)?;
     }
     let count = |status| all.iter().filter(|finished| finished.status() == status).count();
     let shown = STATUSES.iter().filter(|(status, ..)| *status == Status::Passed || count(*status) > 0);

@@ -5,20 +5,29 @@ use std::io::{self, Write};
 
 use annotate_snippets::{AnnotationKind, Group, Origin, Renderer, Snippet};
 
-use super::{Section, counted, inert, short_path};
+use super::{Section, comparison, counted, inert, short_path};
 use crate::compiler::tool;
 use crate::eval::narrate::Narrated;
-use crate::report::{Counts, Culprit, Finding, Level, Place, Report, Rule, Verdict, Witness};
+use crate::report::{Counts, Culprit, Finding, Level, Place, Report, Rule, TestRuns, Verdict, Witness};
 use crate::run::Ending;
 
 const MAX_OF_A_RULE: usize = 10;
 const PAGE_WIDTH: usize = 100;
 
 pub fn write(out: &mut dyn Write, section: &Section<'_>) -> io::Result<()> {
-    super::lost::write(out, section.report)?;
-    super::gaps::write(out, &section.report.gaps)?;
-    super::exploration::write(out, &section.report.explored)?;
-    write_findings(out, section.report, section.folds)?;
+    let report = section.report;
+    if let Some(totals) = comparison::totals(report) {
+        totals.write_text(out)?;
+    } else {
+        super::lost::write(out, report)?;
+        super::gaps::write(out, &report.gaps)?;
+    }
+    super::exploration::write(out, &report.explored)?;
+    write_findings(out, report, section.folds)?;
+    comparison::write_fixed(out, report)?;
+    for table in comparison::movers(report) {
+        table.write_text(out)?;
+    }
     if let Some(name) = &section.report.worth_exploring {
         let hint = format!(
             "help: `{name}` may be wrong for other inputs than this run's; `dwcheck TARGET explore` looks for them"
@@ -48,6 +57,9 @@ pub fn records_around(culprit: &Culprit) -> String {
 pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
     let Counts { steps, checked, unchecked, stops } = report.counts;
     let mut parts = Vec::from_iter(super::exploration::reach(&report.explored));
+    if let Some(TestRuns { judged, not_judged }) = report.test_runs {
+        parts.push(format!("{judged} of {} judged", counted(judged + not_judged, "test")));
+    }
     if report.ending.is_some() {
         parts.push(counted(steps, "step"));
     }
@@ -74,6 +86,10 @@ pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
         }
     }
     parts.extend([counted(report.count(Level::Error), "error"), counted(report.count(Level::Warning), "warning")]);
+    if report.readings_before.is_some() {
+        let known = report.findings.iter().filter(|finding| finding.known && finding.rule.level != Level::Note).count();
+        parts.push(format!("{known} as before"));
+    }
     parts.join(", ") + &ending(report) + &witnesses(report)
 }
 
@@ -94,18 +110,21 @@ fn witnesses(report: &Report) -> String {
 pub fn ending(report: &Report) -> String {
     match report.ending {
         None => String::new(),
+        Some(Ending::Exited(exit)) if report.test_runs.is_some() => format!("; the command {exit}"),
         Some(Ending::Exited(exit)) => format!("; the program {exit}"),
         Some(Ending::ByObserver) => "; the test ended the program".into(),
         Some(Ending::Cutoff(_)) => "; the run is incomplete".into(),
     }
 }
 
-/// If it `folds`, known findings are left out, and only the first few of each rule are shown.
+/// If it `folds`, only the first few of each rule are shown. Known findings are left out then, and against an earlier
+/// build.
 pub fn write_findings(out: &mut dyn Write, report: &Report, folds: bool) -> io::Result<()> {
-    let is_shown = |finding: &&Finding| !(finding.is_common_loss() || (folds && finding.known));
+    let hides_known = folds || report.readings_before.is_some();
+    let is_shown = |finding: &&Finding| !(finding.is_common_loss() || (hides_known && finding.known));
     let mut findings: Vec<&Finding> = report.findings.iter().filter(is_shown).collect();
-    // The gravest come last, where they stay on the screen.
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
+    // A project's own come first. Of each kind the gravest come last, where they stay on the screen.
+    findings.sort_by_key(|finding| (finding.place.dependency, std::cmp::Reverse(finding.level)));
     let mut counts: BTreeMap<(Level, &str), usize> = BTreeMap::new();
     for finding in findings {
         let count = counts.entry((finding.level, finding.rule.name)).or_default();
@@ -159,7 +178,9 @@ fn circumstances(place: &Place, count: u64) -> Option<String> {
         (Some(call), None) => format!("in call {call} of {function}"),
         (None, _) => format!("in {function}"),
     };
-    if let Some(thread @ 2..) = place.thread {
+    if place.child {
+        text += " in a child process";
+    } else if let Some(thread @ 2..) = place.thread {
         text += &format!(" on thread {thread}");
     }
     if let Some(pc) = place.pc {
@@ -176,6 +197,10 @@ fn circumstances(place: &Place, count: u64) -> Option<String> {
 fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     let evidence = &finding.evidence;
     let mut details = Vec::new();
+    details.extend(evidence.test.iter().map(|test| match evidence.other_tests {
+        0 => ("test", test.clone()),
+        others => ("test", format!("{test}  (and {others} more)")),
+    }));
     details.extend(evidence.input.clone().map(|call| ("input", call)));
     details.extend(evidence.expected.clone().map(|value| ("expected", value)));
     details.extend(evidence.actual.clone().map(|value| ("actual", value)));

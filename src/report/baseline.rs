@@ -1,12 +1,12 @@
 //! A file of known findings, so that only new ones fail. Its keys hold no line or address, and so survive edits and
 //! rebuilds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Level, Report};
+use super::{Finding, Fixed, Level, Report};
 use crate::files::{self, FileKind};
 use crate::syntax::without_whitespace;
 
@@ -59,7 +59,7 @@ impl Key {
         let place = &finding.place;
         Self {
             case: case.clone(),
-            file: place.file.as_ref().and_then(|path| path.rsplit('/').next()).map(Into::into),
+            file: place.file_name().map(Into::into),
             function: place.function.clone(),
             variable: place.variable.clone(),
             rule: finding.rule.name.into(),
@@ -105,6 +105,13 @@ impl Baseline {
         let findings = self.0.iter().flat_map(|(key, count)| std::iter::repeat_n(key.clone(), *count)).collect();
         let stored = Stored { dwcheck_baseline: VERSION, findings };
         serde_json::to_string_pretty(&stored).expect("strings and numbers can be written") + "\n"
+    }
+
+    /// The findings of a case that it knows and has not been shown. One is fixed only if none with its key is left.
+    pub fn unused(&self, report: &Report) -> Vec<Fixed> {
+        let present: BTreeSet<Key> = report.findings.iter().map(|finding| Key::of(finding, &report.case)).collect();
+        let gone = self.0.keys().filter(|key| key.case == report.case && !present.contains(key)).cloned();
+        gone.map(|Key { rule, function, variable, file, .. }| Fixed { rule, function, variable, file }).collect()
     }
 
     /// Lowers the findings that it knows to notes. Each key is used up by the finding that it excuses.

@@ -15,6 +15,12 @@ pub struct Chart {
     pub tracks: Vec<Track>,
 }
 
+impl Chart {
+    pub fn has(&self, place: &super::Place) -> bool {
+        place.inlined_into.as_ref().or(place.function.as_ref()) == Some(&self.function)
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Instruction {
     pub pc: FileAddr,

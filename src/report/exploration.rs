@@ -61,7 +61,7 @@ pub struct Explored {
 }
 
 /// Whose fault a wrong value in IR is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Blame {
     /// The record is wrong however it is read.

@@ -1,7 +1,10 @@
 //! One fault, with where it was met and the evidence for it.
 
+use std::hash::BuildHasher;
+
 use gimli::DwOp;
-use serde::Serialize;
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 
 use super::{Blame, Level, Rule, rules};
 use crate::addr::FileAddr;
@@ -13,7 +16,7 @@ use crate::run::Step;
 use crate::source::Sources;
 
 /// A variable with its value and place, as evidence.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operand {
     pub name: String,
     pub value: String,
@@ -37,7 +40,8 @@ pub struct Finding {
     pub known: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Place {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
@@ -68,12 +72,24 @@ pub struct Place {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inlined_into: Option<String>,
     /// The text of the line.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// Whether it was met in a child process.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub child: bool,
+    /// Whether it is in a dependency of a cargo project, or in the standard library.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dependency: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Evidence {
+    /// The command of a project's test that shows it, and how many others do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub other_tests: u64,
     /// The call of `explore` that shows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
@@ -119,6 +135,10 @@ pub struct Evidence {
     pub salvage_arguments: Option<Vec<String>>,
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 impl Finding {
     pub fn new(rule: Rule, message: String, place: Place) -> Self {
         Self { rule, level: rule.level, message, place, evidence: Evidence::default(), count: 1, known: false }
@@ -127,7 +147,11 @@ impl Finding {
     /// Whether it is a note of a kind that real programs have by the hundred. Those are listed in tables, and a baseline
     /// keeps them, so that only new ones are shown.
     pub fn is_common_loss(&self) -> bool {
-        self.level == Level::Note && [rules::LOST_VARIABLE, rules::LOST_LINE, rules::WRONG_SCOPE].contains(&self.rule)
+        self.level == Level::Note && rules::COMMON_LOSSES.contains(&self.rule)
+    }
+
+    pub fn loss_key(&self) -> LossKey {
+        self.place.loss_key(self.rule)
     }
 
     /// Whether another finding, from another run, is about the same thing.
@@ -168,7 +192,20 @@ impl Evidence {
     }
 }
 
+/// Stands for a variable or a line that a run may never show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LossKey(u64);
+
 impl Place {
+    pub fn loss_key(&self, rule: Rule) -> LossKey {
+        LossKey(FxBuildHasher.hash_one((rule, self.file_name(), &self.function, &self.variable, self.line)))
+    }
+
+    /// Two builds, or two machines, may have one file in different folders.
+    pub fn file_name(&self) -> Option<&str> {
+        self.file.as_deref()?.rsplit('/').next()
+    }
+
     pub fn at(point: Point<'_>) -> Self {
         let is_inlined = point.scope.routine_scope() != point.function().root();
         Self {
@@ -202,6 +239,7 @@ impl Place {
             input_number: step.input_number(),
             inline_depth: step.site.point.frames().count().saturating_sub(point.frames().count()),
             thread: Some(step.call.thread),
+            child: step.is_in_child(),
             ..Self::in_source(point, sources)
         }
     }

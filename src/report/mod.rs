@@ -3,6 +3,7 @@
 pub mod baseline;
 pub mod chart;
 mod collector;
+mod comparison;
 mod exploration;
 mod finding;
 mod groups;
@@ -10,24 +11,28 @@ mod outcome;
 mod rule;
 pub mod rules;
 mod unchecked;
+mod union;
 mod witness;
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
 
 pub use collector::{Collector, FindingId, Key, Stop};
+pub use comparison::{Change, Fixed, Readings, ReadingsByVariable};
 pub use exploration::{Blame, Dropped, Explored, NotCalled};
-pub use finding::{Evidence, Finding, Operand, Place};
+pub use finding::{Evidence, Finding, LossKey, Operand, Place};
 pub use outcome::{Conclusion, Outcome, Purpose, Shortfall, Unjudged};
 pub use rule::{Level, Rule};
 pub use unchecked::{Gaps, Unchecked, UncheckedVariable};
+pub use union::Union;
 pub use witness::{Witness, Witnesses};
 
 use crate::run::{self, Ending};
 use crate::tracee::Exit;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Verdict {
     Pass,
@@ -38,14 +43,14 @@ pub enum Verdict {
 }
 
 /// The verdict on one written expectation.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TestResult {
     pub file: String,
     pub line: u32,
     pub result: Verdict,
     pub expectation: String,
     /// The indexes of its findings in the report.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<usize>,
 }
 
@@ -79,7 +84,15 @@ pub enum DexterResult {
     Metrics { file: String, metrics: Vec<(&'static str, String)> },
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// How many of a project's tests were judged to their ends, and how many were not.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TestRuns {
+    pub judged: usize,
+    pub not_judged: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub struct Counts {
     /// The watched instructions that were run.
     pub steps: u64,
@@ -114,6 +127,16 @@ pub struct Report {
     /// Only a comparison says why its readings were not checked.
     pub gaps: Gaps,
     pub witnesses: Witnesses,
+    /// These two are counted only for a comparison with an earlier build.
+    pub readings: ReadingsByVariable,
+    pub readings_before: Option<ReadingsByVariable>,
+    pub fixed: Vec<Fixed>,
+    /// The variables and lines that a comparison has seen the target show.
+    pub shown: FxHashSet<LossKey>,
+    /// Only a project has these.
+    pub test_runs: Option<TestRuns>,
+    /// Whether the job has looked at only a part of the program, so that a finding that it lacks may not be fixed.
+    pub is_partial: bool,
     /// The functions of a source that was explored.
     pub explored: Vec<Explored>,
     /// A variable that has passed, and that other inputs may show to be wrong.
@@ -122,10 +145,18 @@ pub struct Report {
     pub subjects: Vec<String>,
     /// How the program's run ended, or `None` if it was not run.
     pub ending: Option<Ending>,
+    /// How many watched children went on running after the program, and were let go.
+    pub survivors: usize,
     /// A build whose debug info has line tables only. Whatever was counted in it, no variable was judged.
     pub build_without_variables: Option<PathBuf>,
     /// This is empty if the job was finished.
     pub shortfalls: Vec<Shortfall>,
+}
+
+fn add_readings(sum: &mut ReadingsByVariable, more: ReadingsByVariable) {
+    for (variable, readings) in more {
+        *sum.entry(variable).or_default() += readings;
+    }
 }
 
 impl Report {
@@ -139,6 +170,7 @@ impl Report {
         Self {
             counts: Counts { steps: summary.steps, ..Counts::default() },
             ending: Some(summary.ending),
+            survivors: summary.survivors,
             build_without_variables: summary.target_without_variables,
             shortfalls,
             ..Self::default()
@@ -175,6 +207,19 @@ impl Report {
         self.counts += part.counts;
         self.gaps.absorb(part.gaps);
         self.explored.extend(part.explored);
+        self.fixed.extend(part.fixed);
+        self.shown.extend(part.shown);
+        self.is_partial |= part.is_partial;
+        add_readings(&mut self.readings, part.readings);
+        if let Some(before) = part.readings_before {
+            add_readings(self.readings_before.get_or_insert_default(), before);
+        }
+        if let Some(runs) = part.test_runs {
+            let sum = self.test_runs.get_or_insert_default();
+            sum.judged += runs.judged;
+            sum.not_judged += runs.not_judged;
+            self.ending = part.ending;
+        }
         self.shortfalls.extend(part.shortfalls);
         self.build_without_variables = self.build_without_variables.take().or(part.build_without_variables);
     }
@@ -228,6 +273,7 @@ impl Report {
                 finding.level = Level::Error;
             }
         }
+        self.fixed.retain(|fixed| allowed.iter().all(|rule| rule.name != fixed.rule));
         // Tests refer to findings by their indexes, so with tests an allowed finding stays, as a known one.
         if self.tests.is_empty() {
             self.findings.retain(|finding| !allowed.contains(&finding.rule));

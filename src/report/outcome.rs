@@ -66,6 +66,12 @@ pub enum Shortfall {
 }
 
 impl Shortfall {
+    /// Whether it makes a job on a project incomplete, and not just one test: the user has set a limit, or some debug
+    /// info cannot be read.
+    pub fn spoils_all_tests(&self) -> bool {
+        matches!(self, Self::Cutoff(Cutoff::StepLimit(_) | Cutoff::Timeout(_)) | Self::Damage(_))
+    }
+
     pub fn other(reason: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self::Other(Arc::new(reason))
     }

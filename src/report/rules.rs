@@ -24,6 +24,27 @@ pub const MISSING_VALUE: Rule = Rule {
         acceptable.",
 };
 
+pub const NEVER_CHECKED: Rule = Rule {
+    name: "never-checked",
+    level: Level::Error,
+    summary: "An expectation was never compared with anything",
+    explanation: "\
+        An expectation was never compared with anything: its line has no code, the run never came there, or an \
+        operand was always optimized out. Not being able to tell is no pass.",
+};
+
+pub const TEST_NOT_JUDGED: Rule = Rule {
+    name: "test-not-judged",
+    level: Level::Warning,
+    summary: "One of a project's tests could not be judged to its end",
+    explanation: "\
+        One of a project's tests could not be judged to its end, for the reason given. The other tests still count. \
+        `--deny test-not-judged` makes it fail the job.",
+};
+
+/// Real programs have notes of these rules by the hundred.
+pub const COMMON_LOSSES: [Rule; 3] = [LOST_VARIABLE, LOST_LINE, WRONG_SCOPE];
+
 pub const SUSPECT_VALUE: Rule = Rule {
     name: "suspect-value",
     level: Level::Warning,

@@ -1,8 +1,8 @@
 //! Why readings were not checked. A reading counts as checked only if a wrong value there would have been an error.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Unchecked {
     Unset,
@@ -57,7 +57,7 @@ impl Unchecked {
 }
 
 /// A variable with readings that were not checked.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UncheckedVariable {
     pub function: String,
     pub variable: String,
@@ -86,7 +86,17 @@ impl Gaps {
             }
         }
         self.by_reason.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-        self.by_variable.extend(other.by_variable);
+        for gap in other.by_variable {
+            let is_same =
+                |known: &&mut UncheckedVariable| known.function == gap.function && known.variable == gap.variable;
+            match self.by_variable.iter_mut().find(is_same) {
+                Some(known) => {
+                    known.checked += gap.checked;
+                    known.unchecked += gap.unchecked;
+                }
+                None => self.by_variable.push(gap),
+            }
+        }
         self.by_variable.sort_by_key(|variable| std::cmp::Reverse(variable.unchecked));
         self.by_variable.truncate(Self::MAX_NAMED);
     }

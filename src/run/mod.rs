@@ -1,22 +1,24 @@
 //! The one stepping loop. It runs the program natively to the code that an [`Observer`] cares about, and hands the
 //! observer each instruction there. Limits, signals, libraries and the call stack are its business alone.
 
+mod images;
 mod interruptions;
 mod libraries;
-mod process;
+pub mod recording;
 mod sites;
 mod stack;
 mod step;
+mod stepper;
 mod watchdog;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use process::Process;
 pub use sites::{BySite, Interest, Site, SiteId};
 pub use stack::{Call, PerCall, Transition};
 pub use step::Step;
+use stepper::Stepper;
 use watchdog::Watchdog;
 
 use crate::engine::{Engine, EngineKind};
@@ -50,6 +52,9 @@ pub trait Observer<'a> {
 
     /// A module has come or gone. Names may mean something else now, and sites are numbered anew.
     fn forget_sites(&mut self) {}
+
+    /// A new thread, in a child process, goes on in the calls that another has under way.
+    fn fork(&mut self, _parent: u32, _child: u32) {}
 
     /// No more modules can come, or the run has ended. This is the time to object to names that were not found.
     fn all_loaded(&mut self) -> Result<(), Self::Error> {
@@ -90,6 +95,10 @@ pub struct Options<'o> {
     pub limits: Limits<'o>,
     /// System libraries to bring into scope, by the starts of their file names.
     pub libraries: &'o [String],
+    /// Whether the user's other programs run unwatched, even if they have debug info.
+    pub follows_only_target: bool,
+    /// The run is ended once it has taken no step for this long.
+    pub idle_limit: Option<Duration>,
     /// The address of a word in which the program counts its inputs, if it does.
     pub input_number_at: Option<u64>,
     /// This is called from another thread, a few times a second, with the time and the steps so far.
@@ -117,6 +126,8 @@ pub enum Cutoff {
     StepLimit(u64),
     #[error("the run hit the time limit of {} s (--timeout)", .0.as_secs_f64())]
     Timeout(Duration),
+    #[error("the program did nothing for {} s, and seems to wait for another", .0.as_secs())]
+    Blocked(Duration),
     #[error("the run was interrupted")]
     Interrupted,
     #[error("the program stopped itself, and nothing continued it in {} s", STOP_LIMIT.as_secs())]
@@ -128,6 +139,9 @@ pub enum Cutoff {
 pub struct Summary {
     pub steps: u64,
     pub ending: Ending,
+    pub has_had_children: bool,
+    /// How many watched children were still running some time after the program had ended.
+    pub survivors: usize,
     /// Debug info that could not be read, and so was not observed.
     pub damage: Vec<String>,
     /// The target's path, if no module in scope describes any variable.
@@ -145,21 +159,23 @@ pub fn run<'a, O: Observer<'a>>(
     observer: &mut O,
 ) -> Result<Summary, O::Error> {
     require_runnable(program)?;
-    // LeakSanitizer traces the program at its end, and fails it if that is already being done.
     if program.elf.mentions_symbol("__asan_init") || program.elf.mentions_symbol("__lsan_init") {
-        let mut options = std::env::var_os("LSAN_OPTIONS").unwrap_or_default();
-        options.push(":detect_leaks=0");
-        launch.environment.push(("LSAN_OPTIONS", options));
+        launch.turn_off_leak_checks();
     }
+    let stands_for = launch.stands_for.clone();
     let engine = Engine::start(launch, options.engine).map_err(Error::from)?;
     let watchdog = Watchdog::new(options, engine.tracee.pid());
-    let mut process = Process::new(engine, program, options);
+    let mut stepper = Stepper::new(engine, program, stands_for, options);
     let mut ending = watchdog.guard(|| {
         loop {
-            if let ControlFlow::Break(ending) = process.take_turn(observer)? {
+            if let ControlFlow::Break(ending) = stepper.take_turn(observer)? {
                 return Ok::<_, O::Error>(ending);
             }
-            watchdog.note_steps(process.steps);
+            // The watchdog cannot kill a program that has ended and left children.
+            if let Some(cutoff) = watchdog.verdict() {
+                return Ok(Ending::Cutoff(cutoff));
+            }
+            watchdog.note_steps(stepper.steps);
             observer.pause()?;
         }
     })?;
@@ -170,12 +186,14 @@ pub fn run<'a, O: Observer<'a>>(
         ending = Ending::Cutoff(Cutoff::Interrupted);
     }
     if matches!(ending, Ending::Exited(_)) {
-        process.libraries.settle(observer)?;
+        stepper.libraries.settle(observer)?;
     }
     Ok(Summary {
-        steps: process.steps,
+        steps: stepper.steps,
         ending,
-        damage: process.libraries.damage(),
-        target_without_variables: process.libraries.lack_variables().then(|| program.path.clone()),
+        has_had_children: stepper.engine.tracee.has_relatives(),
+        survivors: stepper.engine.family.survivors,
+        damage: stepper.libraries.damage(),
+        target_without_variables: stepper.libraries.lack_variables().then(|| program.path.clone()),
     })
 }

@@ -128,6 +128,7 @@ pub(super) struct Mark<'a> {
     site: Option<Site<'a>>,
 }
 
+#[derive(Clone)]
 struct Tracked<'a> {
     module: Module<'a>,
     function: &'a Function<'a>,
@@ -217,11 +218,20 @@ impl Default for Sites<'_> {
 }
 
 impl<'a> Sites<'a> {
-    /// Forgets an image that `exec` has replaced.
-    pub fn clear(&mut self) {
-        self.modules.clear();
-        self.hooks.clear();
-        self.forget(|_| true);
+    /// The same functions and hooks, for a process whose code is about to differ.
+    pub fn without_marks(&self) -> Self {
+        Self {
+            modules: self.modules.clone(),
+            tracked: self.tracked.clone(),
+            hooks: self.hooks.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes the place of another image's sites, for which the engine may have made blocks.
+    pub fn succeed(&mut self, other: &Self) {
+        self.version = other.version;
+        self.renumber();
     }
 
     pub fn renumber(&mut self) {

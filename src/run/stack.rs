@@ -28,7 +28,7 @@ pub struct Call {
     pub serial: u64,
     /// This counts the calls of the function, from 1.
     pub number: Option<u64>,
-    /// Threads are counted as they start, from 1.
+    /// Threads are counted as they start, from 1. Those of child processes are among them.
     pub thread: u32,
     /// The stack pointer before the call.
     pub frame: u64,
@@ -64,6 +64,7 @@ pub(super) struct Slot {
 
 pub(super) struct CallStacks<'a> {
     slots: PrimaryMap<SlotId, Slot>,
+    /// The key is made by [`frame_key`].
     by_frame: FxHashMap<u64, SlotId>,
     /// This slot stands for any call whose start was not seen.
     unseen: SlotId,
@@ -93,12 +94,62 @@ impl Default for CallStacks<'_> {
     }
 }
 
+/// A forked child has its parent's addresses, which leave the top 17 bits free.
+#[inline]
+fn frame_key(thread: u32, frame: u64) -> u64 {
+    frame ^ u64::from(thread).rotate_right(17)
+}
+
 impl<'a> CallStacks<'a> {
+    pub fn switch_to(&mut self, thread: u32) {
+        if self.slot().call.thread != thread {
+            self.current = self.unseen;
+            self.slots[self.unseen].call.thread = thread;
+            self.last = None;
+        }
+    }
+
+    /// Gives a new thread a copy of each of another's calls.
+    pub fn fork(&mut self, parent: u32, child: u32) {
+        let mut stack = self.stack_of(parent).clone();
+        for activations in stack.chunk_by_mut(|left, right| left.call.serial == right.call.serial) {
+            let original = activations[0].call;
+            let mut call = Call { thread: child, ..original };
+            if let Some(&id) = self.by_frame.get(&frame_key(parent, call.frame))
+                && self.slots[id].call == original
+            {
+                self.serials += 1;
+                call.serial = self.serials;
+                let slot = Slot { call, function: self.slots[id].function, on_entry: self.slots[id].on_entry.clone() };
+                self.by_frame.insert(frame_key(child, call.frame), self.slots.push(slot));
+            }
+            for activation in activations {
+                activation.call = call;
+            }
+        }
+        *self.stack_of(child) = stack;
+    }
+
+    /// Makes all of a thread's calls end at its next step, since it has executed a program.
+    pub fn abandon(&mut self, thread: u32) {
+        for activation in self.stack_of(thread) {
+            activation.call.frame = 0;
+        }
+    }
+
+    fn stack_of(&mut self, thread: u32) -> &mut Vec<Activation<'a>> {
+        if self.threads.len() <= thread as usize {
+            self.threads.resize_with(thread as usize + 1, Vec::new);
+        }
+        &mut self.threads[thread as usize]
+    }
+
     /// Starts a call, at its function's first instruction.
     #[inline]
     pub fn start_call(&mut self, engine: &Engine, function: TrackedId, thread: u32, entered: Entered<'_>) {
         let frame = engine.core()[Reg::RSP].wrapping_add(8);
-        self.current = *self.by_frame.entry(frame).or_insert_with(|| self.slots.push(Slot::default()));
+        self.current =
+            *self.by_frame.entry(frame_key(thread, frame)).or_insert_with(|| self.slots.push(Slot::default()));
         self.serials += 1;
         let slot = &mut self.slots[self.current];
         slot.call = Call { serial: self.serials, number: entered.number, thread, frame };
@@ -146,7 +197,7 @@ impl<'a> CallStacks<'a> {
     #[inline(never)]
     fn find(&self, cfa: u64, stack_pointer: u64, function: TrackedId, thread: u32) -> Option<SlotId> {
         let fits = |slot: &Slot| slot.function == Some(function) && slot.call.thread == thread;
-        if let Some(&id) = self.by_frame.get(&cfa)
+        if let Some(&id) = self.by_frame.get(&frame_key(thread, cfa))
             && fits(&self.slots[id])
         {
             return Some(id);
@@ -162,11 +213,7 @@ impl<'a> CallStacks<'a> {
     /// Makes a routine of a call the top of its thread's stack.
     #[inline(never)]
     fn move_to(&mut self, call: Call, routine: Scope<'a>) {
-        let thread = call.thread as usize;
-        if self.threads.len() <= thread {
-            self.threads.resize_with(thread + 1, Vec::new);
-        }
-        let stack = &mut self.threads[thread];
+        let mut stack = std::mem::take(self.stack_of(call.thread));
         let is_over = |top: &mut Activation<'a>| {
             if top.call.serial == call.serial {
                 !routine.outwards().any(|scope| scope == top.routine)
@@ -185,6 +232,7 @@ impl<'a> CallStacks<'a> {
             }
         }
         self.transitions.extend(stack[first_new..].iter().copied().map(Transition::Enter));
+        self.threads[call.thread as usize] = stack;
     }
 }
 

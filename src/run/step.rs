@@ -7,6 +7,7 @@ use crate::eval::frame::Frame;
 use crate::machine::{Machine, RegisterBytes, Snapshot};
 use crate::program::lines::View;
 use crate::program::location::Location;
+use crate::tracee::ProcessId;
 use crate::tracee::procfs::{self, Mapping};
 use crate::tracee::registers::Core;
 use crate::x86::Reg;
@@ -78,6 +79,19 @@ impl Step<'_, '_> {
 
     pub fn has_other_threads(&self) -> bool {
         self.engine.tracee.has_other_threads()
+    }
+
+    pub fn is_in_child(&self) -> bool {
+        self.engine.tracee.id != ProcessId::FIRST
+    }
+
+    /// Whether the run has had more than one process.
+    pub fn has_other_processes(&self) -> bool {
+        self.engine.tracee.has_relatives()
+    }
+
+    pub fn is_channel(&self, descriptor: i32) -> bool {
+        procfs::is_channel(self.engine.tracee.memory.tid(), descriptor)
     }
 
     /// Whether reads are failing because the process has been killed. Such a failure says nothing about debug info.

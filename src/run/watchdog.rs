@@ -36,8 +36,13 @@ impl<'o> Watchdog<'o> {
         let start = Instant::now();
         std::thread::scope(|scope| {
             scope.spawn(move || {
+                let mut last_step = (0, start);
                 while self.verdict().is_none() && ticks.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                    self.look(start.elapsed());
+                    let steps = self.steps.load(Ordering::Relaxed);
+                    if steps != last_step.0 {
+                        last_step = (steps, Instant::now());
+                    }
+                    self.look(start.elapsed(), last_step.1.elapsed());
                 }
             });
             let _done = done;
@@ -45,10 +50,11 @@ impl<'o> Watchdog<'o> {
         })
     }
 
-    fn look(&self, elapsed: Duration) {
+    fn look(&self, elapsed: Duration, idle: Duration) {
         let limits = self.options.limits;
         let timeout = limits.timeout.filter(|limit| elapsed >= *limit).map(Cutoff::Timeout);
-        if let Some(cutoff) = if limits.is_interrupted() { Some(Cutoff::Interrupted) } else { timeout } {
+        let blocked = self.options.idle_limit.filter(|limit| idle >= *limit).map(Cutoff::Blocked);
+        if let Some(cutoff) = if limits.is_interrupted() { Some(Cutoff::Interrupted) } else { timeout.or(blocked) } {
             self.verdict.get_or_init(|| cutoff);
             kill_process(self.pid);
         } else if let Some(progress) = self.options.progress {

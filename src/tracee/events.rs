@@ -1,6 +1,6 @@
 //! The one decoder of wait statuses: what each stop means, and the state that it leaves its thread in.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::ptrace;
@@ -8,9 +8,8 @@ use nix::sys::ptrace;
 use super::procfs::Disposition;
 use super::sys::{self, Resume};
 use super::transfers::Transfer;
-use super::{
-    Error, Exit, Pid, STOP_LIMIT, SYSCALL_SIZE, State, Thread, Tracee, kill_process, launch, procfs, unless_killed,
-};
+use super::world::Pending;
+use super::{Error, Event, Exit, Pid, SYSCALL_SIZE, State, Tracee, procfs, unless_killed};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 /// `ERESTARTSYS` to `ERESTART_RESTARTBLOCK`, which the kernel acts on before the program sees them.
@@ -21,28 +20,45 @@ const INTERRUPTED: i64 = -libc::EINTR as i64;
 impl Tracee {
     /// Takes in one event. Gives false if there was none and `blocks` is false.
     pub(super) fn collect(&mut self, blocks: bool) -> Result<bool, Error> {
-        let Some((tid, status)) = sys::wait(None, blocks)? else { return Ok(false) };
+        let Some((tid, status)) = self.kin.mail.next(|tid| self.owns(tid), blocks)? else { return Ok(false) };
         if !libc::WIFSTOPPED(status) {
-            self.early_stops.retain(|early| *early != tid);
-            self.threads.retain(|thread| thread.tid != tid);
-            if tid == self.pid {
-                let signal = libc::WIFSIGNALED(status).then(|| Exit::Signal(libc::WTERMSIG(status)));
-                self.exit = Some(signal.unwrap_or(Exit::Code(libc::WEXITSTATUS(status))));
-            }
+            self.on_end(tid, status);
             return Ok(true);
         }
-        let Some(thread) = self.thread(tid) else {
-            self.early_stops.push(tid);
-            return Ok(true);
-        };
+        let Some(thread) = self.thread(tid) else { return Ok(true) };
         let was = std::mem::replace(&mut thread.state, State::Held);
         match (libc::WSTOPSIG(status), status >> 16) {
             (SYSCALL_STOP, _) => self.on_syscall(tid)?,
             (_, libc::PTRACE_EVENT_EXEC) => self.on_exec(tid)?,
             (_, libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE) => self.on_birth(tid)?,
+            (_, libc::PTRACE_EVENT_EXIT) => self.on_exiting(tid)?,
             (signal, _) => self.on_signal(tid, signal, was == State::Running(Resume::Step))?,
         }
         Ok(true)
+    }
+
+    fn on_exiting(&mut self, tid: Pid) -> Result<(), Error> {
+        if tid == self.pid {
+            let code = procfs::mappings(tid).into_iter().filter(|mapping| mapping.is_executable);
+            self.files_at_exit = code.map(|mapping| mapping.path).collect();
+        }
+        if let Some(thread) = self.thread(tid) {
+            thread.is_in_kernel = true;
+        }
+        self.resume(tid, Resume::Freely)
+    }
+
+    fn on_end(&mut self, tid: Pid, status: i32) {
+        self.threads.retain(|thread| thread.tid != tid);
+        if tid == self.pid {
+            let exit = if libc::WIFSIGNALED(status) {
+                Exit::Signal(libc::WTERMSIG(status))
+            } else {
+                Exit::Code(libc::WEXITSTATUS(status))
+            };
+            self.exit = Some(exit);
+            self.events.push(Event::Ended { process: self.id, exit, files: std::mem::take(&mut self.files_at_exit) });
+        }
     }
 
     fn on_syscall(&mut self, tid: Pid) -> Result<(), Error> {
@@ -93,13 +109,19 @@ impl Tracee {
     /// Lets the gate act on a system call that a thread is entering or leaving.
     fn pass_gate(&mut self, tid: Pid, regs: &mut libc::user_regs_struct) -> Result<(), Error> {
         let thread = self.threads.iter_mut().find(|thread| thread.tid == tid);
-        let (Some(gate), Some(thread)) = (&mut self.gate, thread) else { return Ok(()) };
+        let Some(thread) = thread.filter(|thread| thread.number.is_some()) else { return Ok(()) };
         let before = *regs;
         let stepped = std::mem::replace(&mut self.memory.tid, tid);
-        if thread.is_in_kernel {
+        if !thread.is_in_kernel {
+            match (thread.pending.take().map(|pending| *pending), &mut self.gate) {
+                (Some(Pending::Restore(entered)), _) => *regs = libc::user_regs_struct { rax: regs.rax, ..entered },
+                (Some(Pending::Finish(call)), Some(gate)) => gate.leave(call, regs, &self.memory),
+                _ => {}
+            }
+        } else if self.kin.twin_trees.as_ref().is_some_and(|trees| trees.redirect(regs, &self.memory)) {
+            thread.pending = Some(Box::new(Pending::Restore(before)));
+        } else if let Some(gate) = &mut self.gate {
             thread.pending = gate.enter(regs, thread.number.unwrap_or(0), &self.memory).map(Box::new);
-        } else if let Some(pending) = thread.pending.take() {
-            gate.leave(*pending, regs, &self.memory);
         }
         self.memory.tid = stepped;
         if *regs != before {
@@ -138,8 +160,15 @@ impl Tracee {
 
     fn on_signal(&mut self, tid: Pid, signal: i32, was_stepping: bool) -> Result<(), Error> {
         let info = match ptrace::getsiginfo(tid) {
-            // A group stop. Nobody could continue the program while we wait for it, so it goes on.
-            Err(Errno::EINVAL) => return Ok(()),
+            // This is a group stop. One that comes from the terminal stops dwcheck too, so the program goes on.
+            Err(Errno::EINVAL) => {
+                if self.stopped_since.is_some()
+                    && let Some(thread) = self.thread(tid)
+                {
+                    thread.state = State::Suspended;
+                }
+                return Ok(());
+            }
             info => unless_killed(info)?,
         };
         let (code, is_from_us) = (info.map(|info| info.si_code), info.is_some_and(|info| sys::is_from_us(&info)));
@@ -149,14 +178,21 @@ impl Tracee {
         if !is_breakpoint && !is_step && (signal != libc::SIGSTOP || is_from_us) {
             self.hide_interruption(tid, signal, was_stepping)?;
         }
-        let is_spared = self.is_spared_ctrl_c && signal == libc::SIGINT && code == Some(libc::SI_KERNEL);
+        if let (Some(gate), Some(sender)) = (&self.gate, info.as_ref().and_then(sys::sender_by_kill)) {
+            gate.note_signal_from(sender);
+        }
+        if signal == libc::SIGCONT {
+            self.go_on();
+        }
+        let is_spared = self.kin.is_spared_ctrl_c && signal == libc::SIGINT && code == Some(libc::SI_KERNEL);
         let Some(thread) = self.thread(tid) else { return Ok(()) };
         if is_breakpoint || is_step {
             thread.state = State::Ready;
             thread.is_stepped = true;
         } else if signal == libc::SIGSTOP {
             if !std::mem::take(&mut thread.is_stopping) && !is_from_us {
-                self.stay_stopped(tid);
+                thread.signal = signal;
+                self.stopped_since = Some(Instant::now());
             }
         } else if !is_spared {
             thread.signal = signal;
@@ -164,15 +200,17 @@ impl Tracee {
         Ok(())
     }
 
-    /// Holds a program that has been told to stop until it is told to go on, or ends it if nobody does.
-    fn stay_stopped(&mut self, tid: Pid) {
-        let start = Instant::now();
-        while procfs::awaits_continuation(tid) {
-            if start.elapsed() > STOP_LIMIT {
-                self.was_left_stopped = true;
-                return kill_process(self.pid);
-            }
-            std::thread::sleep(Duration::from_millis(2));
+    /// A `SIGCONT` does not wake a thread that is in our stop, so it has to be looked for.
+    pub(super) fn notice_continuation(&mut self) {
+        if self.stopped_since.is_some() && !procfs::awaits_continuation(self.pid) {
+            self.go_on();
+        }
+    }
+
+    fn go_on(&mut self) {
+        self.stopped_since = None;
+        for thread in self.threads.iter_mut().filter(|thread| thread.state == State::Suspended) {
+            thread.state = State::Held;
         }
     }
 
@@ -183,48 +221,6 @@ impl Tracee {
         };
         regs.rip -= 1;
         unless_killed(ptrace::setregs(tid, regs)).map(|_| true)
-    }
-
-    fn on_exec(&mut self, tid: Pid) -> Result<(), Error> {
-        if tid != self.pid {
-            self.threads.retain(|thread| thread.tid != tid);
-            return unless_killed(sys::resume(tid, Resume::Detached, 0)).map(drop);
-        }
-        self.threads = vec![Thread { is_in_kernel: true, ..Thread::new(tid, Some(1)) }];
-        self.memory = launch::adopt_image(tid)?;
-        self.news.has_new_image = true;
-        self.resume(tid, Resume::ToSyscall)
-    }
-
-    /// A child that shares our breakpoints must be traced; any other is cleaned of them and let go.
-    fn on_birth(&mut self, parent: Pid) -> Result<(), Error> {
-        let details = unless_killed(ptrace::getevent(parent).and_then(|child| Ok((child, ptrace::getregs(parent)?))))?;
-        let Some((child, regs)) = details else { return Ok(()) };
-        let child = Pid::from_raw(child as i32);
-        self.memory.tid = parent;
-        let flags = match regs.orig_rax as i64 {
-            libc::SYS_clone => regs.rdi as i32,
-            libc::SYS_clone3 => self.memory.word(regs.rdi).unwrap_or(0) as i32,
-            libc::SYS_vfork => libc::CLONE_VM,
-            _ => 0,
-        };
-        let is_stopped = self.early_stops.extract_if(.., |early| *early == child).count() > 0
-            || matches!(sys::wait(Some(child), true), Ok(Some((_, status))) if libc::WIFSTOPPED(status));
-        let is_thread = flags & libc::CLONE_THREAD != 0;
-        if !is_thread {
-            self.children.extend(procfs::identify(child).map(|(identity, _)| identity));
-        }
-        if is_stopped && flags & libc::CLONE_VM != 0 {
-            self.threads_started += u32::from(is_thread);
-            self.threads.push(Thread::new(child, is_thread.then_some(self.threads_started)));
-        } else if is_stopped {
-            self.memory.clean_copy(child).map_err(Error::Memory)?;
-            unless_killed(sys::resume(child, Resume::Detached, 0))?;
-        }
-        if let Some(thread) = self.thread(parent) {
-            thread.is_in_kernel = true;
-        }
-        self.resume(parent, Resume::ToSyscall)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Starting a program under ptrace: the same way every time, unless its addresses are to be randomised.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -11,7 +12,7 @@ use nix::unistd::Pid;
 
 use super::memory::Memory;
 use super::world::World;
-use super::{Error, Input, procfs, sys};
+use super::{Error, Input, TwinTrees, procfs, sys};
 
 /// Where the program's standard output goes. Its standard error stays ours unless it is told otherwise.
 #[derive(Clone, Debug, Default)]
@@ -25,11 +26,64 @@ pub enum Output {
     Captured(Arc<[File; 2]>),
 }
 
-#[derive(Debug, Default)]
+/// How another process has started a program.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Invocation {
+    pub executable: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub folder: PathBuf,
+    /// What the program was told that it is called.
+    pub name: OsString,
+    /// Each entry is `NAME=VALUE`.
+    environment: Vec<OsString>,
+    input_file: Option<(PathBuf, u64)>,
+}
+
+impl Invocation {
+    /// The process must not have run since it executed the program.
+    pub fn of(pid: Pid) -> Self {
+        let mut words = procfs::words(pid, "cmdline").into_iter();
+        Self {
+            executable: procfs::executable(pid),
+            name: words.next().unwrap_or_default(),
+            arguments: words.collect(),
+            folder: procfs::folder(pid),
+            environment: procfs::words(pid, "environ"),
+            input_file: procfs::input_file(pid),
+        }
+    }
+
+    /// Its standard input, if that was a file that is still there.
+    pub fn input(&self) -> Input {
+        let reopen = |(path, offset): &(PathBuf, u64)| Some(Input::Seekable(Arc::new(File::open(path).ok()?), *offset));
+        self.input_file.as_ref().and_then(reopen).unwrap_or(Input::Nothing)
+    }
+
+    fn repeat_in(&self, command: &mut Command) {
+        command.arg0(&self.name).env_clear();
+        for entry in self.environment.iter().map(|entry| entry.as_bytes()) {
+            if let Some(equals) = entry.iter().position(|byte| *byte == b'=') {
+                command.env(OsStr::from_bytes(&entry[..equals]), OsStr::from_bytes(&entry[equals + 1..]));
+            }
+        }
+        // A test may remove the folder that it ran in, which a replay does not need.
+        if let Some(folder) = self.folder.ancestors().find(|folder| folder.is_dir()) {
+            command.current_dir(folder);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Launch {
     pub program: PathBuf,
-    /// What the program is told that it is called, if not its path.
-    pub name: Option<PathBuf>,
+    /// The build that the program stands in for. It is told that this is its name, and is given itself if it
+    /// executes that.
+    pub stands_for: Option<PathBuf>,
+    /// It gets the name, the folder and the environment of this, and `program` must then be an absolute path.
+    pub repeats: Option<Arc<Invocation>>,
+    pub twin_trees: Option<TwinTrees>,
+    /// It runs in this folder, if not in ours.
+    pub folder: Option<PathBuf>,
     /// These are added to our own environment.
     pub environment: Vec<(&'static str, OsString)>,
 
@@ -41,13 +95,27 @@ pub struct Launch {
     pub is_randomised: bool,
     /// Whether the terminal's Ctrl-C is ours alone.
     pub is_spared_ctrl_c: bool,
+    pub notes_files_at_exit: bool,
 }
 
 impl Launch {
+    /// LeakSanitizer traces the program at its end, and fails it if that is already being done.
+    pub fn turn_off_leak_checks(&mut self) {
+        let mut options = std::env::var_os("LSAN_OPTIONS").unwrap_or_default();
+        options.push(":detect_leaks=0");
+        self.environment.push(("LSAN_OPTIONS", options));
+    }
+
     fn command(&self) -> std::io::Result<Command> {
         // A bare name would be looked for on the PATH.
         let mut command = Command::new(PathBuf::from(".").join(&self.program));
-        command.arg0(self.name.as_ref().unwrap_or(&self.program)).args(&self.arguments).stdin(self.input.open()?);
+        command.arg0(self.stands_for.as_ref().unwrap_or(&self.program)).args(&self.arguments).stdin(self.input.open()?);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        if let Some(invocation) = &self.repeats {
+            invocation.repeat_in(&mut command);
+        }
         command.envs(self.environment.iter().cloned());
         match &self.output {
             Output::Inherited => &mut command,

@@ -1,36 +1,47 @@
 //! A process under ptrace: its threads, signals, children and memory. This is the only user of nix, and it knows
-//! nothing of debug info.
+//! nothing of debug info. A [`Family`] holds all the processes of a run.
 //!
 //! Threads are either *running*, natively or inside a system call, or stopped. While one is being stepped, no other
-//! runs user code: that is what makes it safe to lift a breakpoint, or to cache memory.
+//! of its process runs user code: that is what makes it safe to lift a breakpoint, or to cache memory.
 
 mod affinity;
+mod children;
 mod events;
+mod family;
 mod input;
 mod launch;
+mod mail;
 pub mod memory;
+mod numbering;
 pub mod procfs;
 pub mod registers;
 mod scheduler;
 mod sys;
 mod transfers;
+mod twins;
 pub mod world;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
-use std::marker::PhantomData;
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 pub use nix::unistd::Pid;
 
+pub use family::{Event, Family, ProcessId};
 pub use input::Input;
-pub use launch::{Launch, Output};
+pub use launch::{Invocation, Launch, Output};
+use mail::Mail;
 use memory::Memory;
+use numbering::{Births, FIRST_THREAD};
 pub use scheduler::Stepped;
 use sys::Resume;
 use transfers::Transfer;
+pub use twins::TwinTrees;
 use world::{Gate, Pending};
 
 /// The size of the `syscall` instruction.
@@ -80,11 +91,13 @@ enum State {
     Held,
     /// Stopped between two instructions, waiting to be stepped.
     Ready,
+    /// Stopped by the program's own `SIGSTOP`, until a `SIGCONT` comes.
+    Suspended,
 }
 
 struct Thread {
     tid: Pid,
-    /// Threads are counted from 1. A child that only shares the memory, as after `vfork`, has none and is not observed.
+    /// The threads of all watched processes are counted together, from 1. Others have no number.
     number: Option<u32>,
     state: State,
     /// Whether it is being stepped, and so becomes ready when its system call ends.
@@ -109,27 +122,39 @@ pub struct News {
     pub has_new_image: bool,
 }
 
+/// What all the processes of a run share. It cannot be sent to another thread, and nor can they: ptrace requests must
+/// come from the thread that started the program, and any child of that thread may be reaped.
+struct Kin {
+    mail: Mail,
+    processes_started: Cell<u32>,
+    is_spared_ctrl_c: bool,
+    twin_trees: Option<TwinTrees>,
+}
+
 pub struct Tracee {
+    pub id: ProcessId,
     pid: Pid,
+    kin: Rc<Kin>,
+    births: Rc<Births>,
+    is_watched: bool,
+    /// The number of its first thread, or if it is not watched, that of its nearest ancestor that is.
+    ancestor: u32,
     threads: Vec<Thread>,
-    threads_started: u32,
     /// The ready threads that have not had their turn in this round.
     round: VecDeque<Pid>,
-    /// New threads and children whose first stop came before the word of their birth.
-    early_stops: Vec<Pid>,
-    children: Vec<procfs::Identity>,
+    /// These two wait for the family to take them.
+    newborns: Vec<Tracee>,
+    events: Vec<Event>,
     pinning: affinity::Pinning,
-    round_started: std::time::Instant,
+    round_started: Instant,
     pub memory: Memory,
     pub news: News,
-    pub exit: Option<Exit>,
-    /// Whether we ended it because it had stopped, and stayed so.
-    pub was_left_stopped: bool,
-    is_spared_ctrl_c: bool,
+    exit: Option<Exit>,
+    files_at_exit: Vec<PathBuf>,
+    /// When it was given a `SIGSTOP` that is not ours, unless a `SIGCONT` has come since.
+    stopped_since: Option<Instant>,
     /// A run that is recorded or replayed has this, and is stopped at every system call.
     gate: Option<Gate>,
-    /// ptrace requests must come from the thread that started the process, and any child of that thread may be reaped.
-    _not_send: PhantomData<*const ()>,
 }
 
 /// A killed thread fails every request, and `wait` then reports its end.
@@ -141,41 +166,61 @@ fn unless_killed<T>(result: nix::Result<T>) -> Result<Option<T>, Error> {
 }
 
 impl Tracee {
-    /// Starts the program, stopped before its first instruction.
-    pub fn start(launch: Launch) -> Result<Self, Error> {
+    fn start(launch: Launch) -> Result<Self, Error> {
         let pid = launch.spawn()?;
-        let gate = Gate::new(&launch.world, pid);
-        let options = Options::PTRACE_O_EXITKILL
+        let mut options = Options::PTRACE_O_EXITKILL
             | Options::PTRACE_O_TRACESYSGOOD
             | Options::PTRACE_O_TRACECLONE
             | Options::PTRACE_O_TRACEFORK
             | Options::PTRACE_O_TRACEVFORK
             | Options::PTRACE_O_TRACEEXEC;
-        let attached = sys::wait(Some(pid), true).and_then(|_| ptrace::setoptions(pid, options));
-        let memory = attached.map_err(Error::from).and_then(|()| launch::adopt_image(pid)).inspect_err(|_| {
-            kill_process(pid);
-            let _ = sys::wait(Some(pid), true);
-        })?;
-        if gate.is_some() {
-            launch::hide_vdso(&memory);
-        }
-        Ok(Self {
-            pid,
-            threads: vec![Thread::new(pid, Some(1))],
-            threads_started: 1,
-            round: VecDeque::new(),
-            early_stops: Vec::new(),
-            children: Vec::new(),
-            pinning: affinity::Pinning::default(),
-            round_started: std::time::Instant::now(),
-            memory,
-            news: News { mappings_may_differ: true, has_new_image: true },
-            exit: None,
-            was_left_stopped: false,
+        options.set(Options::PTRACE_O_TRACEEXIT, launch.notes_files_at_exit);
+        let kin = Kin {
+            mail: Mail::default(),
+            processes_started: Cell::new(0),
             is_spared_ctrl_c: launch.is_spared_ctrl_c,
-            gate,
-            _not_send: PhantomData,
-        })
+            twin_trees: launch.twin_trees,
+        };
+        let births = Births::new(launch.world.log().map(|log| log.numbering.clone()).unwrap_or_default());
+        let mut first = Self::of_thread(Thread::new(pid, Some(FIRST_THREAD)), Rc::new(kin), Rc::new(births));
+        sys::wait(Some(pid), true)?;
+        ptrace::setoptions(pid, options)?;
+        first.watch()?;
+        first.enter_world(&launch.world);
+        first.news.has_new_image = true;
+        Ok(first)
+    }
+
+    fn of_thread(thread: Thread, kin: Rc<Kin>, births: Rc<Births>) -> Self {
+        Self {
+            id: ProcessId(kin.processes_started.replace(kin.processes_started.get() + 1)),
+            pid: thread.tid,
+            kin,
+            births,
+            is_watched: thread.number.is_some(),
+            ancestor: FIRST_THREAD,
+            memory: Memory::unopened(thread.tid),
+            threads: vec![thread],
+            round: VecDeque::new(),
+            newborns: Vec::new(),
+            events: Vec::new(),
+            pinning: affinity::Pinning::default(),
+            round_started: Instant::now(),
+            news: News { mappings_may_differ: true, has_new_image: false },
+            exit: None,
+            files_at_exit: Vec::new(),
+            stopped_since: None,
+            gate: None,
+        }
+    }
+
+    /// Whether the run has had more than one process.
+    pub fn has_relatives(&self) -> bool {
+        self.kin.processes_started.get() > 1
+    }
+
+    fn owns(&self, tid: Pid) -> bool {
+        self.threads.iter().any(|thread| thread.tid == tid)
     }
 
     pub fn pid(&self) -> Pid {
@@ -203,24 +248,6 @@ impl Tracee {
 
     fn thread(&mut self, tid: Pid) -> Option<&mut Thread> {
         self.threads.iter_mut().find(|thread| thread.tid == tid)
-    }
-
-    /// Kills the processes that descend from the program. Stopping them first keeps them from starting more.
-    fn kill_descendants(&mut self) {
-        let mut family = std::mem::take(&mut self.children);
-        let mut doomed = Vec::new();
-        while !family.is_empty() {
-            let processes = procfs::all_processes();
-            let is_new = |(process, parent): &&(procfs::Identity, Pid)| {
-                (family.contains(process) || doomed.contains(parent)) && !doomed.contains(&process.pid)
-            };
-            family = processes.iter().filter(is_new).map(|(process, _)| *process).collect();
-            for process in &family {
-                let _ = kill(process.pid, Signal::SIGSTOP);
-                doomed.push(process.pid);
-            }
-        }
-        doomed.into_iter().for_each(kill_process);
     }
 }
 
@@ -251,17 +278,17 @@ pub fn kill_group(leader: u32) {
     let _ = nix::sys::signal::killpg(Pid::from_raw(leader as i32), Signal::SIGKILL);
 }
 
-/// A program that ended by itself may leave children, as it would untraced. Otherwise nothing is left.
+/// A process that has neither ended nor been let go is killed.
 impl Drop for Tracee {
     fn drop(&mut self) {
         self.pinning.release();
-        if !matches!(self.exit, Some(Exit::Code(_))) {
-            self.kill_descendants();
+        for thread in &self.threads {
+            kill_process(thread.tid);
         }
-        self.threads.iter().map(|thread| thread.tid).chain(self.early_stops.iter().copied()).for_each(kill_process);
         while !self.threads.is_empty() {
-            match sys::wait(None, true) {
-                Ok(Some((tid, status))) if libc::WIFSTOPPED(status) => kill_process(tid),
+            match self.kin.mail.next(|tid| self.owns(tid), true) {
+                // Even a killed thread may stop on its way out.
+                Ok(Some((tid, status))) if libc::WIFSTOPPED(status) => drop(sys::resume(tid, Resume::Freely, 0)),
                 Ok(Some((tid, _))) => self.threads.retain(|thread| thread.tid != tid),
                 _ => break,
             }

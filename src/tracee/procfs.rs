@@ -1,10 +1,11 @@
 //! What `/proc` tells about a process.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use nix::unistd::Pid;
@@ -52,6 +53,13 @@ pub fn mappings(tid: Pid) -> Vec<Mapping> {
     read(tid, "maps").split(|byte| *byte == b'\n').filter_map(parse).collect()
 }
 
+/// The first and the last address of the dynamic loader, if the program has one.
+pub(super) fn loader_extent(pid: Pid) -> Option<(u64, u64)> {
+    let (base, all) = (auxiliary_value(pid, libc::AT_BASE)?, mappings(pid));
+    let inode = all.iter().find(|mapping| mapping.range.start == base)?.inode;
+    Some((base, all.iter().rfind(|mapping| mapping.inode == inode)?.range.end - 1))
+}
+
 pub fn auxiliary_value(pid: Pid, key: u64) -> Option<u64> {
     let words: Vec<u64> = read(pid, "auxv").as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
     words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|[_, value]| *value)
@@ -79,11 +87,10 @@ pub fn has_deliverable_signal(tid: Pid) -> bool {
     (signal_set(&status, "SigPnd:") | signal_set(&status, "ShdPnd:")) & !signal_set(&status, "SigBlk:") != 0
 }
 
-/// Whether a thread is still in our stop, with no `SIGCONT` waiting for it.
-pub fn awaits_continuation(tid: Pid) -> bool {
-    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
-    status.contains("(tracing stop)")
-        && !["ShdPnd:", "SigPnd:"].iter().any(|field| has_signal(&status, field, libc::SIGCONT))
+/// Whether no `SIGCONT` is waiting for a process.
+pub fn awaits_continuation(pid: Pid) -> bool {
+    let status = String::from_utf8_lossy(&read(pid, "status")).into_owned();
+    !["ShdPnd:", "SigPnd:"].iter().any(|field| has_signal(&status, field, libc::SIGCONT))
 }
 
 /// Whether the process handles a signal of a CPU-time timer or limit, or has a POSIX timer on a CPU-time clock.
@@ -110,29 +117,38 @@ pub fn disposition(tid: Pid, signal: i32) -> Disposition {
     }
 }
 
-/// A process, told from a later one with its ID by the time at which it started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub pid: Pid,
-    started: u64,
-}
-
-/// A process and its parent.
-pub fn identify(pid: Pid) -> Option<(Identity, Pid)> {
-    let stat = read(pid, "stat");
-    let stat = String::from_utf8_lossy(&stat);
-    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    Some((Identity { pid, started: fields.get(19)?.parse().ok()? }, Pid::from_raw(fields.get(1)?.parse().ok()?)))
-}
-
 /// Where the heap that `brk` grows begins.
 pub fn heap_start(pid: Pid) -> Option<u64> {
     String::from_utf8_lossy(&read(pid, "stat")).rsplit_once(") ")?.1.split(' ').nth(44)?.parse().ok()
 }
 
-pub fn all_processes() -> Vec<(Identity, Pid)> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| identify(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))).collect()
+/// The process's arguments or its environment, from `cmdline` or `environ`.
+pub(super) fn words(pid: Pid, name: &str) -> Vec<OsString> {
+    let bytes = read(pid, name);
+    let words = bytes.split_inclusive(|byte| *byte == 0);
+    words.map(|word| OsStr::from_bytes(word.strip_suffix(b"\0").unwrap_or(word)).into()).collect()
+}
+
+pub(super) fn descriptors(pid: Pid) -> Vec<i32> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whether a descriptor is a pipe or a socket.
+pub fn is_channel(pid: Pid, descriptor: i32) -> bool {
+    let found = std::fs::metadata(format!("/proc/{pid}/fd/{descriptor}"));
+    found.is_ok_and(|found| found.file_type().is_fifo() || found.file_type().is_socket())
+}
+
+/// The file that is the process's standard input and the offset in it, unless that is no regular file.
+pub(super) fn input_file(pid: Pid) -> Option<(PathBuf, u64)> {
+    let path = std::fs::read_link(format!("/proc/{pid}/fd/0")).ok().filter(|path| path.is_file())?;
+    let details = String::from_utf8_lossy(&read(pid, "fdinfo/0")).into_owned();
+    Some((path, details.lines().next()?.strip_prefix("pos:")?.trim().parse().ok()?))
+}
+
+pub(super) fn folder(tid: Pid) -> PathBuf {
+    std::fs::read_link(format!("/proc/{tid}/cwd")).unwrap_or_default()
 }
 
 pub fn executable(tid: Pid) -> PathBuf {

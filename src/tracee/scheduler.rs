@@ -1,5 +1,6 @@
 //! Whose turn it is. Ready threads are stepped one at a time, and between rounds all others run natively.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::procfs::{self, Disposition};
@@ -44,9 +45,15 @@ impl Tracee {
         unless_killed(sys::resume(tid, how, std::mem::take(&mut thread.signal))).map(drop)
     }
 
-    /// The next thread to step, with its number, and with all others kept out of user code. `None` at the end.
-    pub fn next_turn(&mut self) -> Result<Option<(Pid, Option<u32>)>, Error> {
-        self.pinning.release();
+    /// Whether [`Self::next_turn`] has anything to do.
+    pub(super) fn has_work(&self) -> bool {
+        let is_waiting = |thread: &Thread| matches!(thread.state, State::Held | State::Ready);
+        self.exit.is_none() && (self.threads.iter().any(is_waiting) || self.kin.mail.has(|tid| self.owns(tid)))
+    }
+
+    /// The next thread to step, with its number, and with all others kept out of user code. Gives `None` if no thread
+    /// is ready now.
+    pub(super) fn next_turn(&mut self) -> Result<Option<(Pid, Option<u32>)>, Error> {
         while self.exit.is_none() {
             match self.round.pop_front() {
                 Some(tid) => {
@@ -57,6 +64,9 @@ impl Tracee {
                 }
                 None => {
                     self.run_natively()?;
+                    if !self.any_ready() {
+                        break;
+                    }
                     self.stop_native_threads()?;
                     self.round_started = Instant::now();
                     for thread in &mut self.threads {
@@ -79,11 +89,16 @@ impl Tracee {
         }
     }
 
+    /// Each process holds one reference to what they share.
+    fn is_alone(&self) -> bool {
+        !self.has_other_threads() && Rc::strong_count(&self.kin) == 1
+    }
+
     fn any_ready(&self) -> bool {
         self.threads.iter().any(|thread| thread.state == State::Ready)
     }
 
-    /// Runs until a thread is ready; if one is already, for a slice at most.
+    /// Sets the held threads running and takes in what has happened. If a thread is ready, they run for a slice at most.
     fn run_natively(&mut self) -> Result<(), Error> {
         let held = self.threads.iter().filter(|thread| thread.state == State::Held).count() as u32;
         let slice = self.round_started.elapsed().min(NATIVE_SLICE) + TIME_TO_RESUME * held;
@@ -95,7 +110,11 @@ impl Tracee {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 break;
             }
-            if self.exit.is_none() && !self.collect(!self.any_ready())? {
+            // Without a ready thread the family does the waiting, since another process may need us first.
+            if deadline.is_none() && !self.kin.mail.has(|tid| self.owns(tid)) {
+                break;
+            }
+            if self.exit.is_none() && !self.collect(false)? {
                 if !self.threads.iter().any(runs_user_code) {
                     break;
                 }
@@ -116,9 +135,9 @@ impl Tracee {
             return self.enter_handler(tid).map(drop);
         }
         // Knowing which threads are in the kernel spares them from being stopped there, which restarts their calls.
-        let is_followed = self.gate.is_some()
-            || (self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS)
-            || self.threads[index].transfer.is_some();
+        let is_crowded = self.has_other_threads() && quiet_syscalls < QUIET_SYSCALLS;
+        let has_gate = self.gate.is_some() || self.kin.twin_trees.is_some();
+        let is_followed = (self.is_watched && (has_gate || is_crowded)) || self.threads[index].transfer.is_some();
         self.resume(tid, if is_stepped || is_followed { Resume::ToSyscall } else { Resume::Freely })
     }
 
@@ -190,12 +209,13 @@ impl Tracee {
         self.memory.lift(pc);
         loop {
             self.resume(tid, if is_syscall { Resume::ToSyscall } else { Resume::Step })?;
-            // A call may block until another thread has run.
-            let state = self.wait_for(tid, |tracee, thread| !(thread.is_in_kernel && tracee.has_other_threads()))?;
+            // A call may block until another thread or process has run.
+            let state = self.wait_for(tid, |tracee, thread| !thread.is_in_kernel || tracee.is_alone())?;
             let signal = self.thread(tid).map_or(0, |thread| thread.signal);
             match state {
                 Some(State::Ready) => return Ok(Stepped::Done),
                 Some(State::Held) if signal == 0 => {}
+                Some(State::Held) if signal == libc::SIGSTOP => return Ok(Stepped::Away),
                 Some(State::Held) => match procfs::disposition(tid, signal) {
                     Disposition::Caught => return self.enter_handler(tid),
                     Disposition::Harmless => {

@@ -79,6 +79,12 @@ pub fn is_from_us(info: &libc::siginfo_t) -> bool {
     info.si_code == libc::SI_TKILL && unsafe { info.si_pid() } as u32 == std::process::id()
 }
 
+/// The process that has sent a signal with `kill`.
+pub fn sender_by_kill(info: &libc::siginfo_t) -> Option<i32> {
+    // SAFETY: a signal from `kill` has the sender's ID in this field.
+    if info.si_code == libc::SI_USER { Some(unsafe { info.si_pid() }) } else { None }
+}
+
 /// Reads or writes a register set, and gives its size.
 pub fn register_set(tid: Pid, set: usize, buffer: &mut [u8], writes: bool) -> nix::Result<usize> {
     let request = if writes { libc::PTRACE_SETREGSET } else { libc::PTRACE_GETREGSET };

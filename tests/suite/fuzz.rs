@@ -137,6 +137,6 @@ fn stored_results() {
     let stored = |name| std::fs::read_to_string(fixture(name)).unwrap();
     fuzz_file("b.json", &[&stored("baseline-v1.json")], |path| is_ok(Baseline::read(path)));
     fuzz(&[&stored("stats-v1.json")], |text| {
-        Coverage::parse("stats.json".as_ref(), text).map(|it| it.regressions(&it, 1.0)).is_ok()
+        Coverage::parse("stats.json".as_ref(), text).map(|it| it.changes_since(&it).all.len()).is_ok()
     });
 }

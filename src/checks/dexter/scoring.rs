@@ -63,10 +63,9 @@ pub fn shortcoming(check: &Check, sightings: &Sightings, is_script: bool) -> Opt
     let listed = |lines: &[u32]| lines.iter().take(40).map(u32::to_string).collect::<Vec<_>>().join(", ");
     let steps = |holds: bool, message: String| if holds { None } else { Some((super::WRONG_STEPS, message)) };
     match &check.demand {
-        Demand::Watch { .. } | Demand::Declares { .. } if sightings.stops == 0 => Some((
-            crate::checks::expectations::NEVER_CHECKED,
-            "was never checked, because the run never stopped where it applies".into(),
-        )),
+        Demand::Watch { .. } | Demand::Declares { .. } if sightings.stops == 0 => {
+            Some((rules::NEVER_CHECKED, "was never checked, because the run never stopped where it applies".into()))
+        }
         Demand::Watch { wanted, is_ordered, .. } => match &missing(wanted, sightings)[..] {
             _ if !sightings.findings.is_empty() => None,
             [first, ..] => Some((rules::MISSING_VALUE, format!("never shows {}", first.label()))),

@@ -20,7 +20,7 @@ pub use discovery::UNUSABLE_SOURCE;
 use iterations::{Iterations, LoopEvents};
 use probe::{Against, Probe, bind_expected};
 use progress::Progress;
-pub use progress::{NEVER_CHECKED, UNEXPECTED_PASS};
+pub use progress::UNEXPECTED_PASS;
 pub use weigh::WRONG_LOCATION;
 use weigh::{Judgement, Untold, Weighing};
 

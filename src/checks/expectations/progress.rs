@@ -7,15 +7,6 @@ use crate::program::unit::Unit;
 use crate::query::SubjectId;
 use crate::report::{Collector, Counts, Finding, FindingId, Level, Place, Rule, TestResult, Verdict, rules};
 
-pub const NEVER_CHECKED: Rule = Rule {
-    name: "never-checked",
-    level: Level::Error,
-    summary: "An expectation was never compared with anything",
-    explanation: "\
-        An expectation was never compared with anything: its line has no code, the run never came there, or an \
-        operand was always optimized out. Not being able to tell is no pass.",
-};
-
 pub const UNEXPECTED_PASS: Rule = Rule {
     name: "unexpected-pass",
     level: Level::Error,
@@ -137,7 +128,7 @@ impl Progress {
                 return Verdict::Unsupported;
             }
             // Not being able to tell is no known failure.
-            let mut finding = self.finding(NEVER_CHECKED, message);
+            let mut finding = self.finding(rules::NEVER_CHECKED, message);
             finding.evidence.is_optimized_out = self.compared == 0 && self.first_untold == Some(Untold::OptimizedOut);
             self.findings.push(collector.push(finding));
             return Verdict::Fail;

@@ -163,7 +163,8 @@ pub fn run<'a>(program: &'a Program<'a>, region: &Region) -> Result<Report, Erro
         linter.collector.add_to(&mut part);
         [(part, linter.stale_epilogues.len())]
     };
-    let mut report = Report { purpose: Purpose::Judge(Unjudged::NoLocations), ..Report::default() };
+    let mut report =
+        Report { purpose: Purpose::Judge(Unjudged::NoLocations), is_partial: !region.is_whole(), ..Report::default() };
     let mut stale_epilogues = 0;
     for (part, epilogues) in program.gather(program.units(), lint) {
         stale_epilogues += epilogues;

@@ -9,7 +9,7 @@ use super::{Aftermath, Call, Recorder, Role};
 use crate::diff::callees::Callee;
 use crate::diff::identity::is_pointer;
 use crate::diff::memory::Moment;
-use crate::diff::record::{Block, Caller, EdgeKey, Interval, LayoutId};
+use crate::diff::record::{Block, Caller, EdgeId, EdgeKey, Interval, LayoutId};
 use crate::number::low_bits;
 use crate::report::Unchecked;
 use crate::run::{Edit, Step, Transition};
@@ -33,7 +33,9 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    fn start_call(&mut self, step: &Step<'_, 'a>, id: LayoutId) {
+    /// Finds the edges for a call that the innermost one makes.
+    #[inline(always)]
+    pub(super) fn find_edges(&mut self, id: LayoutId, own_edges: &mut Vec<EdgeId>) {
         let (layout, thread) = (&self.layouts[id], self.thread_number);
         let outer = self.thread.stack.last();
         let caller = outer.map_or(Caller::default(), |outer| outer.calling);
@@ -45,18 +47,23 @@ impl<'a> Recorder<'a> {
             });
             edges.collect()
         });
+        own_edges.clone_from(edges);
+    }
+
+    fn start_call(&mut self, step: &Step<'_, 'a>, id: LayoutId) {
+        let (mut own_edges, mut unset) =
+            self.spare_calls.pop().map_or((Vec::new(), FixedBitSet::new()), |spare| (spare.edges, spare.unset));
+        self.find_edges(id, &mut own_edges);
         self.time += 1;
-        let edge = &mut self.record.edges[edges[0]];
+        let edge = &mut self.record.edges[own_edges[0]];
         edge.call_count += 1;
         let index = (self.time < edge.kept_until).then_some(edge.calls.len());
         if index.is_some() {
             edge.calls.push(Interval { start: self.time, ..Interval::ALWAYS });
         }
-        let (mut own_edges, mut unset) =
-            self.spare_calls.pop().map_or((Vec::new(), FixedBitSet::new()), |spare| (spare.edges, spare.unset));
-        own_edges.clone_from(edges);
+        let layout = &self.layouts[id];
         unset.clone_from(&layout.all_slots);
-        let inherited = outer.and_then(|outer| outer.distrust);
+        let inherited = self.thread.stack.last().and_then(|outer| outer.distrust);
         let (start, frame, calling) = (self.time, step.call.frame, Caller::default());
         self.thread.stack.push(Call {
             layout: id,
@@ -184,6 +191,10 @@ impl<'a> Recorder<'a> {
             Callee::Output => self.note_effect(step),
             Callee::Synchronization => self.synchronize(step),
             Callee::Mangled => self.last_mangled = plan.symbol.map(|symbol| (plan.expression, symbol)),
+            Callee::Wait { options } => {
+                self.before_wait(options.is_some_and(|reg| core[reg] as i32 & libc::WNOHANG != 0));
+            }
+            Callee::Poll if step.has_other_processes() => self.distrust(Unchecked::Threads),
             Callee::Join if self.has_shared_work => self.distrust(Unchecked::Threads),
             _ => {}
         }
@@ -215,7 +226,16 @@ impl<'a> Recorder<'a> {
             return;
         }
         let result = step.core()[Reg::RAX];
+        if !self.tree_paths.is_empty() && callee != Callee::Output {
+            for &argument in arguments {
+                self.examine_text(argument);
+            }
+        }
         match callee {
+            Callee::Read => {
+                self.after_read(step, *arguments, result);
+                self.note_library_writes(step, arguments);
+            }
             Callee::Allocator { is_raw, .. } => {
                 if !self.record.is_full {
                     self.record

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use cranelift_entity::EntityRef;
+use fixedbitset::FixedBitSet;
 
 use super::layout::Slot;
 use super::plan::LastSlots;
@@ -82,7 +83,7 @@ impl<'a> Recorder<'a> {
             return Aftermath::Store(address..address + size);
         } else if owner_of(&self.thread.stack, address).is_some() {
             return Aftermath::Store(address..address.saturating_add(size));
-        } else if !self.others.is_empty() {
+        } else if !self.others.is_empty() && step.has_other_threads() {
             self.note_foreign_store(address, size);
         }
         Aftermath::Nothing
@@ -108,8 +109,9 @@ impl<'a> Recorder<'a> {
     #[inline(never)]
     pub(super) fn after_store(&mut self, step: &Step<'_, 'a>, written: Range<u64>) {
         let Some(owner) = owner_of(&self.thread.stack, written.start) else {
-            let may_vary =
-                step.has_other_threads() || self.thread.stack.last().is_some_and(|top| top.distrust.is_some());
+            let may_vary = step.has_other_threads()
+                || step.has_other_processes()
+                || self.thread.stack.last().is_some_and(|top| top.distrust.is_some());
             return self.volatiles.note_store(step.machine(), written.start, may_vary);
         };
         // Arguments on the stack lie in the caller's frame, and belong to the callee.
@@ -149,7 +151,22 @@ impl<'a> Recorder<'a> {
         for index in 0..self.layouts[id].set_by_prologue.len() {
             self.read_slot(step, depth, self.layouts[id].set_by_prologue[index], Cause::Whole);
         }
-        for constant in &self.layouts[id].constants {
+        self.note_constants(depth);
+    }
+
+    /// The innermost call has been inherited from another process, with these slots unset.
+    pub(super) fn note_inherited_values(&mut self, step: &Step<'_, 'a>, unset: &FixedBitSet) {
+        let depth = self.thread.stack.len() - 1;
+        self.thread.stack[depth].unset.clone_from(unset);
+        for index in unset.zeroes() {
+            self.read_slot(step, depth, index, Cause::Whole);
+        }
+        self.note_constants(depth);
+    }
+
+    #[inline(always)]
+    fn note_constants(&mut self, depth: usize) {
+        for constant in &self.layouts[self.thread.stack[depth].layout].constants {
             let edge = &mut self.record.edges[self.thread.stack[depth].edges[constant.copy]];
             self.time += 1;
             edge.histories[constant.id.index()].digest(self.time, constant.value, constant.value);
@@ -234,6 +251,7 @@ impl<'a> Recorder<'a> {
             history.push(self.time, value);
         }
         self.thread.stack[depth].unset.remove(index);
+        self.examine_text(value);
     }
 
     /// The frame and the offset from its base, if an address is in one of this thread's frames.

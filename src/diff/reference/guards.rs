@@ -112,6 +112,14 @@ impl<'a> Recorder<'a> {
             && addresses.symbols_near(high, 0).next().is_some()
     }
 
+    /// A build may have the path of its own tree compiled in, and the other build has another there.
+    #[inline(always)]
+    pub(super) fn examine_text(&mut self, pointer: u64) {
+        if self.tree_paths.iter().any(|path| path.contains(&pointer)) {
+            self.distrust(Unchecked::BuildsDiffer);
+        }
+    }
+
     pub(super) fn synchronize(&mut self, step: &Step<'_, 'a>) {
         if step.has_other_threads() {
             self.has_shared_work = true;

@@ -4,11 +4,13 @@
 mod action;
 mod calls;
 mod changes;
+mod children;
 mod guards;
 mod layout;
 mod plan;
 
 use std::ops::{ControlFlow, Range};
+use std::path::PathBuf;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use fixedbitset::FixedBitSet;
@@ -52,6 +54,7 @@ pub struct Options {
 }
 
 /// A call that is under way.
+#[derive(Clone)]
 struct Call {
     layout: LayoutId,
     /// There is an edge for each of the layout's copies of routines.
@@ -76,7 +79,7 @@ struct Call {
 }
 
 /// What the last instruction has done, which shows only at the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 enum Aftermath {
     #[default]
     Nothing,
@@ -102,6 +105,9 @@ struct Thread {
     /// How many calls of each function are under way.
     depths: SecondaryMap<LayoutId, u32>,
     effects: u32,
+    /// The calls that were under way when it was forked, until its first step.
+    inherited: Vec<Call>,
+    unreaped_children: u32,
 }
 
 pub struct Recorder<'a> {
@@ -125,6 +131,9 @@ pub struct Recorder<'a> {
     volatiles: Volatiles,
     memory_reader: MemoryReader<'a>,
     knows_addresses: bool,
+    /// The build tree that the program lies in, if the target has another, and the strings that name it.
+    tree: Option<PathBuf>,
+    tree_paths: Vec<Range<u64>>,
     /// Whether threads have synchronized, so that what they leave behind may depend on their turns.
     has_shared_work: bool,
     time: Time,
@@ -133,7 +142,7 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: Options, tree: Option<PathBuf>) -> Self {
         Self {
             options,
             record: Record { is_full: options.role == Role::Second, ..Record::default() },
@@ -150,6 +159,8 @@ impl<'a> Recorder<'a> {
             volatiles: Volatiles::default(),
             memory_reader: MemoryReader::default(),
             knows_addresses: false,
+            tree,
+            tree_paths: Vec::new(),
             has_shared_work: false,
             time: 1,
             next_count_at: 0,
@@ -206,10 +217,12 @@ impl<'a> Recorder<'a> {
     }
 
     #[cold]
-    fn switch_to(&mut self, number: u32) {
+    fn switch_to(&mut self, step: &Step<'_, 'a>) {
+        let number = step.call.thread;
         let next = self.others.remove(&number).unwrap_or_default();
         self.others.insert(self.thread_number, std::mem::replace(&mut self.thread, next));
         self.thread_number = number;
+        self.restart_inherited_calls(step);
     }
 
     #[cold]
@@ -247,7 +260,7 @@ impl<'a> Recorder<'a> {
     #[inline(always)]
     fn follow(&mut self, step: &Step<'_, 'a>, plan: &Plan<'a>) {
         if step.call.thread != self.thread_number {
-            self.switch_to(step.call.thread);
+            self.switch_to(step);
         }
         if !matches!(self.thread.aftermath, Aftermath::Nothing) {
             let aftermath = std::mem::take(&mut self.thread.aftermath);
@@ -339,6 +352,10 @@ impl<'a> Observer<'a> for Recorder<'a> {
             }
         }
         Ok(())
+    }
+
+    fn fork(&mut self, parent: u32, child: u32) {
+        self.copy_thread(parent, child);
     }
 
     fn forget_sites(&mut self) {

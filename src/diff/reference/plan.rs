@@ -54,6 +54,9 @@ impl<'a> Recorder<'a> {
             self.knows_addresses = true;
             self.record.addresses = AddressSpace::of(step.frame.modules, step.heap_start().unwrap_or(u64::MAX / 2));
             self.volatiles.locate(step.frame.modules);
+            if let Some(tree) = &self.tree {
+                self.tree_paths = self.record.addresses.strings_with(tree.as_os_str().as_encoded_bytes());
+            }
         }
         let (code, point) = (&step.site.code, step.site.point);
         let new = || self.layouts.push(Layout::of(code, &mut self.record));

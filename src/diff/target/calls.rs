@@ -64,6 +64,7 @@ pub struct Calling<'a> {
     pub point: Point<'a>,
 }
 
+#[derive(Clone)]
 pub struct Call<'a> {
     pub serial: u64,
     pub frame: u64,
@@ -75,6 +76,21 @@ pub struct Call<'a> {
     pub calling: Option<Calling<'a>>,
     /// The edge and the end of the last call that was matched for it.
     last_child: Option<(EdgeId, Time)>,
+}
+
+impl Call<'_> {
+    /// The same call in a forked child. It may show what either process has stored, so any value of its routine passes.
+    pub fn inherited(&self) -> Self {
+        let widen = |matched: &Match| Match {
+            source: Source::AnyEdge,
+            interval: Interval::ALWAYS,
+            edge: None,
+            anchor: matched.anchor,
+            arguments: SmallVec::new(),
+        };
+        let matched = self.matched.as_ref().map(widen).map_err(|reason| *reason);
+        Self { matched, bounds: Interval::ALWAYS, last_child: None, ..self.clone() }
+    }
 }
 
 /// How far the target has come through an edge's calls.

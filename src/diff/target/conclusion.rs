@@ -10,7 +10,7 @@ use crate::diff::identity::Key;
 use crate::diff::record::Caller;
 use crate::diff::volatiles::Stores;
 use crate::program::names::without_arguments;
-use crate::report::{Finding, Place, Report, Unchecked, rules};
+use crate::report::{Finding, Place, Readings, Report, Unchecked, rules};
 
 /// What the target's run leaves for the comparison as a whole.
 pub struct Observed {
@@ -96,6 +96,9 @@ impl Judge<'_, '_> {
                 withdrawal.or(doubt.kind.excuse.map(|excuse| excuse.reason())).map_or(Ok(()), Err),
                 doubt.finding.count,
             );
+            if withdrawal.is_none() && doubt.kind.excuse.is_none() {
+                self.planner.locals[track.local].wrong += doubt.finding.count;
+            }
             let rank = |doubt: &Doubt| (doubt.kind.excuse.is_some(), doubt.kind.test, doubt.finding.place.step);
             let key = self.planner.locals[track.local].key;
             match best.get_mut(&key) {
@@ -150,6 +153,12 @@ impl Judge<'_, '_> {
         }
         for local in planner.locals.values() {
             report.witnesses.add_compared(&local.variable.name, local.tally.checked);
+            if self.traits.counts_readings && local.tally.checked + local.tally.unchecked() + local.missing > 0 {
+                let name = (without_arguments(&local.scope.routine().name), local.variable.name.to_string());
+                let (right, unchecked) = (local.tally.checked.saturating_sub(local.wrong), local.tally.unchecked());
+                *report.readings.entry(name).or_default() +=
+                    Readings { right, wrong: local.wrong, missing: local.missing, unchecked };
+            }
         }
         let shown = planner.locals.values().filter(|local| local.tally.checked + local.tally.unchecked() > 0);
         let tallies = shown

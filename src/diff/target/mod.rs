@@ -74,6 +74,8 @@ pub struct Traits<'r> {
     pub is_same_compiler: bool,
     /// The routines that the reference has code for.
     pub routines: &'r FxHashSet<Key>,
+    /// Whether each variable's readings are reported, with those that are missing.
+    pub counts_readings: bool,
 }
 
 pub struct Judge<'r, 'a> {
@@ -124,7 +126,7 @@ impl<'r, 'a> Judge<'r, 'a> {
             judged_stops: 0,
             edges_between,
             kept_until,
-            planner: Planner::new(record),
+            planner: Planner::new(record, traits.counts_readings),
             functions: FxHashMap::default(),
             pointers: Pointers::new(record),
             volatiles: Volatiles::default(),
@@ -208,6 +210,14 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
         Ok(())
     }
 
+    fn fork(&mut self, parent: u32, child: u32) {
+        let thread = if parent == self.thread_number { Some(&self.thread) } else { self.others.get(&parent) };
+        if let Some(Thread { stack, aftermath, .. }) = thread {
+            let copy = Thread { stack: stack.iter().map(Call::inherited).collect(), effects: 0, aftermath: *aftermath };
+            self.others.insert(child, copy);
+        }
+    }
+
     fn plan(&mut self, site: &mut NewSite<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<Option<Self::Plan>, Error> {
         if !self.knows_volatiles {
             self.knows_volatiles = true;
@@ -254,7 +264,7 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
     }
 
     fn later_need(&self, (plan, places): &Self::Plan) -> Need {
-        let has_readings = !plan.probes.is_empty() || !plan.skipped.readings.is_empty();
+        let has_readings = !plan.probes.is_empty() || !plan.skipped.is_empty();
         if has_readings || !places.is_empty() || !matches!(plan.action, Action::Nothing) {
             Need::EveryHit
         } else {

@@ -56,6 +56,9 @@ pub struct Local<'a> {
     tracks: [Vec<Option<TrackId>>; 2],
     /// This counts the readings that have no track.
     pub tally: Tally,
+    /// The readings that were not there, and those of the checked ones that were wrong.
+    pub missing: u64,
+    pub wrong: u64,
 }
 
 /// One variable that has a location at one stop.
@@ -85,7 +88,15 @@ pub enum Action {
 #[derive(Default)]
 pub struct Skipped {
     pub hits: Cell<u64>,
-    pub readings: Vec<(LocalId, Unchecked)>,
+    readings: Vec<(LocalId, Unchecked)>,
+    /// There is one entry for each leaf that the reference has a value for, and the target no location.
+    missing: Vec<LocalId>,
+}
+
+impl Skipped {
+    pub fn is_empty(&self) -> bool {
+        self.readings.is_empty() && self.missing.is_empty()
+    }
 }
 
 pub struct SitePlan<'a> {
@@ -100,6 +111,7 @@ pub struct SitePlan<'a> {
 
 pub struct Planner<'r, 'a> {
     record: &'r Record<'r>,
+    counts_missing: bool,
     pub copies: PrimaryMap<CopyId, RoutineCopy>,
     copy_ids: FxHashMap<(DieId, usize), CopyId>,
     pub locals: PrimaryMap<LocalId, Local<'a>>,
@@ -139,9 +151,10 @@ fn names_scratch_register(expression: &Expression<'_>) -> bool {
 }
 
 impl<'r, 'a> Planner<'r, 'a> {
-    pub fn new(record: &'r Record<'r>) -> Self {
+    pub fn new(record: &'r Record<'r>, counts_missing: bool) -> Self {
         Self {
             record,
+            counts_missing,
             copies: PrimaryMap::new(),
             copy_ids: FxHashMap::default(),
             locals: PrimaryMap::new(),
@@ -156,7 +169,7 @@ impl<'r, 'a> Planner<'r, 'a> {
     pub fn plan(&mut self, site: &Site<'a>, region: &Region, has_volatiles: bool) -> SitePlan<'a> {
         let (mut probes, mut skipped) = (Vec::new(), Skipped::default());
         // Statements that left no code mostly share all their locations, and always those of outer frames.
-        let mut seen: FxHashSet<(*const Expression<'a>, Option<u32>)> = FxHashSet::default();
+        let mut seen: FxHashSet<(DieId, Option<*const Expression<'a>>, Option<u32>)> = FxHashSet::default();
         let instruction = site.code.module.program.instruction_at(site.code.address);
         let is_call = x86::is_call(&instruction);
         let mut frames: Vec<Point<'a>> = site.stops.iter().flat_map(|&stop| region.frames_at(stop)).collect();
@@ -167,12 +180,20 @@ impl<'r, 'a> Planner<'r, 'a> {
         for frame in frames {
             let first = probes.len();
             for variable in frame.locals().filter(|variable| !variable.is_static()) {
-                let Some(expression) = variable.location().at(frame.address, frame.view) else { continue };
-                let identity = (std::ptr::from_ref(expression), frame.line.map(|at| at.line));
+                let is_lost_in_call =
+                    |expression| frame.address != site.code.address && names_scratch_register(expression);
+                let expression = variable.location().at(frame.address, frame.view);
+                let expression = expression.filter(|found| !found.ops.is_empty() && !is_lost_in_call(found));
                 // Until the prologue ends, only a list says where things are.
                 let is_placed = variable.location().is_list || !site.is_in_prologue;
-                let is_lost_in_call = frame.address != site.code.address && names_scratch_register(expression);
-                if is_placed && !is_lost_in_call && !expression.ops.is_empty() && seen.insert(identity) {
+                let identity = (variable.die.id(), expression.map(std::ptr::from_ref), frame.line.map(|at| at.line));
+                if !is_placed || !(expression.is_some() || self.counts_missing) || !seen.insert(identity) {
+                    continue;
+                }
+                if self.counts_missing {
+                    self.note_missing(frame, variable, expression, &mut skipped);
+                }
+                if let Some(expression) = expression {
                     probes.extend(self.probe(site, frame, variable, expression, &mut skipped));
                 }
             }
@@ -183,7 +204,7 @@ impl<'r, 'a> Planner<'r, 'a> {
             self.count_skipped(&last);
         }
         let skipped = Rc::new(skipped);
-        if !skipped.readings.is_empty() {
+        if !skipped.is_empty() {
             self.skipped.push(skipped.clone());
         }
         let mut reads = Vec::new();
@@ -199,6 +220,30 @@ impl<'r, 'a> Planner<'r, 'a> {
     pub fn count_skipped(&mut self, skipped: &Skipped) {
         for &(local, reason) in &skipped.readings {
             self.locals[local].tally.add(Err(reason), skipped.hits.get());
+        }
+        for &local in &skipped.missing {
+            self.locals[local].missing += skipped.hits.get();
+        }
+    }
+
+    /// Notes the leaves that have no location at a stop, although they always have a value on its line.
+    fn note_missing(
+        &mut self,
+        point: Point<'a>,
+        variable: &'a Variable<'a>,
+        expression: Option<&Expression<'a>>,
+        skipped: &mut Skipped,
+    ) {
+        let copy = self.copy_of(point.scope);
+        let routine = self.copies[copy].routine.map(|routine| &self.record.routines[routine]);
+        let Some(unset) = routine.zip(point.line).and_then(|(routine, at)| routine.unset.get(&at.line)) else { return };
+        let local = self.local(variable, point.scope, copy);
+        // Which fields of an enum should be there depends on its tag.
+        for (leaf, id) in self.locals[local].leaves.iter().filter(|(leaf, _)| leaf.guards.is_empty()) {
+            let is_absent = expression.is_none_or(|expression| part_for(expression, leaf.bit_offset).is_empty());
+            if is_absent && id.is_some_and(|id| !unset.on_arrival.contains(id)) {
+                skipped.missing.push(local);
+            }
         }
     }
 
@@ -280,7 +325,16 @@ impl<'r, 'a> Planner<'r, 'a> {
             let leaves: Vec<_> =
                 Leaf::all_of(variable, key).into_iter().map(|leaf| (leaf.clone(), id_of(&leaf))).collect();
             let tracks = [vec![None; leaves.len()], vec![None; leaves.len()]];
-            self.locals.push(Local { variable, scope, key, leaves, tracks, tally: Tally::default() })
+            self.locals.push(Local {
+                variable,
+                scope,
+                key,
+                leaves,
+                tracks,
+                tally: Tally::default(),
+                missing: 0,
+                wrong: 0,
+            })
         })
     }
 

@@ -29,6 +29,8 @@ pub enum Subject {
     Thread,
     /// The same, but only the first thread's answer is recorded, since that is the process's ID.
     MainThread,
+    /// The same, but only in the first process. A child is known to its parent by its real ID.
+    FirstProcess,
     /// It waits on several descriptors.
     Readiness,
 }
@@ -139,27 +141,22 @@ impl Outside {
     }
 }
 
-fn path_at(mut address: u64, memory: &Memory) -> Vec<u8> {
-    let mut path = Vec::new();
-    while path.len() < PATH_MAX as usize && !path.contains(&0) {
-        let mut part = vec![0; (PAGE_SIZE - address % PAGE_SIZE).min(256) as usize];
-        memory.read(address, &mut part);
-        address = address.wrapping_add(part.len() as u64);
-        path.extend(part);
-    }
-    path.into_iter().take_while(|byte| *byte != 0).collect()
+pub fn is_library(path: &[u8]) -> bool {
+    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    name.ends_with(b".so") || memchr::memmem::find(name, b".so.").is_some()
 }
 
 /// Each build has its own libraries, and its own picture in `/proc`.
 fn is_own_file(path: &[u8]) -> bool {
-    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    path.starts_with(b"/proc/self/") || name.ends_with(b".so") || memchr::memmem::find(name, b".so.").is_some()
+    path.starts_with(b"/proc/self/") || is_library(path)
 }
 
 pub(super) fn classify(number: i64, arguments: [u64; 6], memory: &Memory) -> Class {
     let [first, second, ..] = arguments;
     let clone = |flags: u64| {
-        if flags & CLONE_THREAD as u64 != 0 { Class::Own } else { Class::Unsupported(Unreplayable::StartsProcess) }
+        // A child that shares the memory and not the descriptors is about to execute a program.
+        let is_spawn = flags as i32 & (CLONE_VM | CLONE_THREAD) == CLONE_VM;
+        if is_spawn { Class::Unsupported(Unreplayable::ExecutesProgram) } else { Class::Own }
     };
     match number {
         SYS_mmap if arguments[3] & MAP_ANONYMOUS as u64 != 0 => Class::Own,
@@ -226,7 +223,10 @@ pub(super) fn classify(number: i64, arguments: [u64; 6], memory: &Memory) -> Cla
         | SYS_getresuid
         | SYS_getresgid
         | SYS_wait4
-        | SYS_waitid => Class::Own,
+        | SYS_waitid
+        | SYS_fork
+        | SYS_setpgid
+        | SYS_setsid => Class::Own,
         SYS_pipe | SYS_pipe2 | SYS_socketpair | SYS_eventfd | SYS_eventfd2 | SYS_timerfd_create | SYS_signalfd4 => {
             Class::Channel
         }
@@ -237,7 +237,7 @@ pub(super) fn classify(number: i64, arguments: [u64; 6], memory: &Memory) -> Cla
         SYS_kill | SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo => Class::Signal,
         SYS_clone => clone(first),
         SYS_clone3 => clone(memory.word(first).unwrap_or(0)),
-        SYS_fork | SYS_vfork | SYS_execve | SYS_execveat => Class::Unsupported(Unreplayable::StartsProcess),
+        SYS_vfork | SYS_execve | SYS_execveat => Class::Unsupported(Unreplayable::ExecutesProgram),
         _ => match on_path(number, arguments, memory) {
             Some(Outside { subject: Subject::Path(path), only_looks: true, .. }) if is_own_file(&path) => Class::Own,
             found => found
@@ -250,9 +250,9 @@ pub(super) fn classify(number: i64, arguments: [u64; 6], memory: &Memory) -> Cla
 
 fn on_path(number: i64, arguments: [u64; 6], memory: &Memory) -> Option<Outside> {
     let [first, second, third, fourth, fifth, _] = arguments;
-    let at = |address| Outside::about(Subject::Path(path_at(address, memory)));
+    let at = |address| Outside::about(Subject::Path(memory.path_at(address)));
     // With an empty path, a call is about the descriptor before it.
-    let from_folder = || match path_at(second, memory) {
+    let from_folder = || match memory.path_at(second) {
         path if path.is_empty() => Outside::about(Subject::Descriptor(first as i32)),
         path => Outside::about(Subject::Path(path)),
     };
@@ -328,7 +328,8 @@ fn on_nothing(number: i64, arguments: [u64; 6]) -> Option<Outside> {
         SYS_uname => asking.filling_a::<utsname>(first),
         SYS_getcpu => asking.filling_a::<c_uint>(first).filling_a::<c_uint>(second),
         SYS_getrandom | SYS_getcwd => asking.reading(first, second),
-        SYS_getpid | SYS_getppid | SYS_getpgrp | SYS_getpgid | SYS_getsid => asking,
+        SYS_getppid => asking,
+        SYS_getpid | SYS_getpgrp | SYS_getpgid | SYS_getsid => Outside { subject: Subject::FirstProcess, ..asking },
         SYS_gettid => Outside { subject: Subject::MainThread, ..asking },
         SYS_socket => Outside { opens: true, ..Outside::plain() },
         SYS_poll | SYS_ppoll => waiting.filling(first, second.min(1 << 20) * size_of::<pollfd>() as u64),

@@ -12,6 +12,7 @@ use super::has_failed;
 use crate::table::index_type;
 use crate::tracee::Pid;
 use crate::tracee::memory::Memory;
+use crate::tracee::numbering::Numbering;
 
 /// The most that is kept of what a run has read.
 pub(super) const MAX_BYTES: usize = 256 << 20;
@@ -25,8 +26,14 @@ pub(super) type FileId = AnswerId;
 /// Why a run cannot be replayed. The words follow "the program".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreplayable {
-    #[error("starts another process")]
-    StartsProcess,
+    #[error("executes a program")]
+    ExecutesProgram,
+    #[error("shares a mapped file with a child")]
+    SharesMapping,
+    #[error("has a child that signals a process other than the first or its own children")]
+    SignalsRelative,
+    #[error("is sent a signal by another program")]
+    IsSignalled,
     #[error("makes system call {0}, which cannot be recorded")]
     SystemCall(i64),
     #[error("maps a device, or a file of over {} MB", MAX_BYTES >> 20)]
@@ -44,8 +51,9 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub(super) fn of_file(number: i64, file: FileId) -> Self {
-        Self { exact: FxBuildHasher.hash_one(("file", number, file)), loose: None }
+    /// A process is known by the number of its first thread.
+    pub(super) fn of_file(number: i64, process: u32, file: FileId) -> Self {
+        Self { exact: FxBuildHasher.hash_one(("file", number, process, file)), loose: None }
     }
 
     pub(super) fn of_thread(number: i64, thread: u32) -> Self {
@@ -56,11 +64,11 @@ impl Topic {
         Self::of_thread(-1, thread)
     }
 
-    pub(super) fn of_path(number: i64, path: &[u8]) -> Self {
+    pub(super) fn of_path(number: i64, process: u32, path: &[u8]) -> Self {
         let start = &path[..path.len().min(4)];
         Self {
-            exact: FxBuildHasher.hash_one((number, path)),
-            loose: Some(FxBuildHasher.hash_one((number, start, path.len()))),
+            exact: FxBuildHasher.hash_one((number, process, path)),
+            loose: Some(FxBuildHasher.hash_one((number, process, start, path.len()))),
         }
     }
 }
@@ -95,11 +103,14 @@ impl Answer {
 pub struct Log {
     contents: Mutex<Contents>,
     has_changed: Condvar,
+    pub(in crate::tracee) numbering: Arc<Numbering>,
 }
 
 #[derive(Debug, Default)]
 struct Contents {
     pid: i32,
+    /// The descriptors that the program was started with, if a later run cannot be given them.
+    inherited: Vec<(i32, FileId)>,
     answers: PrimaryMap<AnswerId, Answer>,
     by_topic: FxHashMap<u64, Vec<AnswerId>>,
     size: usize,
@@ -114,6 +125,31 @@ impl Log {
 
     pub(super) fn start(&self, pid: Pid) {
         self.lock().pid = pid.as_raw();
+    }
+
+    /// Counts the program's first descriptors as outside. Its two outputs stay real, so that they can be compared.
+    pub(in crate::tracee) fn inherit(&self, descriptors: &[i32]) {
+        let mut contents = self.lock();
+        for &descriptor in descriptors.iter().filter(|descriptor| ![1, 2].contains(*descriptor)) {
+            let file = contents.answers.push(Answer::of(descriptor as u64));
+            contents.inherited.push((descriptor, file));
+        }
+    }
+
+    pub(super) fn inherited(&self) -> Vec<(i32, FileId)> {
+        self.lock().inherited.clone()
+    }
+
+    /// About how many bytes it takes.
+    pub fn size(&self) -> usize {
+        self.lock().size
+    }
+
+    /// Frees the answers. Later runs are then real.
+    pub fn discard(&self) {
+        let mut contents = self.lock();
+        let unreplayable = contents.unreplayable.or(Some(Unreplayable::ReadsTooMuch));
+        *contents = Contents { unreplayable, is_closed: true, ..Contents::default() };
     }
 
     /// The ID of the recorded process.
@@ -139,7 +175,11 @@ impl Log {
     }
 
     pub(super) fn give_up(&self, reason: Unreplayable) {
-        self.lock().unreplayable.get_or_insert(reason);
+        let mut contents = self.lock();
+        // A signal from outside does not come again in a real run either, so that reason outweighs the others.
+        if contents.unreplayable.is_none() || reason == Unreplayable::IsSignalled {
+            contents.unreplayable = Some(reason);
+        }
         self.has_changed.notify_all();
     }
 
@@ -217,7 +257,7 @@ mod tests {
     #[test]
     fn answers_are_found_by_topic_and_given_once() {
         let log = Log::default();
-        let open = |path: &str| Topic::of_path(libc::SYS_openat, path.as_bytes());
+        let open = |path: &str| Topic::of_path(libc::SYS_openat, 1, path.as_bytes());
         for (path, result) in [("/tmp/aAAA", 3), ("config", 4), ("config", 5)] {
             log.add(open(path), Answer::of(result));
         }

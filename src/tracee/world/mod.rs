@@ -2,7 +2,8 @@
 //! Later runs are given those answers, and what they would change outside the process is held back.
 //!
 //! The runs are of different builds, so they need not make their calls in one order. An answer is found by what the
-//! call is about, such as a path or an open file, and not by its place in the run.
+//! call is about, such as a path or an open file, and not by its place in the run. A forked child is replayed too, and
+//! the pipes, signals and memory that it shares with its parent are real in every run.
 
 mod calls;
 mod log;
@@ -12,10 +13,12 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use libc::user_regs_struct as Registers;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Pid;
+use super::{Pid, procfs};
 use super::memory::Memory;
+use super::numbering::FIRST_THREAD;
+pub(super) use calls::is_library;
 use calls::{Class, Outside, Subject};
 use log::{Answer, Cursor, FileId, Topic};
 pub use log::{Log, Unreplayable};
@@ -28,26 +31,55 @@ pub enum World {
     /// It is real, and is written into the log.
     Recorded(Arc<Log>),
     Replayed(Arc<Log>),
+    /// It is real, since the log cannot be replayed. Its threads are still numbered as the logged run's were.
+    Repeated(Arc<Log>),
+}
+
+impl World {
+    /// The world for a run that comes after the logged one.
+    pub fn after(log: &Arc<Log>) -> Self {
+        if log.unreplayable().is_some() { Self::Repeated(log.clone()) } else { Self::Replayed(log.clone()) }
+    }
+
+    pub fn log(&self) -> Option<&Arc<Log>> {
+        match self {
+            Self::Real => None,
+            Self::Recorded(log) | Self::Replayed(log) | Self::Repeated(log) => Some(log),
+        }
+    }
 }
 
 /// What is left to do when a thread's system call returns.
 pub(super) enum Pending {
+    Finish(Unfinished),
+    /// The call is real, with other arguments than the program gave.
+    Restore(Registers),
+}
+
+/// A call that the gate has to see again.
+pub(super) enum Unfinished {
     /// The call is real, and its answer is recorded.
     Record { topic: Topic, call: Outside, entered: Registers },
     /// The call was skipped, or replaced by a harmless one.
     Answer { answer: Answer, call: Outside, entered: Registers },
     /// The call is real, and gives a second descriptor for what the first is for.
     Duplicate(Option<FileId>),
-    /// The call is real, with other arguments than the program gave.
-    Restore(Registers),
 }
 
-/// Stands between one run and the kernel.
+/// Stands between one process and the kernel.
 pub(super) struct Gate {
     log: Arc<Log>,
     /// This is `None` while recording.
     cursor: Option<Cursor>,
     pid: Pid,
+    /// The number of the process's first thread.
+    process: u32,
+    first_pid: Pid,
+    /// The first and the last address of the dynamic loader, which looks for each build's libraries in its own way.
+    loader: Option<(u64, u64)>,
+    children: FxHashSet<i32>,
+    /// Whether a file is mapped so that a child would share it. A replay maps only a copy.
+    has_shared_mapping: bool,
     /// The descriptors of files and sockets outside. All others are the process's own, and are real in every run.
     outside: FxHashMap<i32, FileId>,
     /// Whether the process has made a pipe or the like, by which its threads may wait for each other.
@@ -62,17 +94,69 @@ fn has_failed(result: u64) -> bool {
     (-4095..0).contains(&(result as i64))
 }
 
+/// Makes a call do nothing, and give a result.
+fn skip(regs: &mut Registers, result: u64) -> Pending {
+    let entered = *regs;
+    regs.orig_rax = u64::MAX;
+    Pending::Finish(Unfinished::Answer { answer: Answer::of(result), call: Outside::plain(), entered })
+}
+
 impl Gate {
     pub fn new(world: &World, pid: Pid) -> Option<Self> {
         let (log, cursor) = match world {
-            World::Real => return None,
+            World::Real | World::Repeated(_) => return None,
             World::Recorded(log) => (log.clone(), None),
             World::Replayed(log) => (log.clone(), Some(Cursor::default())),
         };
         if cursor.is_none() {
             log.start(pid);
         }
-        Some(Self { log, cursor, pid, outside: FxHashMap::default(), has_channels: false })
+        Some(Self {
+            outside: log.inherited().into_iter().collect(),
+            log,
+            cursor,
+            pid,
+            process: FIRST_THREAD,
+            first_pid: pid,
+            loader: procfs::loader_extent(pid),
+            children: FxHashSet::default(),
+            has_shared_mapping: false,
+            has_channels: false,
+        })
+    }
+
+    /// The gate of a child whose thread has the number `process`.
+    pub fn fork(&mut self, pid: Pid, process: u32) -> Self {
+        self.children.insert(pid.as_raw());
+        if self.has_shared_mapping && !self.is_replaying() {
+            self.log.give_up(Unreplayable::SharesMapping);
+        }
+        Self {
+            log: self.log.clone(),
+            cursor: self.cursor.as_ref().map(|_| Cursor::default()),
+            pid,
+            process,
+            children: FxHashSet::default(),
+            outside: self.outside.clone(),
+            ..*self
+        }
+    }
+
+    pub fn is_replaying(&self) -> bool {
+        self.cursor.is_some()
+    }
+
+    /// Whether an ID is that of this process, the first or a child, or of the group that one of them leads.
+    fn is_close_relative(&self, pid: i32) -> bool {
+        let pid = pid.wrapping_abs();
+        [self.pid, self.first_pid].contains(&Pid::from_raw(pid)) || self.children.contains(&pid)
+    }
+
+    /// A signal that the first process gets from outside its family would not come in a replay.
+    pub fn note_signal_from(&self, sender: i32) {
+        if !self.is_replaying() && self.process == FIRST_THREAD && !self.is_close_relative(sender) {
+            self.log.give_up(Unreplayable::IsSignalled);
+        }
     }
 
     /// Records or replaces a value that an instruction such as `rdtsc` has given a thread.
@@ -87,11 +171,12 @@ impl Gate {
 
     /// Decides on a call that a thread is about to make, and changes `regs` if it is to make another or none.
     pub fn enter(&mut self, regs: &mut Registers, thread: u32, memory: &Memory) -> Option<Pending> {
-        let (number, entered) = (regs.orig_rax as i64, *regs);
+        let number = regs.orig_rax as i64;
         let arguments = arguments(regs);
         let descriptor = arguments[0] as i32;
         match calls::classify(number, arguments, memory) {
             Class::Own => None,
+            Class::Outside(_) if self.loader.is_some_and(|(first, last)| (first..=last).contains(&regs.rip)) => None,
             Class::Channel => {
                 self.has_channels = true;
                 None
@@ -100,17 +185,22 @@ impl Gate {
                 self.outside.retain(|descriptor, _| !range.contains(&(*descriptor as u32)));
                 None
             }
-            Class::Duplicate => Some(Pending::Duplicate(self.outside.get(&descriptor).copied())),
+            Class::Duplicate => Some(Pending::Finish(Unfinished::Duplicate(self.outside.get(&descriptor).copied()))),
             Class::Signal if self.cursor.is_some() => self.redirect_signal(regs),
-            Class::Signal => None,
+            Class::Signal => {
+                let is_to_thread = number == libc::SYS_tkill;
+                if self.process != FIRST_THREAD && !is_to_thread && !self.is_close_relative(arguments[0] as i32) {
+                    self.log.give_up(Unreplayable::SignalsRelative);
+                }
+                None
+            }
             Class::Outside(call) => {
                 let topic = self.topic(number, &call, thread)?;
-                self.enter_outside(regs, topic, call, memory)
+                let is_shared = regs.r10 as i32 & libc::MAP_SHARED != 0 && regs.rdx as i32 & libc::PROT_WRITE != 0;
+                self.has_shared_mapping |= call.maps && is_shared;
+                self.enter_outside(regs, topic, call, memory).map(Pending::Finish)
             }
-            Class::Unsupported(_) if self.cursor.is_some() => {
-                regs.orig_rax = u64::MAX;
-                Some(Pending::Answer { answer: Answer::of(-libc::ENOSYS as u64), call: Outside::plain(), entered })
-            }
+            Class::Unsupported(_) if self.cursor.is_some() => Some(skip(regs, -libc::ENOSYS as u64)),
             Class::Unsupported(reason) => {
                 self.log.give_up(reason);
                 None
@@ -121,17 +211,28 @@ impl Gate {
     /// Gives `None` if the call is about something of the process's own.
     fn topic(&self, number: i64, call: &Outside, thread: u32) -> Option<Topic> {
         match &call.subject {
-            Subject::Descriptor(descriptor) => Some(Topic::of_file(number, *self.outside.get(descriptor)?)),
-            Subject::Path(path) => Some(Topic::of_path(number, path)),
+            Subject::Descriptor(descriptor) => {
+                Some(Topic::of_file(number, self.process, *self.outside.get(descriptor)?))
+            }
+            Subject::Path(path) => Some(Topic::of_path(number, self.process, path)),
             Subject::Readiness if self.has_channels => None,
-            Subject::MainThread if thread != 1 => None,
-            Subject::Thread | Subject::MainThread | Subject::Readiness => Some(Topic::of_thread(number, thread)),
+            Subject::MainThread if thread != FIRST_THREAD => None,
+            Subject::FirstProcess if self.process != FIRST_THREAD => None,
+            Subject::Thread | Subject::MainThread | Subject::FirstProcess | Subject::Readiness => {
+                Some(Topic::of_thread(number, thread))
+            }
         }
     }
 
-    fn enter_outside(&mut self, regs: &mut Registers, topic: Topic, call: Outside, memory: &Memory) -> Option<Pending> {
+    fn enter_outside(
+        &mut self,
+        regs: &mut Registers,
+        topic: Topic,
+        call: Outside,
+        memory: &Memory,
+    ) -> Option<Unfinished> {
         let entered = *regs;
-        let Some(cursor) = &mut self.cursor else { return Some(Pending::Record { topic, call, entered }) };
+        let Some(cursor) = &mut self.cursor else { return Some(Unfinished::Record { topic, call, entered }) };
         let answer = match cursor.next(&self.log, topic) {
             Some(answer) => cursor.fit(topic, answer, &call, memory),
             // The first run never asked this. Looking does no harm, and anything else is only pretended.
@@ -149,38 +250,37 @@ impl Gate {
         } else {
             regs.orig_rax = u64::MAX;
         }
-        Some(Pending::Answer { answer, call, entered })
+        Some(Unfinished::Answer { answer, call, entered })
     }
 
-    /// A replayed program knows itself by the first run's ID. A signal to any other process is held back.
+    /// A replayed program knows itself by the first run's ID. A signal that would leave its family is held back.
     fn redirect_signal(&self, regs: &mut Registers) -> Option<Pending> {
         let entered = *regs;
-        let (recorded, real) = (self.log.pid(), self.pid.as_raw());
+        let (recorded, real) = (self.log.pid(), self.first_pid.as_raw());
         if regs.orig_rax as i64 == libc::SYS_tgkill && regs.rsi as i32 == recorded {
             regs.rsi = real as u64;
         }
-        if [recorded, real].contains(&(regs.rdi as i32)) {
+        let receiver = regs.rdi as i32;
+        if receiver == recorded {
             regs.rdi = real as u64;
-        } else if regs.orig_rax as i64 != libc::SYS_tkill {
-            regs.orig_rax = u64::MAX;
-            return Some(Pending::Answer { answer: Answer::of(0), call: Outside::plain(), entered });
+        } else if regs.orig_rax as i64 != libc::SYS_tkill && !self.is_close_relative(receiver) {
+            return Some(skip(regs, 0));
         }
         Some(Pending::Restore(entered))
     }
 
     /// Finishes a call that has returned, and leaves in `regs` what the program is to see.
-    pub fn leave(&mut self, pending: Pending, regs: &mut Registers, memory: &Memory) {
+    pub fn leave(&mut self, pending: Unfinished, regs: &mut Registers, memory: &Memory) {
         let result = regs.rax;
         match pending {
-            Pending::Duplicate(_) if has_failed(result) => {}
-            Pending::Duplicate(Some(file)) => drop(self.outside.insert(result as i32, file)),
-            Pending::Duplicate(None) => drop(self.outside.remove(&(result as i32))),
-            Pending::Restore(entered) => *regs = Registers { rax: result, ..entered },
+            Unfinished::Duplicate(_) if has_failed(result) => {}
+            Unfinished::Duplicate(Some(file)) => drop(self.outside.insert(result as i32, file)),
+            Unfinished::Duplicate(None) => drop(self.outside.remove(&(result as i32))),
             // An interrupted call is made again.
-            Pending::Record { .. }
+            Unfinished::Record { .. }
                 if result as i64 == -libc::EINTR as i64 || (-516..=-512).contains(&(result as i64)) => {}
-            Pending::Record { topic, call, entered } => self.record(topic, &call, &entered, result, memory),
-            Pending::Answer { answer, call, entered } => {
+            Unfinished::Record { topic, call, entered } => self.record(topic, &call, &entered, result, memory),
+            Unfinished::Answer { answer, call, entered } => {
                 let is_real = (call.opens || call.maps) && !has_failed(answer.result);
                 *regs =
                     Registers { rax: if is_real { result } else { answer.result }, orig_rax: regs.orig_rax, ..entered };

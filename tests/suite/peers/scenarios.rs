@@ -3,7 +3,9 @@
 //!     SHELL: a command that must succeed, in which `$DWCHECK` is the tool
 //!     ARGS:  dwcheck's arguments; `%s` is the file, and `%at` is its line that ends in HERE
 //!     WANT:  exit N | exit not N | finding RULE[|RULE] [VARIABLE] [here] | no RULE | no error | reads VALUE
-//!            | says TEXT | never says TEXT
+//!            | says TEXT | never says TEXT | matches REGEX
+//!
+//! A header is no scenario, and lies beside those of its folder.
 
 use crate::support::{DWCHECK, Run, Scratch, fixture, root_variable};
 
@@ -23,6 +25,7 @@ fn meets(run: &Run, want: &str, here: usize) -> bool {
         ["no", rule] => run.status != 2 && !run.rules().contains(&rule.into()),
         ["reads", value] => run.readings().contains(&value.into()),
         ["says", ref words @ ..] => says(words),
+        ["matches", ref words @ ..] => regex::Regex::new(&words.join(" ")).unwrap().is_match(&run.stdout),
         ["never", "says", ref words @ ..] => !says(words),
         _ => panic!("unknown outcome: {want}"),
     }
@@ -32,7 +35,7 @@ fn play(topic: &str, name: &str) {
     let source = std::fs::read_to_string(fixture(&format!("scenarios/{topic}/{name}"))).unwrap();
     let here = source.lines().position(|line| line.ends_with("HERE")).map_or(0, |index| index + 1);
     let scratch = Scratch::new();
-    scratch.write(name, &source);
+    scratch.write(name, &source).shell(&format!("cp $F/scenarios/{topic}/*.h ."));
     let (mut run, mut assertions) = (None, 0);
     for line in source.replace("%at", &format!("{name}:{here}")).lines() {
         if let Some((_, script)) = line.split_once("SHELL: ") {
@@ -53,7 +56,10 @@ fn play(topic: &str, name: &str) {
 
 fn play_all(topic: &str) {
     for entry in std::fs::read_dir(fixture(&format!("scenarios/{topic}"))).unwrap() {
-        play(topic, entry.unwrap().file_name().to_str().unwrap());
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        if !name.ends_with(".h") {
+            play(topic, &name);
+        }
     }
 }
 
@@ -80,6 +86,11 @@ fn the_source_alone_finds_faults() {
 #[test]
 fn made_up_inputs_find_faults_and_do_no_harm() {
     play_all("explore");
+}
+
+#[test]
+fn children_and_build_trees_are_watched() {
+    play_all("projects");
 }
 
 #[test]

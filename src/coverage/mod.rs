@@ -1,7 +1,8 @@
 //! `stats`: how much of each variable's scope has a location. The totals are counted as llvm-dwarfdump counts them.
 
+pub mod changes;
+
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,28 +15,6 @@ use crate::program::names::is_named;
 use crate::program::unit::Unit;
 use crate::program::{Program, lines};
 use crate::query::Region;
-use crate::report::{Finding, Level, Place, Rule};
-
-pub const COVERAGE_REGRESSION: Rule = Rule {
-    name: "coverage-regression",
-    level: Level::Error,
-    summary: "Coverage has fallen by more than the threshold",
-    explanation: "\
-        `stats --baseline` found that the share of scope bytes with a location has fallen, for the program or for a \
-        function, by more than `--threshold` points.",
-};
-
-pub const LESS_COVERAGE: Rule = Rule {
-    name: "less-coverage",
-    level: Level::Note,
-    summary: "Coverage has fallen",
-    explanation: "\
-        `stats --baseline` found a variable with less coverage than before, or a function that is within the \
-        threshold.",
-};
-
-/// A fall of fewer points than this would be printed as none.
-const LEAST_FALL: f64 = 0.05;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{} is neither a binary nor the result of `stats --format json`: {flaw}", path.display())]
@@ -238,19 +217,39 @@ impl<'c, 'a> Census<'c, 'a> {
 }
 
 impl Coverage {
-    pub fn of<'a>(program: &'a Program<'a>, region: &Region) -> Self {
-        let parts = program.gather(program.units(), |unit| [Census::of(unit, region)]);
-        let mut whole = Self {
-            rows: Vec::with_capacity(parts.iter().map(|part| part.coverage.rows.len()).sum()),
-            ..Self::default()
+    /// A unit that is linked into several of the programs counts once.
+    pub fn of<'a>(programs: &[&'a Program<'a>], region: &Region) -> Self {
+        let identity = |unit: &'a Unit<'a>| {
+            let size: u64 = unit.ranges().into_iter().map(AddrRange::size).sum();
+            (unit.folder().join(unit.short_name()), size)
         };
+        let (mut whole, mut seen) = (Self::default(), FxHashSet::default());
+        for (number, program) in programs.iter().enumerate() {
+            let mut units = program.units().to_vec();
+            if number > 0 {
+                units.retain(|unit| !seen.contains(&identity(unit)));
+            }
+            if number + 1 < programs.len() {
+                seen.extend(units.iter().map(|unit| identity(unit)));
+            }
+            whole.add_program(program.gather(&units, |unit| [Census::of(unit, region)]));
+        }
+        let uncovered = |row: &Row| row.figures.scope_bytes - row.figures.covered_bytes;
+        whole.rows.sort_unstable_by(|left, right| {
+            uncovered(right).cmp(&uncovered(left)).then_with(|| left.subject.cmp(&right.subject))
+        });
+        whole
+    }
+
+    fn add_program(&mut self, parts: Vec<Census<'_, '_>>) {
+        self.rows.reserve(parts.iter().map(|part| part.coverage.rows.len()).sum());
         let (mut copies, mut declared, mut present) = (FxHashMap::<u64, u64>::default(), FxHashSet::default(), 0);
         for part in parts {
-            whole.total.add(&part.coverage.total);
-            for (all, own) in whole.histogram.iter_mut().zip(part.coverage.histogram) {
+            self.total.add(&part.coverage.total);
+            for (all, own) in self.histogram.iter_mut().zip(part.coverage.histogram) {
                 *all += own;
             }
-            whole.rows.extend(part.coverage.rows);
+            self.rows.extend(part.coverage.rows);
             for routine in part.copies {
                 *copies.entry(routine).or_default() += 1;
             }
@@ -258,13 +257,8 @@ impl Coverage {
             declared.extend(part.declared);
         }
         // Every copy of a routine should have each variable that any has.
-        whole.total.variables =
-            whole.total.variables - present + declared.iter().map(|(routine, _)| copies[routine]).sum::<u64>();
-        let uncovered = |row: &Row| row.figures.scope_bytes - row.figures.covered_bytes;
-        whole.rows.sort_unstable_by(|left, right| {
-            uncovered(right).cmp(&uncovered(left)).then_with(|| left.subject.cmp(&right.subject))
-        });
-        whole
+        self.total.variables =
+            self.total.variables - present + declared.iter().map(|(routine, _)| copies[routine]).sum::<u64>();
     }
 
     /// Reads the result of an earlier `stats --format json`.
@@ -295,56 +289,5 @@ impl Coverage {
             Some(_) if !is_complete => Err(error(Flaw::CutShort)),
             Some(total) => Ok(Self { total, rows, histogram: Histogram::default() }),
         }
-    }
-
-    /// Units of one name count together.
-    fn by_subject(&self) -> BTreeMap<&Subject, Figures> {
-        let mut all: BTreeMap<&Subject, Figures> = BTreeMap::new();
-        for row in &self.rows {
-            all.entry(&row.subject).or_default().add(&row.figures);
-        }
-        all
-    }
-
-    /// What has got worse, the worst first. The program or a function that has lost over `threshold` points is an
-    /// error.
-    pub fn regressions(&self, before: &Self, threshold: f64) -> Vec<Finding> {
-        let (whole, own) = (Subject::default(), self.by_subject());
-        let mut pairs = Vec::new();
-        for (subject, earlier) in before.by_subject().into_iter().filter(|(subject, _)| subject.depth() > 0) {
-            // A variable that has gone from a function that is still there has lost everything.
-            if own.contains_key(&Subject { variable: None, ..subject.clone() }) {
-                pairs.push((subject, earlier, own.get(subject).copied().unwrap_or_default()));
-            }
-        }
-        pairs.push((&whole, before.total, self.total));
-        let mut worse = Vec::new();
-        for (subject, earlier, now) in pairs {
-            let (earlier, now) = (earlier.coverage().unwrap_or(0.0), now.coverage().unwrap_or(0.0));
-            if earlier - now >= LEAST_FALL {
-                worse.push((subject, (earlier, now)));
-            }
-        }
-        worse.sort_by(|(_, left), (_, right)| (right.0 - right.1).total_cmp(&(left.0 - left.1)));
-        let finding = |(subject, (before, now)): (&Subject, (f64, f64))| {
-            let what = match (&subject.function, &subject.variable) {
-                (Some(function), Some(variable)) => format!("`{variable}` in {function}"),
-                (function, _) => function.as_deref().unwrap_or("the program").into(),
-            };
-            let rule = if subject.variable.is_none() && before - now > threshold {
-                COVERAGE_REGRESSION
-            } else {
-                LESS_COVERAGE
-            };
-            let file = Some(subject.unit.to_string()).filter(|unit| !unit.is_empty());
-            let place = Place {
-                function: subject.function.as_deref().map(Into::into),
-                variable: subject.variable.as_deref().map(Into::into),
-                file,
-                ..Place::default()
-            };
-            Finding::new(rule, format!("the coverage of {what} fell from {before:.1}% to {now:.1}%"), place)
-        };
-        worse.into_iter().map(finding).collect()
     }
 }

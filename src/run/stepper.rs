@@ -1,10 +1,12 @@
-//! Stepping one process. All that belongs to an address space is here, so that a run can come to have several.
+//! Stepping the threads of a run, each in its turn.
 
 use std::ops::{ControlFlow, Range};
+use std::path::PathBuf;
 
+use super::images::Images;
 use super::interruptions::{Interruptions, Position};
 use super::libraries::Libraries;
-use super::sites::{Hook, Mark, MarkId, Sites};
+use super::sites::{Hook, Mark, MarkId};
 use super::stack::CallStacks;
 use super::{Cutoff, Edit, Ending, Error, Observer, Options, Step};
 use crate::engine::fast::MAX_BLOCK_STEPS;
@@ -13,12 +15,15 @@ use crate::eval::frame::{self, Frame, Ledger};
 use crate::eval::thread_locals::tls_generation;
 use crate::program::Program;
 use crate::program::lines::View;
-use crate::tracee::Stepped;
+use crate::tracee::{Event, ProcessId, Stepped, procfs};
 
-pub(super) struct Process<'o, 'a> {
-    engine: Engine,
+pub(super) struct Stepper<'o, 'a> {
+    pub engine: Engine,
+    program: &'a Program<'a>,
+    /// The real path of the build that the program stands in for, if that is another.
+    stands_for: Option<PathBuf>,
     pub libraries: Libraries<'o, 'a>,
-    sites: Sites<'a>,
+    images: Images<'a>,
     stacks: CallStacks<'a>,
     interruptions: Interruptions,
     /// For each thread, the instruction that it ran last, or 0 if it has run natively since.
@@ -57,12 +62,14 @@ enum Turn {
     IsOver,
 }
 
-impl<'o, 'a> Process<'o, 'a> {
-    pub fn new(engine: Engine, program: &'a Program<'a>, options: &Options<'o>) -> Self {
+impl<'o, 'a> Stepper<'o, 'a> {
+    pub fn new(engine: Engine, program: &'a Program<'a>, stands_for: Option<PathBuf>, options: &Options<'o>) -> Self {
         Self {
             engine,
-            libraries: Libraries::new(program, options.libraries),
-            sites: Sites::default(),
+            program,
+            stands_for: stands_for.and_then(|path| path.canonicalize().ok()).filter(|path| *path != program.real_path),
+            libraries: Libraries::new(program, options),
+            images: Images::default(),
             stacks: CallStacks::default(),
             interruptions: Interruptions::default(),
             last_pcs: Vec::new(),
@@ -82,12 +89,17 @@ impl<'o, 'a> Process<'o, 'a> {
         let Some(thread) = self.engine.next_turn().map_err(Error::from)? else {
             return Ok(ControlFlow::Break(self.ending()));
         };
-        if std::mem::take(&mut self.engine.tracee.news.has_new_image) {
-            self.sites.clear();
-            self.interruptions = Interruptions::default();
-            self.libraries.on_new_image(&mut self.engine.tracee, &mut self.sites, observer)?;
+        self.follow_events(observer);
+        let thread = if self.engine.tracee.news.has_new_image { self.on_new_image(observer)? } else { thread };
+        let Some(thread) = thread else {
+            self.engine.release();
+            return Ok(ControlFlow::Continue(()));
+        };
+        if self.images.switch_to(self.engine.tracee.id) {
+            observer.forget_sites();
         }
-        let index = thread.unwrap_or(0) as usize;
+        self.stacks.switch_to(thread);
+        let index = thread as usize;
         if self.last_pcs.len() <= index {
             self.last_pcs.resize(index + 1, 0);
         }
@@ -95,20 +107,56 @@ impl<'o, 'a> Process<'o, 'a> {
         Ok(turn.map_continue(|last_pc| self.last_pcs[index] = last_pc))
     }
 
+    fn follow_events<O: Observer<'a>>(&mut self, observer: &mut O) {
+        for event in self.engine.family.events.drain(..) {
+            match event {
+                Event::Copied { parent, child } => self.images.share(parent, child),
+                Event::Forked { parent, child } => {
+                    self.stacks.fork(parent, child);
+                    observer.fork(parent, child);
+                }
+                Event::Ended { process, .. } => self.images.leave(process),
+            }
+        }
+    }
+
+    /// Gives the number of the process's thread, unless the program that it has executed is not to be watched.
+    fn on_new_image<O: Observer<'a>>(&mut self, observer: &mut O) -> Result<Option<u32>, O::Error> {
+        let tracee = &mut self.engine.tracee;
+        tracee.news.has_new_image = false;
+        self.images.leave(tracee.id);
+        let executable = procfs::executable(tracee.pid());
+        if self.stands_for.as_ref() == Some(&executable) {
+            tracee.execute_instead(&self.program.real_path).map_err(Error::from)?;
+            return Ok(None);
+        }
+        // Whatever the first process becomes may load the user's libraries.
+        if tracee.id != ProcessId::FIRST && !self.libraries.has_program(&executable) {
+            tracee.leave_alone();
+            return Ok(None);
+        }
+        let thread = tracee.watch().map_err(Error::from)?;
+        self.stacks.abandon(thread);
+        self.images.start(tracee.id);
+        observer.forget_sites();
+        self.libraries.on_new_image(tracee, &mut self.images.current, observer)?;
+        Ok(Some(thread))
+    }
+
     fn ending(&self) -> Ending {
-        match self.engine.tracee.exit {
+        match self.engine.family.exit() {
             None => Ending::Cutoff(Cutoff::Stopped),
-            Some(_) if self.engine.tracee.was_left_stopped => Ending::Cutoff(Cutoff::Stopped),
+            Some(_) if self.engine.family.was_left_stopped => Ending::Cutoff(Cutoff::Stopped),
             Some(exit) if !self.has_started && self.steps == 0 => Ending::Cutoff(Cutoff::NeverStarted(exit)),
             Some(exit) => Ending::Exited(exit),
         }
     }
 
-    /// Goes on with the last instruction that was stepped. A `thread` without a number is not observed.
+    /// Goes on with the last instruction that was stepped.
     fn step_thread<O: Observer<'a>>(
         &mut self,
         observer: &mut O,
-        thread: Option<u32>,
+        thread: u32,
         mut last_pc: u64,
     ) -> Result<ControlFlow<Ending, u64>, O::Error> {
         let patience = self.engine.patience();
@@ -120,9 +168,7 @@ impl<'o, 'a> Process<'o, 'a> {
         self.are_writes_known = false;
         loop {
             let pc = self.engine.pc();
-            if let Some(thread) = thread
-                && let Some(mark) = self.sites.mark_at(pc)
-            {
+            if let Some(mark) = self.images.current.sites.mark_at(pc) {
                 let follows_observation = visit == Visit::Observed && self.engine.stretch().steps == 1;
                 visit = self.visit(observer, thread, mark, last_pc, follows_observation)?;
             } else if self.engine.clock() >= release_at && !self.engine.tracee.memory.has_breakpoint(pc) {
@@ -138,11 +184,9 @@ impl<'o, 'a> Process<'o, 'a> {
                 Visit::EndedByObserver => return Ok(ControlFlow::Break(Ending::ByObserver)),
             };
             let is_counted = matches!(visit, Visit::Observed | Visit::Skipped);
-            let goes_singly = O::WANTS_ALL_WRITES
-                || thread.is_none()
-                || visit == Visit::Passed
-                || self.max_steps - self.steps < MAX_BLOCK_STEPS;
-            let bounds = if goes_singly { None } else { Some(&mut self.sites) };
+            let goes_singly =
+                O::WANTS_ALL_WRITES || visit == Visit::Passed || self.max_steps - self.steps < MAX_BLOCK_STEPS;
+            let bounds = if goes_singly { None } else { Some(&mut self.images.current.sites) };
             let is_emulated = self.engine.may_emulate() && self.engine.emulate(bounds).is_some();
             let turn = if is_emulated { Turn::GoesOn } else { self.step_really(thread, is_watched)? };
             let stretch = self.engine.stretch();
@@ -164,12 +208,12 @@ impl<'o, 'a> Process<'o, 'a> {
     }
 
     #[inline(never)]
-    fn step_really(&mut self, thread: Option<u32>, is_watched: bool) -> Result<Turn, Error> {
+    fn step_really(&mut self, thread: u32, is_watched: bool) -> Result<Turn, Error> {
         let position = Position::of(&self.engine);
         Ok(match self.engine.real_step()? {
             Stepped::Done => Turn::GoesOn,
             Stepped::AfterInput(registers) => {
-                if let (true, Some(thread)) = (is_watched, thread) {
+                if is_watched {
                     for reg in registers.into_iter().flatten() {
                         let value = self.engine.core()[reg];
                         let value = self.engine.tracee.exchange(thread, value);
@@ -179,8 +223,10 @@ impl<'o, 'a> Process<'o, 'a> {
                 Turn::GoesOn
             }
             Stepped::InHandler => {
-                if let Some(restorer) = self.interruptions.enter_handler(&self.engine, is_watched.then_some(position)) {
-                    self.sites.add_hook(restorer, Hook::SignalReturn, &mut self.engine.tracee.memory);
+                if let Some(restorer) =
+                    self.interruptions.enter_handler(&self.engine, thread, is_watched.then_some(position))
+                {
+                    self.images.current.sites.add_hook(restorer, Hook::SignalReturn, &mut self.engine.tracee.memory);
                 }
                 Turn::InHandler
             }
@@ -198,21 +244,25 @@ impl<'o, 'a> Process<'o, 'a> {
     }
 
     #[cold]
-    fn run_hook<O: Observer<'a>>(&mut self, observer: &mut O, hook: Hook) -> Result<(), O::Error> {
+    fn run_hook<O: Observer<'a>>(&mut self, observer: &mut O, thread: u32, hook: Hook) -> Result<(), O::Error> {
         match hook {
             Hook::SignalReturn => {
-                self.interruptions.leave_handler(&self.engine);
+                self.interruptions.leave_handler(&self.engine, thread);
                 Ok(())
             }
             Hook::Loader => {
                 self.libraries.generation = tls_generation(&self.engine);
-                self.libraries.on_loader_event(&mut self.engine.tracee, &mut self.sites, observer)
+                self.engine.tracee.memory.part_from_copies();
+                if self.images.unshare(self.engine.tracee.id) {
+                    observer.forget_sites();
+                }
+                self.libraries.on_loader_event(&mut self.engine.tracee, &mut self.images.current, observer)
             }
             Hook::ProgramEntry => {
                 self.has_started = true;
                 self.engine.clear_dead_stack().map_err(Error::from)?;
                 self.are_writes_known = false;
-                self.libraries.on_program_entry(&mut self.engine.tracee, &mut self.sites, observer)
+                self.libraries.on_program_entry(&mut self.engine.tracee, &mut self.images.current, observer)
             }
         }
     }
@@ -227,25 +277,27 @@ impl<'o, 'a> Process<'o, 'a> {
         follows_observation: bool,
     ) -> Result<Visit, O::Error> {
         let pc = self.engine.pc();
-        if let Some(hook) = self.sites.mark(mark).hook {
-            self.run_hook(observer, hook)?;
+        if let Some(hook) = self.images.current.sites.mark(mark).hook {
+            self.run_hook(observer, thread, hook)?;
             // The hook may have changed what is watched.
-            let Some(again) = self.sites.mark_at(pc) else { return Ok(Visit::Unwatched) };
+            let Some(again) = self.images.current.sites.mark_at(pc) else { return Ok(Visit::Unwatched) };
             mark = again;
         }
-        let Some(function) = self.sites.mark(mark).function else { return Ok(Visit::Unwatched) };
+        let Some(function) = self.images.current.sites.mark(mark).function else { return Ok(Visit::Unwatched) };
         // Each round of a `rep` instruction is a step to the processor, and one instruction to us.
-        if (self.sites.mark(mark).repeats && last_pc == pc) || self.interruptions.resume(&self.engine) {
+        if (self.images.current.sites.mark(mark).repeats && last_pc == pc)
+            || self.interruptions.resume(&self.engine, thread)
+        {
             return Ok(Visit::Passed);
         }
-        if self.sites.mark(mark).is_entry
-            && let Some(entered) = self.sites.enter(function, last_pc, &mut self.engine.tracee.memory)
+        if self.images.current.sites.mark(mark).is_entry
+            && let Some(entered) = self.images.current.sites.enter(function, last_pc, &mut self.engine.tracee.memory)
         {
             self.stacks.start_call(&self.engine, function, thread, entered);
         }
-        let followed = self.sites.is_followed(function).then_some(function);
-        let &Mark { is_skipped, leaves, is_entry, .. } = self.sites.mark(mark);
-        let Some(site) = self.sites.observe(mark) else { return Ok(Visit::Passed) };
+        let followed = self.images.current.sites.is_followed(function).then_some(function);
+        let &Mark { is_skipped, leaves, is_entry, .. } = self.images.current.sites.mark(mark);
+        let Some(site) = self.images.current.sites.observe(mark) else { return Ok(Visit::Passed) };
         if self.steps == self.max_steps {
             return Ok(Visit::AtStepLimit);
         }
@@ -255,7 +307,7 @@ impl<'o, 'a> Process<'o, 'a> {
         }
         let frame = |on_entry| Frame {
             machine: &self.engine,
-            modules: &self.libraries.modules,
+            modules: &self.images.current.modules,
             position: frame::Position::In(&site.code),
             view: View::LAST,
             on_entry,
@@ -281,10 +333,10 @@ impl<'o, 'a> Process<'o, 'a> {
         match observer.edit() {
             None => {}
             Some(Edit::Unwatch) => {
-                self.sites.unwatch(mark, pc, &mut self.engine.tracee.memory);
+                self.images.current.sites.unwatch(mark, pc, &mut self.engine.tracee.memory);
                 visit = Visit::Passed;
             }
-            Some(Edit::Skip) => self.sites.skip(mark),
+            Some(Edit::Skip) => self.images.current.sites.skip(mark),
             Some(Edit::Fill { range, byte }) => self.engine.fill(range, byte),
             Some(Edit::Register(reg, value)) => self.engine.set_register(reg, value),
         }
