@@ -9,6 +9,7 @@ use super::session::Session;
 use crate::checks::expectations;
 use crate::error::Error;
 use crate::jobs::check::{self, Updated};
+use crate::jobs::merge::Job;
 use crate::jobs::project::Request;
 use crate::render::counted;
 use crate::render::terminal::remark;
@@ -47,7 +48,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
             return Err(Error::refused(Usage::NeedsOneProgram));
         }
         let Opened { project, share, progress } =
-            arguments.tree.open(&named, Request::default(), &arguments.run, &session.settings)?;
+            arguments.tree.open(Job::Check, &named, Request::default(), &arguments.run, &session.settings)?;
         let report = project.check(&session.settings, (&region, options), share, progress)?;
         return session.conclude(path, report);
     }

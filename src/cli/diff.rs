@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::jobs::Named;
 use crate::jobs::bisect::first_fault;
 use crate::jobs::compare::{self, Compared, Others};
+use crate::jobs::merge::Job;
 use crate::jobs::project::Request;
 use crate::jobs::reduce::Judging;
 use crate::render::Format;
@@ -66,7 +67,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
             command: None,
         };
         let Opened { project, share, progress } =
-            arguments.tree.open(&named, request, &arguments.run, &session.settings)?;
+            arguments.tree.open(Job::Diff, &named, request, &arguments.run, &session.settings)?;
         let report = project.compare(&session.settings, &region, share, progress)?;
         return session.conclude(path, report);
     }

@@ -11,6 +11,7 @@ use crate::compiler::Compiler;
 use crate::error::Error;
 use crate::jobs::Settings;
 use crate::jobs::hunt::{Event, Hunt};
+use crate::jobs::merge::Job;
 use crate::limits::Limits;
 use crate::render::terminal::{remark, styled_output};
 use crate::render::{self, markdown};
@@ -75,7 +76,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Error> {
         compiler: arguments.cc,
         extension: arguments.extension,
         seeds: arguments.seeds.unwrap_or(1..=if arguments.time.is_some() { u64::MAX } else { 100 }),
-        share: arguments.share.announce(arguments.format == ListingFormat::Json)?,
+        share: arguments.share.announce(Job::Hunt, arguments.format == ListingFormat::Json)?,
         time: arguments.time,
         folder: arguments.out,
         reduce: arguments.reduce,

@@ -7,8 +7,8 @@ use super::project::{Opened, TreeOptions};
 use super::session::Session;
 use crate::error::Error;
 use crate::jobs::lint;
+use crate::jobs::merge::Job;
 use crate::jobs::project::Request;
-use crate::render::Section;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck libfoo.so lint --allow stale-stack-offset\n  \
@@ -36,14 +36,10 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         lint::run(&named, settings, &region, arguments.runs)?
     } else if arguments.runs || arguments.tree.has_command() || !path.is_dir() {
         let Opened { project, share, progress } =
-            arguments.tree.open(&named, Request::default(), &arguments.run, settings)?;
+            arguments.tree.open(Job::Lint, &named, Request::default(), &arguments.run, settings)?;
         project.lint(settings, &region, share, progress)?
     } else {
         lint::read_tree(path, settings, &region)?
     };
-    session.reporter.conclude_as(path, report, |section| Section {
-        folds: !arguments.full,
-        unit: "expression",
-        ..section
-    })
+    session.reporter.conclude_as(path, report, |section| section.of_expressions(!arguments.full))
 }

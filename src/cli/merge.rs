@@ -8,7 +8,7 @@ use super::Usage;
 use super::options::ReportOptions;
 use super::session::{Reporter, exit_status, write_sections};
 use crate::error::Error;
-use crate::jobs::merge::{self, Merged};
+use crate::jobs::merge::{self, Job, Merged};
 use crate::jobs::suite;
 use crate::render::terminal::styled_output;
 use crate::render::{self, Format, Section};
@@ -28,7 +28,10 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8, Error> {
     let (mut reporter, format) = (Reporter::open(&arguments.report)?, arguments.report.format);
     match merge::run(&arguments.files)? {
-        Merged::Report(report) => reporter.conclude_as(Path::new("merged"), *report, |section| section),
+        Merged::Report(report, Some(Job::Lint)) => {
+            reporter.conclude_as(Path::new("merged"), *report, |section| section.of_expressions(true))
+        }
+        Merged::Report(report, _) => reporter.conclude_as(Path::new("merged"), *report, |section| section),
         Merged::Suite(mut all, shortfalls) => {
             for finished in &mut all {
                 reporter.set_levels(&mut finished.report);

@@ -14,6 +14,7 @@ use crate::compiler::llvm::Llvm;
 use crate::engine::EngineKind;
 use crate::error::Error;
 use crate::jobs::Named;
+use crate::jobs::merge::{Job, Shard};
 use crate::jobs::transform::Toolkit;
 use crate::jobs::workers::Share;
 use crate::limits::Limits;
@@ -146,10 +147,10 @@ pub struct ShareOptions {
 
 impl ShareOptions {
     /// A shard's JSON starts by saying which it is, so that `merge` can tell if one is missing.
-    pub fn announce(&self, is_json: bool) -> Result<Share, Error> {
+    pub fn announce(&self, job: Job, is_json: bool) -> Result<Share, Error> {
         let share = self.share();
         if is_json && share.shards > 1 {
-            let fields = serde_json::json!({ "shard": share.shard, "shards": share.shards });
+            let fields = Shard { job, shard: share.shard, shards: share.shards };
             render::json::write_record(&mut std::io::stdout(), "shard", fields)?;
         }
         Ok(share)

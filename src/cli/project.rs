@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Usage;
 use super::options::{RunOptions, ShareOptions};
 use crate::error::Error;
+use crate::jobs::merge::Job;
 use crate::jobs::project::{self, Progress, Project, Request};
 use crate::jobs::workers::Share;
 use crate::jobs::{Named, Settings};
@@ -44,6 +45,7 @@ impl TreeOptions {
 
     pub fn open(
         &self,
+        job: Job,
         named: &Named,
         request: Request<'_>,
         run: &RunOptions,
@@ -52,6 +54,6 @@ impl TreeOptions {
         let progress: Progress<'static> = if run.quiet { &|_| {} } else { &render::project::show };
         let project =
             Project::open(named, Request { command: self.command.as_deref(), ..request }, settings, progress)?;
-        Ok(Opened { project, share: self.share.announce(run.report.format == render::Format::Json)?, progress })
+        Ok(Opened { project, share: self.share.announce(job, run.report.format == render::Format::Json)?, progress })
     }
 }

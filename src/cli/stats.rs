@@ -46,7 +46,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
         // The tables show the lesser losses.
         report.findings.retain(|finding| finding.level == Level::Error);
     }
-    let sections = [Section { folds: true, unit: "expression", ..Section::new(path, &report, start.elapsed()) }];
+    let sections = [Section::new(path, &report, start.elapsed()).of_expressions(true)];
     let tables = changes.as_ref().map(|changes| coverage::change_tables(changes, top));
     let mut out = plain_output()?;
     match (format, &changes) {

@@ -7,6 +7,7 @@ use super::options::{LlvmOptions, RunOptions, ShareOptions};
 use super::session::{Session, exit_status, write_sections};
 use crate::compiler::Compiler;
 use crate::error::Error;
+use crate::jobs::merge::Job;
 use crate::jobs::suite::{self, Finished};
 use crate::render::terminal::styled_output;
 use crate::render::{self, Format, Section};
@@ -35,7 +36,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8, Error> {
     let (format, quiet) = (arguments.run.report.format, arguments.run.quiet);
     let Session { settings, mut reporter } = Session::open(&arguments.run)?;
-    let share = arguments.share.announce(format == Format::Json)?;
+    let share = arguments.share.announce(Job::Test, format == Format::Json)?;
     let cases = suite::cases(&arguments.paths, &arguments.cc, share, settings.limits())?;
     let has_ir = cases.iter().any(|case| crate::ir::is_ir(&case.source));
     let toolkit = has_ir.then(|| arguments.llvm.toolkit(arguments.cc.first(), settings.limits())).transpose()?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::hunt::Totals;
 use super::suite::{Case, Finished};
@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::files;
 use crate::report::{
     Change, Counts, Evidence, Finding, Fixed, Level, Place, Purpose, Report, Shortfall, TestResult, TestRuns,
-    Unchecked, UncheckedVariable, Union,
+    Unchecked, UncheckedVariable, Union, rules,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +28,10 @@ enum Refusal {
     OtherKind(PathBuf),
     #[error("{} is shard {shard} of {shards}, which does not fit the reports before it", path.display())]
     OtherShard { path: PathBuf, shard: u64, shards: u64 },
+    #[error("{} is from `stats`, which has no shards; give that the whole tree", .0.display())]
+    Statistics(PathBuf),
+    #[error("the command ran other tests for {} than for the shards before it, so some tests are in no shard", .0.display())]
+    OtherTests(PathBuf),
     #[error("shard {shard} of {shards} is missing")]
     MissingShard { shard: u64, shards: u64 },
     #[error("the job of {} was incomplete", .0.display())]
@@ -37,7 +41,8 @@ enum Refusal {
 }
 
 pub enum Merged {
-    Report(Box<Report>),
+    /// The job is known if the reports are of shards.
+    Report(Box<Report>, Option<Job>),
     /// These are the cases of `dwcheck test`, and what is missing of the whole.
     Suite(Vec<Finished>, Vec<Shortfall>),
     Hunt(Totals),
@@ -54,10 +59,8 @@ struct Line {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 enum Record {
-    Shard {
-        shard: u64,
-        shards: u64,
-    },
+    Shard(Shard),
+    Statistics {},
     Finding(Box<StoredFinding>),
     Fixed(Fixed),
     Comparison {},
@@ -77,6 +80,25 @@ enum Record {
     Summary(Summary),
     #[serde(other)]
     Other,
+}
+
+/// The commands that take `--shard`.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Job {
+    Diff,
+    Check,
+    Lint,
+    Test,
+    Hunt,
+}
+
+/// The first record of a shard's report.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Shard {
+    pub job: Job,
+    pub shard: u64,
+    pub shards: u64,
 }
 
 #[derive(Deserialize)]
@@ -113,7 +135,7 @@ struct Summary {
 /// What one file holds.
 #[derive(Default)]
 struct Part {
-    shard: Option<(u64, u64)>,
+    shard: Option<Shard>,
     report: Report,
     cases: BTreeMap<(PathBuf, String), (Report, Duration)>,
     groups: Vec<(String, Vec<u64>)>,
@@ -143,7 +165,8 @@ impl Part {
             None => (&mut self.report, &mut unused),
         };
         match record {
-            Record::Shard { shard, shards } => self.shard = Some((shard, shards)),
+            Record::Shard(shard) => self.shard = Some(shard),
+            Record::Statistics {} => return Err(Error::refused(Refusal::Statistics(path.into()))),
             Record::Finding(stored) => {
                 let StoredFinding { rule, level, message, count, known, place, evidence } = *stored;
                 let rule = rule_named(&rule)
@@ -182,11 +205,19 @@ impl Part {
 #[derive(Default)]
 struct Shards {
     count: Option<u64>,
+    job: Option<Job>,
+    digest: Option<u32>,
     seen: BTreeSet<u64>,
 }
 
 impl Shards {
-    fn add(&mut self, path: &Path, (shard, shards): (u64, u64)) -> Result<(), Error> {
+    fn add(&mut self, path: &Path, Shard { job, shard, shards }: Shard, runs: Option<TestRuns>) -> Result<(), Error> {
+        if *self.job.get_or_insert(job) != job {
+            return Err(Error::refused(Refusal::OtherKind(path.into())));
+        }
+        if runs.is_some_and(|runs| *self.digest.get_or_insert(runs.digest) != runs.digest) {
+            return Err(Error::refused(Refusal::OtherTests(path.into())));
+        }
         if *self.count.get_or_insert(shards) != shards || !self.seen.insert(shard) {
             return Err(Error::refused(Refusal::OtherShard { path: path.into(), shard, shards }));
         }
@@ -207,7 +238,7 @@ pub fn run(paths: &[PathBuf]) -> Result<Merged, Error> {
         let mut part = Part::read(path)?;
         let summary = part.summary.take().ok_or_else(|| Error::refused(Refusal::CutShort(path.clone())))?;
         if let Some(shard) = part.shard {
-            shards.add(path, shard)?;
+            shards.add(path, shard, part.report.test_runs)?;
         }
         if !summary.complete && part.cases.is_empty() {
             shortfalls.push(Shortfall::other(Refusal::Incomplete(path.clone())));
@@ -234,8 +265,8 @@ pub fn run(paths: &[PathBuf]) -> Result<Merged, Error> {
     }
     let mut report = union.unwrap_or_default().finish();
     settle_fixed(&mut report);
-    let is_partial = report.test_runs.is_some_and(|runs| runs.not_judged > 0);
-    Ok(Merged::Report(Box::new(Report { shortfalls, purpose: Purpose::default(), is_partial, ..report })))
+    let is_partial = report.findings.iter().any(|finding| finding.rule == rules::TEST_NOT_JUDGED);
+    Ok(Merged::Report(Box::new(Report { shortfalls, purpose: Purpose::default(), is_partial, ..report }), shards.job))
 }
 
 fn add_hunt(totals: &mut Totals, groups: Vec<(String, Vec<u64>)>, summary: &Summary) {

@@ -68,6 +68,11 @@ impl<'r> Section<'r> {
         Self { target, compiler: None, report, duration, unit: "reading", folds: false }
     }
 
+    /// The same for a job that judges location expressions, of which real programs have very many.
+    pub fn of_expressions(self, folds: bool) -> Self {
+        Self { folds, unit: "expression", ..self }
+    }
+
     pub fn of_case(Finished { case, report, duration }: &'r Finished) -> Self {
         Self { compiler: Some(&case.compiler), ..Self::new(&case.source, report, *duration) }
     }

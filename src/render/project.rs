@@ -7,7 +7,7 @@ use anstyle::AnsiColor;
 
 use super::suite::write_line;
 use super::{counted, short_path};
-use crate::jobs::project::{Examined, Status};
+use crate::jobs::project::{Examined, Fate, Status};
 
 /// Nothing can be said about a failure to write to standard error.
 pub fn show(status: Status<'_>) {
@@ -20,11 +20,12 @@ pub fn show(status: Status<'_>) {
             let last = errors.lines().last().unwrap_or_default();
             ("Warning", AnsiColor::Yellow, format!("the command failed in {}: {last}", place(folder).display()))
         }
-        Status::Examined(Examined { name, number, tests, duration, errors, errors_so_far, is_judged }) => {
-            let (word, color) = match errors {
-                1.. => ("WRONG", AnsiColor::Red),
-                0 if is_judged => ("CLEAN", AnsiColor::Green),
-                0 => ("CANNOT TELL", AnsiColor::Yellow),
+        Status::Examined(Examined { name, number, tests, duration, fate, errors_so_far }) => {
+            let (word, color) = match fate {
+                Fate::Clean => ("CLEAN", AnsiColor::Green),
+                Fate::Wrong => ("WRONG", AnsiColor::Red),
+                Fate::NotJudged => ("CANNOT TELL", AnsiColor::Yellow),
+                Fate::PassedOver => ("SKIP", AnsiColor::Yellow),
             };
             let (seconds, width, so_far) =
                 (duration.as_secs_f64(), tests.to_string().len(), counted(errors_so_far, "error"));

@@ -57,7 +57,7 @@ pub fn records_around(culprit: &Culprit) -> String {
 pub fn summary(Section { report, unit, .. }: &Section<'_>) -> String {
     let Counts { steps, checked, unchecked, stops } = report.counts;
     let mut parts = Vec::from_iter(super::exploration::reach(&report.explored));
-    if let Some(TestRuns { judged, not_judged }) = report.test_runs {
+    if let Some(TestRuns { judged, not_judged, .. }) = report.test_runs {
         parts.push(format!("{judged} of {} judged", counted(judged + not_judged, "test")));
     }
     if report.ending.is_some() {

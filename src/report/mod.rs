@@ -89,6 +89,8 @@ pub enum DexterResult {
 pub struct TestRuns {
     pub judged: usize,
     pub not_judged: usize,
+    /// This stands for the list of all the command's tests, which every shard must agree on.
+    pub digest: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -216,6 +218,7 @@ impl Report {
         }
         if let Some(runs) = part.test_runs {
             let sum = self.test_runs.get_or_insert_default();
+            sum.digest = runs.digest;
             sum.judged += runs.judged;
             sum.not_judged += runs.not_judged;
             self.ending = part.ending;

@@ -57,8 +57,15 @@ fn weight(test: &TestResult, findings: &[Finding]) -> u8 {
 }
 
 impl Union {
-    pub fn errors(&self) -> usize {
-        self.findings.iter().filter(|finding| finding.level == Level::Error).count()
+    /// Counts the errors among some findings that are no fault of this union.
+    pub fn count_new_errors(&self, findings: &[Finding]) -> usize {
+        let is_new =
+            |finding: &&Finding| finding.level == Level::Error && !self.by_fault.contains_key(&Fault::of(finding));
+        findings.iter().filter(is_new).count()
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
     }
 
     pub fn add(&mut self, mut part: Report) {

@@ -192,7 +192,7 @@ pub fn run<'a, O: Observer<'a>>(
         steps: stepper.steps,
         ending,
         has_had_children: stepper.engine.tracee.has_relatives(),
-        survivors: stepper.engine.family.survivors,
+        survivors: stepper.engine.family.survivors.watched,
         damage: stepper.libraries.damage(),
         target_without_variables: stepper.libraries.lack_variables().then(|| program.path.clone()),
     })

@@ -21,6 +21,13 @@ pub struct Test {
     pub duration: Duration,
 }
 
+pub struct Recording {
+    pub tests: Vec<Test>,
+    pub ending: Ending,
+    /// Whether a process has outlived the command, and may have started tests since.
+    pub has_survivors: bool,
+}
+
 struct Recorder<'r> {
     is_wanted: &'r dyn Fn(&Path) -> bool,
     running: FxHashMap<ProcessId, (Test, Instant)>,
@@ -36,7 +43,7 @@ pub fn record(
     options: &Options<'_>,
     budget: usize,
     is_wanted: &dyn Fn(&Path) -> bool,
-) -> Result<(Vec<Test>, Ending), Error> {
+) -> Result<Recording, Error> {
     launch.notes_files_at_exit = true;
     launch.turn_off_leak_checks();
     let (mut family, mut current) = Family::start(launch)?;
@@ -66,7 +73,7 @@ pub fn record(
         (None, Some(exit)) if !family.was_left_stopped => Ending::Exited(exit),
         _ => Ending::Cutoff(Cutoff::Stopped),
     };
-    Ok((recorder.finished, ending))
+    Ok(Recording { tests: recorder.finished, ending, has_survivors: family.survivors.unwatched > 0 })
 }
 
 impl Recorder<'_> {

@@ -35,6 +35,13 @@ pub enum Event {
     Ended { process: ProcessId, exit: Exit, files: Vec<PathBuf> },
 }
 
+/// How many processes were still running when the run ended.
+#[derive(Clone, Copy, Default)]
+pub struct Survivors {
+    pub watched: usize,
+    pub unwatched: usize,
+}
+
 pub struct Family {
     /// The processes other than the current one, which the caller holds.
     others: VecDeque<Tracee>,
@@ -47,8 +54,7 @@ pub struct Family {
     ending: Option<(Exit, Instant)>,
     /// Whether we ended it because it had stopped, and stayed so.
     pub was_left_stopped: bool,
-    /// How many watched processes were still running when they were let go.
-    pub survivors: usize,
+    pub survivors: Survivors,
 }
 
 impl Family {
@@ -63,7 +69,7 @@ impl Family {
             events: Vec::new(),
             ending: None,
             was_left_stopped: false,
-            survivors: 0,
+            survivors: Survivors::default(),
         };
         Ok((family, first))
     }
@@ -79,10 +85,10 @@ impl Family {
         loop {
             self.take_news(current);
             match self.ending {
-                // A program that was killed leaves nothing behind.
-                Some((Exit::Signal(_), _)) => return Ok(None),
+                // A limit or Ctrl-C ends all the processes at once.
+                Some((Exit::Signal(libc::SIGKILL | libc::SIGINT), _)) => return Ok(None),
                 Some((_, ended_at)) if self.is_over(current, ended_at) => {
-                    return self.let_all_go(current).map(|()| None);
+                    return self.give_up_survivors(current).map(|()| None);
                 }
                 _ => {}
             }
@@ -162,12 +168,15 @@ impl Family {
         Ok(current.kin.mail.gather()?)
     }
 
-    /// A program that has ended by itself may leave children, as it would untraced.
-    fn let_all_go(&mut self, current: &mut Tracee) -> Result<(), Error> {
+    /// A program that has ended by itself may leave children, as it would untraced. One that has crashed leaves none.
+    fn give_up_survivors(&mut self, current: &mut Tracee) -> Result<(), Error> {
         loop {
             if current.exit.is_none() && !current.threads.is_empty() {
-                self.survivors += usize::from(current.is_watched);
-                current.let_go()?;
+                self.survivors.watched += usize::from(current.is_watched);
+                self.survivors.unwatched += usize::from(!current.is_watched);
+                if let Some(Exit::Code(_)) = self.exit() {
+                    current.let_go()?;
+                }
             }
             self.take_news(current);
             let Some(next) = self.others.pop_front() else { return Ok(()) };

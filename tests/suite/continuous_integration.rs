@@ -109,3 +109,27 @@ fn a_thousand_expectations_cost_one_run() {
         ("ran\n", 1000, &1000.into())
     );
 }
+
+#[test]
+fn the_shards_of_a_suite_merge_into_the_whole_report() {
+    let scratch = Scratch::build("mkdir tests; cp $F/compiled/less.s $F/programs/sort.c tests; ln -s $F/programs .");
+    let whole = scratch.json("test tests").exits(1);
+    scratch.shell("for n in 1 2; do dwcheck test tests --shard $n/2 --format json > $n.json || true; done").exits(0);
+    let merged = scratch.json("merge 2.json 1.json").exits(1);
+    assert_eq!((merged.records("finding"), merged.summary()), (whole.records("finding"), whole.summary()));
+    scratch.text("merge 1.json 2.json --write-baseline known.json").exits(0);
+    scratch.text("test tests --baseline known.json").exits(0);
+    scratch.text("merge 1.json 1.json").exits(2).says("does not fit");
+    scratch.shell("head -1 1.json > cut.json; dwcheck merge cut.json").exits(2).says("did not finish");
+}
+
+#[test]
+fn a_failing_command_is_a_warning_and_fixes_nothing() {
+    let scratch =
+        Scratch::build("mkdir tree; cc $F/compiled/less.s -o tree/less; cc -g $F/programs/sort.c -o tree/sort");
+    let check = |rest: &str| scratch.json(&format!("tree check --source-map =$F/compiled {rest}"));
+    check("--command './sort; ./less' --write-baseline known.json").exits(0);
+    assert_eq!(check("--command ./sort --baseline known.json").exits(0).records("fixed").len(), 1);
+    let failing = check("--command './sort && false && ./less' --baseline known.json").exits(0);
+    assert!(failing.records("fixed").is_empty() && failing.rules() == ["test-not-judged"], "{failing}");
+}

@@ -18,7 +18,7 @@ fn signals_faults_forks_and_generated_code() {
             );
             assert_eq!(
                 scratch.json(&format!("a.out var seen --at process.c:17 --engine {engine} -- {mode}")).readings(),
-                ["1", "2", "3"],
+                if mode == "fork" { &["1", "2", "2", "3"][..] } else { &["1", "2", "3"] },
                 "{mode} {engine}"
             );
         }

@@ -22,6 +22,7 @@ pub struct Distrust {
 
 impl<'a> Recorder<'a> {
     pub(super) fn distrust(&mut self, reason: Unchecked) {
+        self.may_globals_vary |= matches!(reason, Unchecked::Threads | Unchecked::BuildsDiffer);
         self.mark(self.thread.stack.len().wrapping_sub(1), Distrust { reason, callers_left: MAX_CALLERS });
     }
 

@@ -136,6 +136,8 @@ pub struct Recorder<'a> {
     tree_paths: Vec<Range<u64>>,
     /// Whether threads have synchronized, so that what they leave behind may depend on their turns.
     has_shared_work: bool,
+    /// Whether the order of threads or processes, or a tree's path, may have found its way into a global.
+    may_globals_vary: bool,
     time: Time,
     next_count_at: Time,
     edit: Option<Edit>,
@@ -162,6 +164,7 @@ impl<'a> Recorder<'a> {
             tree,
             tree_paths: Vec::new(),
             has_shared_work: false,
+            may_globals_vary: false,
             time: 1,
             next_count_at: 0,
             edit: None,
@@ -222,6 +225,7 @@ impl<'a> Recorder<'a> {
         let next = self.others.remove(&number).unwrap_or_default();
         self.others.insert(self.thread_number, std::mem::replace(&mut self.thread, next));
         self.thread_number = number;
+        self.may_globals_vary |= step.has_other_threads();
         self.restart_inherited_calls(step);
     }
 
@@ -241,8 +245,10 @@ impl<'a> Recorder<'a> {
     }
 
     fn note_effect(&mut self, step: &Step<'_, 'a>) {
-        let is_trusted =
-            !step.has_other_threads() && self.thread.stack.last().is_some_and(|top| top.distrust.is_none());
+        let has_varied = self.may_globals_vary && (step.has_other_processes() || !self.tree_paths.is_empty());
+        let is_trusted = !has_varied
+            && !step.has_other_threads()
+            && self.thread.stack.last().is_some_and(|top| top.distrust.is_none());
         if let (Some(moment), true) = (Moment::of_effect(self.thread_number, self.thread.effects), is_trusted) {
             self.take_snapshot(step, moment);
         }

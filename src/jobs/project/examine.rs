@@ -1,5 +1,6 @@
 //! Running each recorded test again under a job's checks, and making one report of them all.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use crate::error::Error;
 use crate::jobs::Settings;
 use crate::jobs::workers::{self, Share};
 use crate::report::{Finding, Place, Purpose, Report, Shortfall, TestRuns, Union, Unjudged, rules};
-use crate::run::recording::{self, Test};
+use crate::run::recording::{self, Recording, Test};
 use crate::run::{self, Cutoff, Ending};
 use crate::tracee::world::{Unreplayable, World};
 use crate::tracee::{Exit, Output};
@@ -40,9 +41,18 @@ pub struct Examined<'e> {
     pub number: usize,
     pub tests: usize,
     pub duration: Duration,
-    pub errors: usize,
+    pub fate: Fate,
+    /// Those that an earlier build has too are not counted.
     pub errors_so_far: usize,
-    pub is_judged: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Fate {
+    Clean,
+    Wrong,
+    NotJudged,
+    /// It lacks the function or the line that the job is limited to.
+    PassedOver,
 }
 
 pub type Progress<'p> = &'p dyn Fn(Status<'_>);
@@ -87,7 +97,7 @@ impl Project {
     ) -> Result<Report, Error> {
         progress(Status::Running { command: &self.command, folder: &self.root });
         let quietly = run::Options { progress: None, ..settings.run };
-        let (mut tests, ending) =
+        let Recording { tests, ending, has_survivors } =
             recording::record(self.launch(settings), &quietly, MAX_RECORDED, &|path| self.has(path))?;
         let exit = match ending {
             Ending::Exited(exit) => exit,
@@ -97,10 +107,7 @@ impl Project {
         if tests.is_empty() {
             return Err(Error::refused(NoTests { command: self.command.clone(), exit, root: self.root.clone() }));
         }
-        // Shards and reports must not depend on the order in which the tests happened to run.
-        tests.sort_by(|left, right| left.invocation.cmp(&right.invocation));
-        let tests: Vec<Test> =
-            tests.into_iter().zip(1..).filter(|(_, number)| share.has(*number)).map(|(test, _)| test).collect();
+        let (tests, digest) = self.share_of(tests, share);
 
         // A test that really runs again has its effects again, and two such could get in each other's way.
         let turn = std::sync::Mutex::new(());
@@ -114,26 +121,60 @@ impl Project {
         let due = tests.iter().take_while(|_| !settings.limits().is_interrupted());
         workers::run_in_order(due, share.jobs.min(tests.len()), work, |(name, result, duration)| {
             number += 1;
-            let errors = result.as_ref().map_or(0, |(report, _)| report.count(crate::report::Level::Error));
-            let is_judged = sum.add(&name, result);
-            let errors_so_far = sum.after.errors();
+            let fate = sum.add(&name, result);
+            let errors_so_far = sum.before.count_new_errors(sum.after.findings());
             progress(Status::Examined(Examined {
                 name: &name,
                 number,
                 tests: tests.len(),
                 duration,
-                errors,
+                fate,
                 errors_so_far,
-                is_judged,
             }));
             Ok(())
         })?;
-        self.conclude(sum, exit, settings, share)
+        sum.runs.digest = digest;
+        let mut report = self.conclude(sum, exit, settings, share)?;
+        let mut warn = |message: String| {
+            report.findings.push(Finding::new(rules::TEST_NOT_JUDGED, message, Place::default()));
+            report.is_partial = true;
+        };
+        if exit != Exit::Code(0) {
+            warn(format!("`{}` {exit}, and may not have run all the tests", self.command));
+        }
+        if has_survivors {
+            warn(format!("`{}` left a process running, and no test that this starts later is judged", self.command));
+        }
+        Ok(report)
+    }
+
+    /// Gives a shard's tests in order, and a digest of all the tests. Each shard runs the command for itself, so tests
+    /// that differ only in their input or in paths outside the tree, such as temporary ones, stay together.
+    fn share_of(&self, mut tests: Vec<Test>, share: Share) -> (Vec<Test>, u32) {
+        let identity = |test: &Test| {
+            let invocation = &test.invocation;
+            let paths = [&invocation.executable, &invocation.folder].map(AsRef::as_ref).into_iter();
+            let mut identity = String::new();
+            for word in paths.chain(invocation.arguments.iter().map(Path::new)) {
+                let word = word.to_string_lossy().replace(&*self.root.to_string_lossy(), ".");
+                identity += if word.starts_with('/') { "/" } else { word.split("=/").next().unwrap_or_default() };
+                identity.push('\0');
+            }
+            identity
+        };
+        tests.sort_by(|left, right| left.invocation.cmp(&right.invocation));
+        let mut groups: BTreeMap<String, Vec<Test>> = BTreeMap::new();
+        for test in tests {
+            groups.entry(identity(&test)).or_default().push(test);
+        }
+        let digest = crc32fast::hash(groups.keys().cloned().collect::<String>().as_bytes());
+        let own = groups.into_values().zip(1..).filter(|(_, number)| share.has(*number));
+        (own.flat_map(|(group, _)| group).collect(), digest)
     }
 
     fn conclude(&self, sum: Sum, exit: Exit, settings: &Settings<'_>, share: Share) -> Result<Report, Error> {
         let Sum { after, before, runs, unknown_name } = sum;
-        if let (Some(error), 0) = (unknown_name, runs.judged) {
+        if let (Some(error), 0, 1) = (unknown_name, runs.judged, share.shards) {
             return Err(error);
         }
         let mut report = after.finish();
@@ -143,10 +184,11 @@ impl Project {
         if self.before.is_some() {
             report.set_against(before.finish());
         }
-        if runs.judged == 0 {
-            // A shard may well get no test.
-            let is_idle_shard = share.shards > 1 && runs.not_judged == 0;
-            report.purpose = if is_idle_shard { Purpose::Show } else { Purpose::Judge(Unjudged::NoTest) };
+        if share.shards > 1 {
+            // A shard may well judge nothing, and `merge` objects if none has.
+            report.purpose = Purpose::Show;
+        } else if runs.judged == 0 {
+            report.purpose = Purpose::Judge(Unjudged::NoTest);
         }
         if self.programs.is_some() {
             for finding in &mut report.findings {
@@ -208,13 +250,12 @@ fn run_again(
 }
 
 impl Sum {
-    /// Gives false if the test could not be judged to its end.
-    fn add(&mut self, name: &str, result: Result<Reports, Error>) -> bool {
+    fn add(&mut self, name: &str, result: Result<Reports, Error>) -> Fate {
         let (mut after, mut before) = match result {
             Ok(reports) => reports,
             Err(error) if error.is_unknown_name() => {
                 self.unknown_name.get_or_insert(error);
-                return true;
+                return Fate::PassedOver;
             }
             Err(error) => (Report { shortfalls: vec![Shortfall::other(error)], ..Report::default() }, None),
         };
@@ -240,8 +281,13 @@ impl Sum {
         } else {
             self.runs.judged += 1;
         }
-        self.after.add(after);
         self.before.add(before.unwrap_or_default());
-        reason.is_none()
+        let is_wrong = self.before.count_new_errors(&after.findings) > 0;
+        self.after.add(after);
+        match reason {
+            _ if is_wrong => Fate::Wrong,
+            Some(_) => Fate::NotJudged,
+            None => Fate::Clean,
+        }
     }
 }

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use rustc_hash::FxHashMap;
 
-pub use examine::{Examined, Progress, Status};
+pub use examine::{Examined, Fate, Progress, Status};
 
 use super::compare::{self, Builds};
 use super::workers::Share;
@@ -157,10 +157,16 @@ impl Project {
     }
 
     /// The command may be what builds a tree's tests. If it fails, the tests that then lack a twin are named.
-    fn run_in_other_trees(&self, limits: Limits<'_>, progress: Progress<'_>) -> Result<(), compiler::Error> {
+    fn run_in_other_trees(&self, limits: Limits<'_>, progress: Progress<'_>) -> Result<(), Error> {
         for folder in self.other_trees() {
             progress(Status::Running { command: &self.command, folder });
-            let finished = tool::run(Command::new(SHELL).args(["-c", &self.command]).current_dir(folder), limits)?;
+            let finished = tool::run(Command::new(SHELL).args(["-c", &self.command]).current_dir(folder), limits);
+            let finished = finished.map_err(|error| match error {
+                compiler::Error::Timeout { limit, .. } => {
+                    compiler::Error::Timeout { program: format!("`{}` in {}", self.command, folder.display()), limit }
+                }
+                other => other,
+            })?;
             if !finished.succeeded {
                 progress(Status::Failed { folder, errors: &finished.errors });
             }
@@ -201,7 +207,8 @@ impl Project {
             let builds = Builds {
                 target: Target::of_file(program, None),
                 reference: self.twin_of(program, reference)?,
-                before: self.before.as_ref().map(|before| self.twin_of(program, before)).transpose()?,
+                // All that a new test finds is new.
+                before: self.before.as_ref().and_then(|before| self.twin_of(program, before).ok()),
             };
             compare::judge_builds(&builds, settings, region)
         })

@@ -15,9 +15,9 @@ use std::sync::Arc;
 use libc::user_regs_struct as Registers;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Pid, procfs};
 use super::memory::Memory;
 use super::numbering::FIRST_THREAD;
+use super::{Pid, procfs};
 pub(super) use calls::is_library;
 use calls::{Class, Outside, Subject};
 use log::{Answer, Cursor, FileId, Topic};

@@ -39,6 +39,48 @@ fn git_bisect_finds_the_commit_and_skips_those_that_do_not_build() {
     scratch.shell(history).exits(0).says("first bad: guilty");
 }
 
+/// A project whose one test shows a fault of clang's, in both versions.
+fn project() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("less.c", recipe("less.c").replace("long", "unsigned long"));
+    scratch
+}
+
+#[test]
+fn a_cmake_project_is_judged_before_and_after_and_in_shards() {
+    let scratch = project();
+    let tests = "add_executable(less less.c)\nenable_testing()\nadd_test(one less 1)\nadd_test(two less 2)\n";
+    scratch.write("CMakeLists.txt", format!("cmake_minimum_required(VERSION 3.20)\nproject(less C)\n{tests}"));
+    scratch
+        .shell(&recipe("cmake-project"))
+        .exits(0)
+        .says("share right")
+        .says("2 of 2 tests judged")
+        .says("1 as before");
+    scratch.shell(&recipe("shards")).exits(1);
+    let summary = String::from_utf8(scratch.read("summary.md")).unwrap();
+    assert!(summary.starts_with("### dwcheck: 1 error") && summary.contains("2 of 2 tests judged"), "{summary}");
+}
+
+#[test]
+fn a_makefile_project_is_built_and_run_by_its_command() {
+    let scratch = project();
+    scratch.write("Makefile", "check: less\n\t./less\n").shell("mkdir project; mv less.c Makefile project").exits(0);
+    scratch.shell(&recipe("make-project")).exits(1).says("error[wrong-value]").says("test: ./less");
+}
+
+#[test]
+fn a_cargo_project_needs_one_command() {
+    let scratch = Scratch::new();
+    let library = "#[inline(never)]\npub fn halve(whole: i32) -> i32 {\n    let half = whole >> 1;\n    std::hint::black_box(whole)\n}\n\
+                   #[test]\nfn negative() {\n    assert_eq!(halve(std::hint::black_box(-9)), -9);\n}\n";
+    scratch
+        .write("Cargo.toml", "[package]\nname = \"halve\"\nedition = \"2021\"\n[lib]\npath = \"lib.rs\"\n")
+        .write("lib.rs", library);
+    scratch.shell(&recipe("cargo-project")).exits(1).says("`half` reads").says("1 of 1 test judged");
+    scratch.shell("dwcheck . diff --before-cc cargo").exits(0).says("1 as before");
+}
+
 #[test]
 fn reports_validate_against_their_schemas() {
     let scratch = Scratch::new();
