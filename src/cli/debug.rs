@@ -18,6 +18,9 @@ pub struct Arguments {
     /// The unoptimized build by which `next-finding` and `salvage` judge
     #[arg(long, value_name = "FILE")]
     reference: Option<PathBuf>,
+    /// Read commands from this file first; may be repeated
+    #[arg(short = 'x', long, value_name = "FILE")]
+    command: Vec<PathBuf>,
     /// The most memory for the record of the run. Past it, the oldest steps are dropped
     #[arg(long, value_name = "MEGABYTES", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(2..))]
     history: u32,
@@ -38,5 +41,5 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     };
     let settings = Settings { memory: arguments.comparing.bytes(), ..arguments.program.settings(limits) };
     signals::leave_ctrl_c_to_the_prompt();
-    prompt::run(&target, reference.as_ref(), settings, arguments.history)
+    prompt::run(&target, reference.as_ref(), settings, arguments.history, &arguments.command)
 }

@@ -11,6 +11,7 @@ use crate::program::calls::{Argument, CallSite};
 use crate::program::die::Die;
 use crate::program::lines::View;
 use crate::program::ops::{Expression, Op, OpKind};
+use crate::program::stops::Point;
 use crate::x86::Reg;
 
 /// How a function was reached from one return address.
@@ -78,6 +79,13 @@ impl<'a> Frame<'_, 'a> {
         let value = site.details().arguments.iter().find(|argument| is_passed_in(argument, reg))?.value.as_ref()?;
         let line = code.function.line_at(code.address).map(|line| format!(" ({line})")).unwrap_or_default();
         Some(format!("the call in {} at {}{line} gives {reg} as {value}", code.function.name(), site.address()?))
+    }
+
+    /// The jumps that have led from the caller's call to this function, the last first.
+    pub fn tail_calls(&self) -> Vec<Point<'a>> {
+        let caller = || self.caller(self.code()?, self.unwound().ok()?.return_address().ok()?);
+        let Some(caller) = caller() else { return Vec::new() };
+        caller.calls[1..].iter().rev().map(|(code, _)| code.function.point_at(code.address)).collect()
     }
 
     fn passed(&self, choose: Choice<'_, 'a>) -> Option<Number> {

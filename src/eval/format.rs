@@ -7,6 +7,7 @@ use super::object::{Object, length_of};
 use super::{Absence, Failure};
 use crate::number::{Kind, Number};
 use crate::program::types::{Builtin, Flavor, Member, Record, Shape, Type};
+use crate::program::unit::Language;
 
 /// How many scalars, and how many characters of one string, a value shows before `...`.
 pub const MAX_SHOWN: usize = 200;
@@ -20,6 +21,11 @@ pub enum Style {
     Machine,
     /// Integers in hexadecimal.
     Hex,
+    /// These four are for the prompt's `print`.
+    Octal,
+    Binary,
+    Unsigned,
+    Character,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -80,6 +86,12 @@ pub fn write_number(out: &mut String, ty: &Type<'_>, value: Number, style: Style
     let _ = match (ty.shape(), style) {
         (Shape::Pointer { .. }, _) => write!(out, "{:#x}", value.bits()),
         (_, Style::Hex) if !value.kind().is_float() => write!(out, "{:#x}", value.bits()),
+        (_, Style::Octal) if !value.kind().is_float() => write!(out, "0{:o}", value.bits()),
+        (_, Style::Binary) if !value.kind().is_float() => write!(out, "{:b}", value.bits()),
+        (_, Style::Unsigned) if !value.kind().is_float() => write!(out, "{}", value.bits()),
+        (_, Style::Character) if !value.kind().is_float() => {
+            write!(out, "{} '{}'", value.bits() as i8, (value.bits() as u8).escape_ascii())
+        }
         // Widened, so that the text reads back to the same number in any precision.
         (_, Style::Machine) if value.kind().is_float() && value.kind().bits() < 64 => {
             write!(out, "{}", value.convert(Kind::F64))
@@ -148,6 +160,18 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn object(&mut self, object: &Object<'a>) -> Result<(), Failure> {
+        // A container whose contents cannot be read is shown as the members that it has.
+        if let Some(container) = object.ty.container() {
+            match (object.elements_in(self.frame, container), object.ty.shape()) {
+                (Ok((first, length)), _) => {
+                    let brackets = if container.language == Language::Rust { ["[", "]"] } else { ["{", "}"] };
+                    self.contents(&first, length, container.is_text, brackets);
+                    return Ok(());
+                }
+                (Err(failure), Shape::Unsupported(_)) => return Err(failure),
+                (Err(_), _) => {}
+            }
+        }
         match object.ty.shape() {
             Shape::Array { element, extent } => {
                 let length = match length_of(self.frame, extent)? {
@@ -301,7 +325,7 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn slice(&mut self, object: &Object<'a>, pointer: &'a Member<'a>, length: &'a Member<'a>) -> Result<(), Failure> {
-        let Some((first, count)) = object.slice_contents(self.frame) else {
+        let Some((first, count)) = object.contents(self.frame) else {
             // Half a slice, or one that is not set yet, is shown as the two fields that it is.
             self.list([pointer, length].into_iter(), ["{", "}"], |writer, member| {
                 let _ = write!(writer.out, "{} = ", member.name);
@@ -309,12 +333,16 @@ impl<'a> Writer<'_, 'a> {
             });
             return Ok(());
         };
-        self.coverage.has_known_bits = true;
         let is_str =
             ["&str", "&mut str", "*const str"].contains(&object.ty.name()) || object.ty.name().contains("Box<str");
-        if !(is_str && self.string(&first, first.ty, count, false).is_ok()) {
-            self.elements(&first, first.ty, count, ["[", "]"]);
-        }
+        self.contents(&first, count, is_str, ["[", "]"]);
         Ok(())
+    }
+
+    fn contents(&mut self, first: &Object<'a>, length: u64, is_text: bool, brackets: [&str; 2]) {
+        self.coverage.has_known_bits = true;
+        if !(is_text && self.string(first, first.ty, length, false).is_ok()) {
+            self.elements(first, first.ty, length, brackets);
+        }
     }
 }

@@ -10,6 +10,7 @@ pub mod modules;
 pub mod narrate;
 pub mod object;
 pub mod readable;
+mod returned;
 pub mod shortcut;
 pub mod stack;
 pub mod storage;

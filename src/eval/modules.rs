@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -11,7 +12,7 @@ use crate::addr::{Bias, FileAddr};
 
 use super::thread_locals::TlsLayout;
 use crate::machine::Machine;
-use crate::program::Program;
+use crate::program::{Loader, Program};
 
 #[derive(Clone, Copy)]
 pub struct Module<'a> {
@@ -20,20 +21,39 @@ pub struct Module<'a> {
     pub tls_layout: TlsLayout,
 }
 
+/// A part of a file that is mapped as code.
+#[derive(Clone)]
+pub struct CodeMapping {
+    pub range: Range<u64>,
+    pub path: PathBuf,
+    pub offset: u64,
+}
+
+impl CodeMapping {
+    /// Gives `None` unless the file is an ELF file.
+    pub fn module<'a>(&self, loader: &'a Loader<'a>, tls_layout: TlsLayout) -> Option<Module<'a>> {
+        let program = loader.open(&self.path).ok()?;
+        let bias = Bias(self.range.start.wrapping_sub(program.elf.address_of_code_page(self.offset)?.0));
+        Some(Module { program, bias, tls_layout })
+    }
+}
+
 /// The key is the return address and the callee's entry.
 type Callers<'a> = FxHashMap<(u64, u64), Option<Rc<Caller<'a>>>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Modules<'a> {
     /// Each module comes with the addresses of its code.
     loaded: Vec<(Range<u64>, Module<'a>)>,
 
+    /// The code of the other files, which are opened only if a backtrace leads through them.
+    others: Vec<CodeMapping>,
     pub(super) callers: RefCell<Callers<'a>>,
 }
 
 impl<'a> Modules<'a> {
-    pub fn replace(&mut self, loaded: Vec<(Range<u64>, Module<'a>)>) {
-        *self = Self { loaded, ..Self::default() };
+    pub fn replace(&mut self, loaded: Vec<(Range<u64>, Module<'a>)>, others: Vec<CodeMapping>) {
+        *self = Self { loaded, others, ..Self::default() };
     }
 
     pub fn loaded(&self) -> &[(Range<u64>, Module<'a>)] {
@@ -46,6 +66,12 @@ impl<'a> Modules<'a> {
 
     pub fn at(&self, code: u64) -> Option<Module<'a>> {
         self.loaded.iter().find(|(range, _)| range.contains(&code)).map(|(_, module)| *module)
+    }
+
+    /// The same, for a file that is not in scope too.
+    pub fn any_at(&self, code: u64) -> Option<Module<'a>> {
+        let mapping = || self.others.iter().find(|mapping| mapping.range.contains(&code));
+        self.at(code).or_else(|| mapping()?.module(self.programs().next()?.loader, TlsLayout::Unknown))
     }
 
     pub fn of(&self, program: &'a Program<'a>) -> Option<Module<'a>> {

@@ -4,10 +4,13 @@ use super::frame::{Code, Frame, Position};
 use super::storage::{Bits, Place, Storage};
 use super::{Absence, Failure, Marks};
 use crate::number::{Kind, Number, low_bits};
+use crate::program::containers::{Container, Layout};
 use crate::program::location::Location;
 use crate::program::ops::{Expression, Fault, Op, OpKind};
 use crate::program::types::{ArrayBound, Extent, Member, Record, Shape, Type};
 use crate::program::variable::Variable;
+
+const NOT_SET_UP: Failure = Failure::Undefined("the container is not set up, or its contents cannot be read");
 
 #[derive(Clone)]
 pub struct Object<'a> {
@@ -184,8 +187,36 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// The first element and the length of a Rust slice or `str`, if it is one whose contents can be read.
-    pub fn slice_contents(&self, frame: &Frame<'_, 'a>) -> Option<(Self, u64)> {
+    /// The first element and the length of a standard vector or string.
+    pub fn elements_in(&self, frame: &Frame<'_, 'a>, container: &Container<'a>) -> Result<(Self, u64), Failure> {
+        let word = |offset: u64| {
+            let bits = self.storage.bits(frame, self.bit_offset.wrapping_add(offset.wrapping_mul(8)), 64);
+            bits.failure.map_or(Ok(bits.value as u64), Err)
+        };
+        let size = size_of(frame, container.element)?;
+        let (start, length) = match container.layout {
+            Layout::Counted { start, length } => (word(start)?, word(length)?),
+            Layout::Bounded { start, end } => {
+                let bytes = word(end)?.checked_sub(word(start)?).filter(|bytes| size > 0 && bytes % size == 0);
+                (word(start)?, bytes.ok_or(NOT_SET_UP)? / size)
+            }
+            Layout::ShortOrLong if word(0)? & 1 == 1 => (word(16)?, word(8)?),
+            Layout::ShortOrLong => return Ok((self.part(container.element, 8), (word(0)? & 0xff) >> 1)),
+        };
+        // Before its constructor has run, a container holds garbage.
+        let last =
+            length.checked_mul(size).and_then(|bytes| start.checked_add(bytes.saturating_sub(1))).ok_or(NOT_SET_UP)?;
+        if length > 0 && size > 0 && [start, last].iter().any(|address| frame.machine.load(*address, 1).is_none()) {
+            return Err(NOT_SET_UP);
+        }
+        Ok((Self::at(container.element, start), length))
+    }
+
+    /// The first element and the length of a slice, a vector or a string, if it is one whose contents can be read.
+    pub fn contents(&self, frame: &Frame<'_, 'a>) -> Option<(Self, u64)> {
+        if let Some(container) = self.ty.container() {
+            return self.elements_in(frame, container).ok();
+        }
         let (pointer, length) = self.ty.slice_parts()?;
         let Shape::Pointer { target, .. } = pointer.ty.get().shape() else { return None };
         let first = self.member(frame, pointer).ok()?.target(frame, target.get()).ok()?;
@@ -251,6 +282,7 @@ pub fn size_of<'a>(frame: &Frame<'_, 'a>, ty: &'a Type<'a>) -> Result<u64, Failu
         (None, Shape::Array { element, extent }) => {
             Ok(length_of(frame, extent)?.ok_or(Absence::NoBound)?.wrapping_mul(size_of(frame, element)?))
         }
+        (None, _) if let Some(container) = ty.container() => Ok(container.size),
         // As in GNU C.
         (None, Shape::Void | Shape::Function) => Ok(1),
         (None, _) => Err(Failure::Unsupported("the size of an incomplete type")),

@@ -1,12 +1,15 @@
-//! The frames of a thread, inlined ones included, as far as the debug info reaches.
+//! The frames of a thread, inlined ones included, through code that has only call frame information.
 
 use std::rc::Rc;
 
 use super::frame::{Code, Frame, Position};
+use super::modules::Module;
 use super::object::Object;
 use super::storage::Place;
 use super::{Absence, Failure};
+use crate::addr::FileAddr;
 use crate::machine::{Machine, RegisterBytes, Snapshot};
+use crate::program::Program;
 use crate::program::function::Function;
 use crate::program::location::Location;
 use crate::program::stops::Point;
@@ -23,6 +26,16 @@ pub struct StackFrame<'a> {
     code: Code<'a>,
     /// A caller's frame keeps the registers that survive calls.
     registers: Option<Rc<Snapshot>>,
+    /// The frames between its callee and itself, the innermost first.
+    pub through: Vec<LibraryFrame<'a>>,
+}
+
+/// A frame of code that is not in scope, or has no debug info.
+#[derive(Clone, Copy)]
+pub struct LibraryFrame<'a> {
+    pub program: &'a Program<'a>,
+    /// This is inside its call.
+    pub address: FileAddr,
 }
 
 struct InCaller<'f>(&'f Snapshot, &'f dyn Machine);
@@ -62,7 +75,7 @@ impl<'a> Frame<'_, 'a> {
 
 impl<'a> StackFrame<'a> {
     pub fn innermost(point: Point<'a>, code: Code<'a>) -> Self {
-        Self { point, code, registers: None }
+        Self { point, code, registers: None, through: Vec::new() }
     }
 
     /// `top` is the thread's innermost frame.
@@ -81,17 +94,40 @@ impl<'a> StackFrame<'a> {
 
     pub fn caller(&self, top: &Frame<'_, 'a>) -> Option<Self> {
         if let Some(point) = self.point.frames().nth(1) {
-            return Some(Self { point, ..self.clone() });
+            return Some(Self { point, code: self.code, registers: self.registers.clone(), through: Vec::new() });
         }
         let kept: Vec<Reg> =
             (0..16).map(Reg).filter(|reg| reg.is_callee_saved()).chain([Reg::RIP, Reg::FS_BASE]).collect();
         let mut registers = Snapshot::default();
         self.read(top, |frame| frame.unwound().map(|unwound| registers.capture(&unwound, &kept))).ok()?;
-        let inside = registers.word(Reg::RIP)?.wrapping_sub(1);
-        let module = top.modules.at(inside)?;
-        let address = module.bias.file(inside);
-        let function = module.program.function_at(address)?;
-        let code = Code::new(module, function, address);
-        Some(Self { point: function.point_at(address), code, registers: Some(registers.into()) })
+        let mut through = Vec::new();
+        while through.len() < MAX_DEPTH {
+            let inside = registers.word(Reg::RIP)?.wrapping_sub(1);
+            if let Some(module) = top.modules.at(inside)
+                && let Some(function) = module.program.function_at(module.bias.file(inside))
+            {
+                let code = Code::new(module, function, module.bias.file(inside));
+                return Some(Self {
+                    point: function.point_at(code.address),
+                    code,
+                    registers: Some(registers.into()),
+                    through,
+                });
+            }
+            // As in gdb, what has called `main` is of no interest.
+            if self.code.function.name() == "main" {
+                break;
+            }
+            let Module { program, bias, .. } = top.modules.any_at(inside)?;
+            through.push(LibraryFrame { program, address: bias.file(inside) });
+            let callee = std::mem::take(&mut registers);
+            let frame = Frame {
+                machine: &InCaller(&callee, top.machine),
+                position: Position::Detached { frame_base: None },
+                ..*top
+            };
+            registers.capture(&frame.unwound_by(program.call_frames().row_at(bias.file(inside))?).ok()?, &kept);
+        }
+        None
     }
 }

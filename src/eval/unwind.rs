@@ -17,7 +17,12 @@ impl<'a> Frame<'_, 'a> {
         if let Position::Detached { frame_base } = self.position {
             return frame_base.ok_or(Failure::NotGiven(super::Detail::FrameBase));
         }
-        match &self.unwind_row()?.cfa {
+        self.cfa_by(self.unwind_row()?)
+    }
+
+    #[inline]
+    fn cfa_by(&self, row: &'a UnwindRow<'a>) -> Result<u64, Failure> {
+        match &row.cfa {
             CfaRule::Register { reg, offset } => Ok(self.word(*reg)?.wrapping_add_signed(*offset)),
             CfaRule::Expression(expression) => Ok(self.compute(expression, None)?.bits() as u64),
         }
@@ -25,7 +30,12 @@ impl<'a> Frame<'_, 'a> {
 
     /// The machine as the caller will find it on return.
     pub fn unwound(&self) -> Result<Unwound<'_, 'a>, Failure> {
-        Ok(Unwound { callee: *self, row: self.unwind_row()?, cfa: self.cfa()? })
+        self.unwound_by(self.unwind_row()?)
+    }
+
+    /// The same, for code that has no debug info but this row.
+    pub(super) fn unwound_by(&self, row: &'a UnwindRow<'a>) -> Result<Unwound<'_, 'a>, Failure> {
+        Ok(Unwound { callee: *self, row, cfa: self.cfa_by(row)? })
     }
 }
 

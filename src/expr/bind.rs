@@ -4,8 +4,12 @@ use std::cell::Cell;
 
 use super::Expr;
 use super::ast::{Ast, Literal, TypeName, Unary};
+use super::parse::SIZE_OF_CONTAINER;
+use crate::eval::Failure;
 use crate::eval::modules::Modules;
+use crate::eval::object::Object;
 use crate::number::{Arithmetic, Comparison, Kind, Number};
+use crate::program::containers::Container;
 use crate::program::function::Scope;
 use crate::program::location::Location;
 use crate::program::stops::Point;
@@ -38,11 +42,16 @@ pub enum Node<'a> {
     /// A local of the function that this one is nested in, with the link to that function's frame.
     Enclosing(Scope<'a>, &'a Variable<'a>, &'a Location<'a>),
     Constant(Number),
+    /// A value that was read earlier, or the reason why it could not be.
+    Held(Result<Object<'a>, Failure>),
     Member(Box<Bound<'a>>, &'a Member<'a>),
     /// The fields of a Rust enum, if it holds this variant.
     Variant(Box<Bound<'a>>, &'a Member<'a>),
     /// An element of an array, or of what a pointer points into.
     Index(Box<[Bound<'a>; 2]>),
+    /// An element of a standard vector or string, and the number of its elements.
+    Element(Box<[Bound<'a>; 2]>, &'a Container<'a>),
+    Length(Box<Bound<'a>>, &'a Container<'a>),
     /// An index, if it is below a length.
     InBounds(Box<[Bound<'a>; 2]>),
     Deref(Box<Bound<'a>>),
@@ -84,14 +93,16 @@ impl<'a> Bound<'a> {
 
     pub fn children(&self) -> &[Self] {
         match &self.node {
-            Node::Variable(..) | Node::Enclosing(..) | Node::Constant(_) | Node::SizeOf(_) => &[],
-            Node::Member(inner, _) | Node::Variant(inner, _) | Node::Convert { operand: inner, .. } => {
-                std::slice::from_ref(inner)
-            }
+            Node::Variable(..) | Node::Enclosing(..) | Node::Constant(_) | Node::Held(_) | Node::SizeOf(_) => &[],
+            Node::Member(inner, _)
+            | Node::Variant(inner, _)
+            | Node::Length(inner, _)
+            | Node::Convert { operand: inner, .. } => std::slice::from_ref(inner),
             Node::Deref(inner) | Node::AddressOf(inner) | Node::Negate(inner) | Node::Complement(inner) => {
                 std::slice::from_ref(inner)
             }
             Node::Index(pair)
+            | Node::Element(pair, _)
             | Node::InBounds(pair)
             | Node::Arithmetic(_, pair)
             | Node::Compare(_, pair)
@@ -150,6 +161,8 @@ pub struct Binder<'b, 'a> {
     pub replacement: Option<(&'a Variable<'a>, &'a Location<'a>)>,
     /// Variables that their names mean even where others hide them.
     pub pinned: &'b [&'a Variable<'a>],
+    /// Values that have names of the user's own.
+    pub given: &'b [(String, Bound<'a>)],
     /// The kind in which recurrences wrap, where they are allowed.
     pub recurrence_kind: Option<Kind>,
 }
@@ -158,7 +171,7 @@ pub(super) type BindResult<'a> = Result<Bound<'a>, BindError>;
 
 impl<'b, 'a> Binder<'b, 'a> {
     pub fn new(point: Point<'a>, modules: &'b Modules<'a>) -> Self {
-        Self { point, modules, replacement: None, pinned: &[], recurrence_kind: None }
+        Self { point, modules, replacement: None, pinned: &[], given: &[], recurrence_kind: None }
     }
 
     pub fn language(&self) -> Language {
@@ -273,6 +286,14 @@ impl<'b, 'a> Binder<'b, 'a> {
             operand = Bound { ty, node: Node::Deref(Box::new(operand)) };
         }
         let ty = operand.ty;
+        if ["length", SIZE_OF_CONTAINER].contains(&name)
+            && let Some(container) = ty.container()
+        {
+            return Ok(Bound {
+                ty: self.builtin(Kind::U64, Flavor::Plain),
+                node: Node::Length(Box::new(operand), container),
+            });
+        }
         let record = match ty.shape() {
             Shape::Record(record) => record,
             Shape::Array { extent, .. }
@@ -349,6 +370,15 @@ impl<'b, 'a> Binder<'b, 'a> {
 
     pub(super) fn index(&self, mut base: Bound<'a>, index: Bound<'a>) -> BindResult<'a> {
         let mut index = self.integer(index, Kind::I64)?;
+        // Rust indexes through references.
+        if self.language() == Language::Rust
+            && let Some(ty) = base.pointee().filter(|ty| ty.container().is_some())
+        {
+            base = Bound { ty, node: Node::Deref(Box::new(base)) };
+        }
+        if let Some(container) = base.ty.container() {
+            return Ok(Bound { ty: container.element, node: Node::Element(Box::new([base, index]), container) });
+        }
         if self.language() == Language::Rust
             && let Ok(length) = self.member(base.clone(), "length")
         {

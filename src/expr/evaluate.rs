@@ -25,6 +25,14 @@ impl<'a> Bound<'a> {
                     _ => Err(Failure::Undefined("the enum holds another variant")),
                 }
             }
+            Node::Held(object) => object.clone(),
+            Node::Element(operands, container) => {
+                let (first, length) = operands[0].object(frame)?.elements_in(frame, container)?;
+                match operands[1].number(frame)?.as_signed() {
+                    index if (0..length.into()).contains(&index) => first.element(frame, self.ty, index as i64),
+                    _ => Err(Failure::Undefined("the index is out of bounds")),
+                }
+            }
             Node::Deref(pointer) => pointer.object(frame)?.target(frame, self.ty),
             Node::Index(operands) => {
                 let (base, index) = (operands[0].object(frame)?, operands[1].number(frame)?.as_signed() as i64);
@@ -69,6 +77,9 @@ impl<'a> Bound<'a> {
         Ok(match &self.node {
             Node::Constant(value) => *value,
             Node::AddressOf(inner) => Number::new(kind, inner.object(frame)?.address()?.into()),
+            Node::Length(inner, container) => {
+                Number::new(kind, inner.object(frame)?.elements_in(frame, container)?.1.into())
+            }
             Node::SizeOf(ty) => Number::new(kind, size_of(frame, ty)?.into()),
             Node::Convert { operand, saturates } => match operand.number(frame)? {
                 value if *saturates || value.converts_to(kind) => value.convert(kind),
@@ -103,6 +114,8 @@ impl<'a> Bound<'a> {
             | Node::Enclosing(..)
             | Node::Member(..)
             | Node::Variant(..)
+            | Node::Held(_)
+            | Node::Element(..)
             | Node::Deref(_)
             | Node::Index(_) => self.object(frame)?.number(frame)?,
         })

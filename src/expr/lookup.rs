@@ -18,6 +18,9 @@ impl<'a> Binder<'_, 'a> {
     }
 
     pub(super) fn name(&self, name: &str) -> BindResult<'a> {
+        if let Some((_, value)) = self.given.iter().find(|(own, _)| own == name) {
+            return Ok(value.clone());
+        }
         if let Some(local) =
             self.pinned.iter().copied().find(|pinned| pinned.name == name).or_else(|| self.point.local(name))
         {

@@ -18,6 +18,9 @@ pub struct Parser<'p, 't> {
     pub types: &'p [String],
 }
 
+/// The name of the member that `size()` and `length()` stand for. No record has it.
+pub const SIZE_OF_CONTAINER: &str = "size()";
+
 type Parsed = Result<Ast, SyntaxError>;
 
 /// Each operator with its precedence in C and in Rust. Longer spellings come first.
@@ -208,6 +211,7 @@ impl<'t> Parser<'_, 't> {
                 let name = match self.scanner.take_while(is_word_char) {
                     "" => return Err(self.scanner.expected("the name of a member")),
                     "len" if self.scanner.eat("()") => "length".into(),
+                    "size" | "length" if self.scanner.eat("()") => SIZE_OF_CONTAINER.into(),
                     index if index.starts_with(|c: char| c.is_ascii_digit()) => format!("__{index}"),
                     name => name.into(),
                 };

@@ -238,6 +238,12 @@ impl<'a> Elf<'a> {
         symbols.get(&address).copied()
     }
 
+    pub(super) fn symbol_around(&self, address: FileAddr) -> Option<&'a str> {
+        let mut symbols =
+            self.file.dynamic_symbols().chain(self.file.symbols()).filter(|symbol| symbol.is_definition());
+        symbols.find(|symbol| AddrRange::sized(symbol.address(), symbol.size()).contains(address))?.name().ok()
+    }
+
     /// The functions and objects of the symbol table, with their extents.
     pub fn sized_symbols(&self) -> impl Iterator<Item = (AddrRange, &'a str)> {
         (self.file.symbols())

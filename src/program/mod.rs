@@ -7,6 +7,7 @@ pub mod assemble;
 pub mod calls;
 pub mod census;
 pub mod cfi;
+pub mod containers;
 mod damage;
 mod debug_files;
 pub mod declarator;
@@ -45,7 +46,7 @@ use cfi::CallFrames;
 use elf::{Bytes, Elf};
 use function::Function;
 use location::Location;
-use types::{Builtin, Type};
+use types::{ArrayBound, Builtin, Extent, Shape, Type};
 use unit::{DebugFile, Unit};
 use variable::Variable;
 
@@ -79,6 +80,7 @@ pub struct Loader<'a> {
     debug_files: FrozenVec<Box<DebugFile<'a>>>,
     programs: FrozenMap<PathBuf, Box<Program<'a>>>,
     locations: FrozenVec<Box<Location<'a>>>,
+    arrays: FrozenVec<Box<Type<'a>>>,
     builtins: FrozenMap<Builtin, Box<Type<'a>>>,
 }
 
@@ -113,6 +115,13 @@ impl<'a> Loader<'a> {
 
     pub fn builtin(&'a self, builtin: Builtin) -> &'a Type<'a> {
         self.builtins.get(&builtin).unwrap_or_else(|| self.builtins.insert(builtin, Box::new(builtin.into())))
+    }
+
+    /// An array type that is in no debug info.
+    pub fn array_of(&'a self, element: &'a Type<'a>, length: u64) -> &'a Type<'a> {
+        let extent = Extent { first_index: 0, bound: ArrayBound::Constant(length), is_count: true };
+        let size = element.size.map(|size| size.saturating_mul(length));
+        self.arrays.push_get(Box::new(Type::unnamed(size, None, Shape::Array { element, extent })))
     }
 
     /// Gives an expression that came from elsewhere the lifetime of those in the files.
@@ -200,6 +209,13 @@ impl<'a> Program<'a> {
     /// The demangled name of the ELF symbol that starts at an address.
     pub fn symbol_at(&'a self, address: FileAddr) -> Option<String> {
         let name = self.elf.symbol_at(address).or_else(|| self.debug().ok()?.separate.as_ref()?.symbol_at(address))?;
+        Some(addr2line::demangle_auto(name.into(), None).into_owned())
+    }
+
+    /// The demangled name of the function that an address is in, by the ELF symbols.
+    pub fn symbol_around(&'a self, address: FileAddr) -> Option<String> {
+        let name =
+            self.elf.symbol_around(address).or_else(|| self.debug().ok()?.separate.as_ref()?.symbol_around(address))?;
         Some(addr2line::demangle_auto(name.into(), None).into_owned())
     }
 

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use gimli::constants as dw;
 
 use super::Loader;
+use super::containers::Container;
 use super::die::{Die, Entry};
 use super::ops::Expression;
 use crate::number::{Kind, Number};
@@ -33,13 +34,14 @@ pub enum Builtin {
 
 pub struct Type<'a> {
     name: Option<Cow<'a, str>>,
-    die: Option<Die<'a>>,
+    pub(super) die: Option<Die<'a>>,
     /// This is `None` if the size is unknown, or known only at run time.
     pub size: Option<u64>,
     /// This is set for the types whose values are one number: integers, floats, enumerations and pointers.
     pub scalar: Option<Kind>,
     shape: Shape<'a>,
     pointer: OnceLock<Box<Type<'a>>>,
+    container: OnceLock<Option<Box<Container<'a>>>>,
 }
 
 pub enum Shape<'a> {
@@ -146,7 +148,7 @@ impl<'a> Type<'a> {
     }
 
     pub(super) fn unnamed(size: Option<u64>, scalar: Option<Kind>, shape: Shape<'a>) -> Self {
-        Self { name: None, die: None, size, scalar, shape, pointer: OnceLock::new() }
+        Self { name: None, die: None, size, scalar, shape, pointer: OnceLock::new(), container: OnceLock::new() }
     }
 
     fn aliases(&self) -> impl Iterator<Item = &Self> {
@@ -193,6 +195,21 @@ impl<'a> Type<'a> {
             let target = TypeRef { source: None, resolved: OnceLock::from(self) };
             Box::new(Self::unnamed(Some(8), Some(Kind::U64), Shape::Pointer { target, is_reference: false }))
         })
+    }
+
+    /// Where its contents are, if it is a standard vector or string.
+    pub fn container(&'a self) -> Option<&'a Container<'a>> {
+        let plain = self.plain();
+        if !matches!(plain.shape, Shape::Record(_) | Shape::Unsupported(_)) {
+            return None;
+        }
+        plain.container.get_or_init(|| Container::of(plain).map(Box::new)).as_deref()
+    }
+
+    /// Whether the debug info says that a class of C++ is passed and returned like a struct of C.
+    pub fn is_passed_by_value(&self) -> bool {
+        let convention = self.plain().die.and_then(|die| die.read()?.number(dw::DW_AT_calling_convention));
+        convention == Some(dw::DW_CC_pass_by_value.0.into())
     }
 
     /// The pointer and the length of a Rust slice or `str`.

@@ -2,6 +2,7 @@
 
 use super::{Next, Prompt, refuse, say};
 use crate::error::Error;
+use crate::program::declarator::Spelling;
 use crate::replay::Goal;
 use crate::replay::moment::Live;
 use crate::syntax::did_you_mean;
@@ -18,6 +19,13 @@ pub struct Command {
     operands: &'static str,
     help: &'static str,
     action: Action,
+}
+
+impl Command {
+    fn needs_operand(&self) -> bool {
+        let is_optional = self.operands.starts_with('[') && self.operands.ends_with(']');
+        !self.operands.is_empty() && !is_optional
+    }
 }
 
 macro_rules! commands {
@@ -39,25 +47,34 @@ commands! {
     "display" "" "[EXPR]" "Print at each stop" => Do(|prompt, rest, live| prompt.add_display(rest, live));
     "delete" "d" "[NUMBER...]" "Remove breakpoints, watches or displays" => Do(|prompt, rest, _| prompt.delete(rest));
     "undisplay" "" "[NUMBER...]" "Remove displays" => Do(|prompt, rest, _| prompt.undisplay(rest));
+    "disable" "dis" "[NUMBER...]" "Turn breakpoints or watches off" => Do(|prompt, rest, _| prompt.enable(rest, false));
+    "enable" "en" "[NUMBER...]" "Turn them on again" => Do(|prompt, rest, _| prompt.enable(rest, true));
+    "condition" "" "NUMBER [EXPR]" "Give a breakpoint a condition, or none" => Do(|prompt, rest, _| prompt.set_condition(rest));
+    "ignore" "" "NUMBER COUNT" "Pass over a breakpoint's next hits" => Do(|prompt, rest, _| prompt.ignore(rest));
     "continue" "c" "[N]" "Go on to the next breakpoint or watch" => Move(Goal::Continue, true);
     "step" "s" "[N]" "Go to the next line, into calls" => Move(Goal::Line { is_over_calls: false }, true);
     "next" "n" "[N]" "Go to the next line, over calls" => Move(Goal::Line { is_over_calls: true }, true);
     "stepi" "si" "[N]" "Go to the next instruction that has debug info" => Move(Goal::Instruction { is_over_calls: false }, true);
     "nexti" "ni" "[N]" "The same, over calls" => Move(Goal::Instruction { is_over_calls: true }, true);
-    "finish" "fin" "" "Go on until the selected frame has returned" => Move(Goal::Out, true);
+    "finish" "fin" "" "Go on until the selected frame has returned, and show the value" => Move(Goal::Out, true);
+    "until" "u" "[PLACE]" "Go to a later line, or to a place in this frame" => Do(|prompt, rest, live| prompt.advance(rest, true, live));
+    "advance" "" "PLACE" "Go to a place, or until this frame returns" => Do(|prompt, rest, live| prompt.advance(rest, false, live));
     "reverse-continue" "rc" "[N]" "Go back to the last breakpoint or watch" => Move(Goal::Continue, false);
     "reverse-step" "rs" "[N]" "Go back a line, into calls" => Move(Goal::Line { is_over_calls: false }, false);
     "reverse-next" "rn" "[N]" "Go back a line, over calls" => Move(Goal::Line { is_over_calls: true }, false);
     "reverse-stepi" "rsi" "[N]" "Go back an instruction" => Move(Goal::Instruction { is_over_calls: false }, false);
     "reverse-finish" "" "" "Go back to the call of the selected frame" => Move(Goal::Out, false);
-    "goto" "" "STEP" "Go to a step, past or future" => Do(|prompt, rest, live| prompt.go_to(rest, live));
-    "print" "p" "[/x] EXPR" "Show a value; $rax names a register" => Do(|prompt, rest, live| prompt.print(rest, live));
-    "x" "" "[/NFU] EXPR" "Show N units (b, h, w, g) of memory in a format (x, d, u, s)" => Do(|prompt, rest, live| prompt.examine(rest, live));
-    "info" "i" "locals|args|registers|breakpoints" "Show those" => Do(|prompt, rest, live| prompt.info(rest, live));
-    "backtrace" "bt" "[N]" "Show the frames" => Do(|prompt, rest, live| prompt.backtrace(rest, live));
+    "goto" "" "STEP" "Go to a step, past or future" => Do(|prompt, rest, live| prompt.go_to(count(rest, 0)?, live));
+    "print" "p" "[/F] EXPR" "Show a value; $rax is a register, $1 an earlier value, and *p@3 an array" => Do(|prompt, rest, live| prompt.print(rest, live));
+    "x" "" "[/NFU] EXPR" "Show N units (b, h, w, g) of memory in a format (x, d, u, o, t, c, s, i)" => Do(|prompt, rest, live| prompt.examine(rest, live));
+    "ptype" "" "EXPR|TYPE" "Show a type with its members" => Do(|prompt, rest, live| prompt.show_type(rest, Spelling::Expanded, live));
+    "whatis" "" "EXPR|TYPE" "Name a type" => Do(|prompt, rest, live| prompt.show_type(rest, Spelling::Tagged, live));
+    "info" "i" "TOPIC" "Show locals, args, registers, breakpoints, frame, threads, line, scope or address" => Do(|prompt, rest, live| prompt.info(rest, live));
+    "backtrace" "bt" "[full] [N]" "Show the frames, and with `full` their locals" => Do(|prompt, rest, live| prompt.backtrace(rest, live));
     "up" "" "[N]" "Select a caller's frame" => Do(|prompt, rest, live| prompt.select(prompt.depth.saturating_add(count(rest, 1)? as usize), live));
     "down" "" "[N]" "Select a callee's frame" => Do(|prompt, rest, live| prompt.select(prompt.depth.saturating_sub(count(rest, 1)? as usize), live));
     "frame" "f" "[N]" "Select a frame, and show it" => Do(|prompt, rest, live| prompt.select(count(rest, prompt.depth as u64)? as usize, live));
+    "thread" "" "[NUMBER]" "Go to a thread's last step" => Do(|prompt, rest, live| prompt.go_to_thread(rest, live));
     "list" "l" "[PLACE]" "Show the source" => Do(|prompt, rest, live| prompt.list(rest, live));
     "disassemble" "disas" "[FUNCTION]" "Show the instructions" => Do(|prompt, rest, live| prompt.disassemble(rest, live));
     "explain" "" "EXPR" "Show the location in force, and narrate its evaluation" => Do(|prompt, rest, live| prompt.explain(rest, live));
@@ -65,12 +82,23 @@ commands! {
     "expect" "" "EXPECTATION" "Judge a variable over its scope, as in `expect c = a < b`" => Do(|prompt, rest, live| prompt.expect(rest, live));
     "next-finding" "nf" "" "Go to the next value that is wrong" => Do(|prompt, _, live| prompt.next_finding(live));
     "salvage" "" "NAME" "Write the expression that would be right here" => Do(|prompt, rest, live| prompt.salvage(rest, live));
+    "source" "" "FILE" "Read commands from a file" => Do(|prompt, rest, _| prompt.input.insert_file(rest.as_ref()).map(|()| Next::Ask));
+    "set" "" "SETTING VALUE" "Accept gdb's settings for its own display, which change nothing here" => Do(|_, rest, _| set(rest));
     "help" "h" "" "Show this" => Do(|_, _, _| help());
     "quit" "q" "" "End the program, and leave" => Do(|_, _, _| Ok(Next::Quit));
 }
 
 pub fn count(text: &str, otherwise: u64) -> Result<u64, Error> {
     if text.is_empty() { Ok(otherwise) } else { text.parse().or_else(|_| refuse(format!("`{text}` is not a number"))) }
+}
+
+fn set(rest: &str) -> Result<Next, Error> {
+    let harmless =
+        ["pagination", "confirm", "height", "width", "print", "breakpoint", "debuginfod", "style", "verbose"];
+    if harmless.contains(&rest.split_whitespace().next().unwrap_or_default()) {
+        return Ok(Next::Ask);
+    }
+    refuse("dwcheck never changes the program, and has no such setting")
 }
 
 fn help() -> Result<Next, Error> {
@@ -102,7 +130,9 @@ fn split(line: &str) -> Result<(&'static Command, &str), Error> {
 pub fn repeats(line: &str) -> &str {
     match split(line.trim()) {
         Ok((Command { name: "list", .. }, _)) => "list",
-        Ok((Command { action: Move(..), .. } | Command { name: "up" | "down" | "next-finding", .. }, _)) => line,
+        Ok((Command { action: Move(..), .. } | Command { name: "up" | "down" | "until" | "next-finding", .. }, _)) => {
+            line
+        }
         _ => "",
     }
 }
@@ -113,9 +143,10 @@ impl Prompt<'_, '_> {
             return Ok(Next::Ask);
         }
         match split(line.trim())? {
-            (command, "") if !command.operands.is_empty() && !command.operands.ends_with(']') => {
-                refuse(format!("usage: {} {}", command.name, command.operands))
+            (Command { name: "expect" | "next-finding" | "salvage", .. }, _) if self.needs_whole_run() => {
+                self.finish_run_for(line, live)
             }
+            (command, "") if command.needs_operand() => refuse(format!("usage: {} {}", command.name, command.operands)),
             (Command { action: Do(action), .. }, rest) => action(self, rest, live),
             (&Command { action: Move(goal, is_forward), .. }, rest) => {
                 self.repeats = count(rest, 1)?.saturating_sub(1);

@@ -1,7 +1,9 @@
-//! Commands from a terminal, with editing, history and completion, or from a pipe, with no prompt.
+//! Commands from a terminal, with editing, history and completion, or from a pipe or a file, with no prompt.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::io::{self, BufRead, IsTerminal};
+use std::path::Path;
 
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
@@ -10,12 +12,18 @@ use rustyline::{CompletionType, Config, Context, Editor};
 
 use super::commands::{COMMANDS, repeats};
 use crate::error::Error;
+use crate::files;
 use crate::program::Program;
 use crate::syntax::is_word_char;
+
+const MAX_DEPTH: usize = 16;
 
 pub struct Input<'a> {
     editor: Option<Editor<Names<'a>, MemHistory>>,
     last: String,
+    /// These lines come first, and each has the depth of the files that it is in.
+    waiting: VecDeque<(String, usize)>,
+    depth: usize,
 }
 
 struct Names<'a> {
@@ -63,7 +71,24 @@ impl<'a> Input<'a> {
         if let Some(editor) = &mut editor {
             editor.set_helper(Some(Names { program, all: OnceCell::new() }));
         }
-        Ok(Self { editor, last: String::new() })
+        Ok(Self { editor, last: String::new(), waiting: VecDeque::new(), depth: 0 })
+    }
+
+    /// Makes a line the next.
+    pub fn insert(&mut self, line: String) {
+        self.waiting.push_front((line, self.depth));
+    }
+
+    /// Makes a file's lines the next.
+    pub fn insert_file(&mut self, path: &Path) -> Result<(), Error> {
+        if self.depth >= MAX_DEPTH {
+            self.waiting.retain(|(_, depth)| *depth == 0);
+            return super::refuse(format!("files of commands are nested more than {MAX_DEPTH} deep"));
+        }
+        for line in files::text_of(path, &files::read(path)?)?.lines().rev() {
+            self.waiting.push_front((line.into(), self.depth + 1));
+        }
+        Ok(())
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -72,6 +97,11 @@ impl<'a> Input<'a> {
 
     /// Gives `None` at the end of the input. On a terminal, an empty line repeats a command that moves or lists.
     pub fn line(&mut self) -> Result<Option<String>, Error> {
+        self.depth = 0;
+        if let Some((line, depth)) = self.waiting.pop_front() {
+            self.depth = depth;
+            return Ok(Some(line));
+        }
         let Some(editor) = &mut self.editor else {
             let line = io::stdin().lock().split(b'\n').next().transpose().map_err(unreadable)?;
             return Ok(line.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()));

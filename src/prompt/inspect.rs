@@ -3,113 +3,24 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
-use super::commands::count;
+use super::values::register;
 use super::{Next, Prompt, refuse, say};
 use crate::checks::evidence::evidence;
 use crate::error::Error;
 use crate::eval::format::Style;
-use crate::eval::frame::Frame;
 use crate::eval::readable::readable;
 use crate::eval::stack::StackFrame;
-use crate::expr::Expr;
-use crate::expr::bind::{BindError, Binder, Bound};
-use crate::number::{Kind, Number};
+use crate::expr::bind::Bound;
 use crate::program::variable::Variable;
-use crate::query;
 use crate::render::text::narration_lines;
 use crate::render::{counted, stop};
 use crate::replay::follower::Follower;
 use crate::replay::moment::Live;
-use crate::syntax::is_word_char;
-use crate::x86::Reg;
 
 const LISTED_LINES: u32 = 10;
 const MAX_LISTED_VALUES: usize = 200;
-const MAX_EXAMINED: u64 = 4096;
-
-/// The letters after a slash, and the rest.
-fn split_format(text: &str) -> (&str, &str) {
-    let split = |text: &'_ str| text.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(text.len());
-    text.strip_prefix('/').map_or(("", text), |text| (&text[..split(text)], text[split(text)..].trim()))
-}
-
-fn register(frame: &Frame<'_, '_>, name: &str) -> Result<u64, Error> {
-    let name = match name {
-        "pc" => "rip",
-        "sp" => "rsp",
-        other => other,
-    };
-    let Some((reg, bits)) = Reg::named_part(name) else { return refuse(format!("there is no register `{name}`")) };
-    let value = frame.machine.word(reg).map(|word| word & u64::MAX >> (64 - bits));
-    value.map_or_else(|| refuse(format!("{name} is not known in this frame")), Ok)
-}
 
 impl<'a> Prompt<'_, 'a> {
-    /// The text with each `$register` replaced by its value.
-    pub(super) fn with_registers(&self, text: &str, live: Live<'_>) -> Result<String, Error> {
-        let mut parts = text.split('$');
-        let start = parts.next().unwrap_or_default().to_string();
-        parts.try_fold(start, |done, part| {
-            let (name, rest) = part.split_at(part.find(|c| !is_word_char(c)).unwrap_or(part.len()));
-            let value = self.moment(live).read(&self.level(live)?, |frame| register(frame, name))?;
-            Ok(format!("{done}((long){value:#x}){rest}"))
-        })
-    }
-
-    pub(super) fn bind(&self, text: &str, live: Live<'_>) -> Result<(Expr, StackFrame<'a>, Bound<'a>), Error> {
-        let (expr, level) = (self.parse(text, live)?, self.level(live)?);
-        match Binder::new(level.point, &self.replay.history.spot().modules).expr(&expr) {
-            Ok(bound) => Ok((expr, level, bound)),
-            Err(BindError::UnknownName(name)) => Err(query::Error::not_in_scope(&name, &[level.point]).into()),
-            Err(error) => refuse(format!("in `{text}`: {error}")),
-        }
-    }
-
-    pub(super) fn value_line(&self, rest: &str, live: Live<'_>) -> Result<String, Error> {
-        let (style, text) = match split_format(rest) {
-            ("", text) => (Style::Human, text),
-            ("d", text) => (Style::Machine, text),
-            ("x", text) => (Style::Hex, text),
-            (other, _) => return refuse(format!("the formats are /x and /d, and not /{other}")),
-        };
-        let (_, level, bound) = self.bind(text, live)?;
-        Ok(format!("{text} = {}", self.moment(live).text(&level, &bound, style)))
-    }
-
-    pub(super) fn print(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        say(self.value_line(rest, live)?)
-    }
-
-    pub(super) fn examine(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        let (format, text) = split_format(rest);
-        let (digits, letters) = format.split_at(format.find(|c: char| !c.is_ascii_digit()).unwrap_or(format.len()));
-        if let Some(other) = letters.chars().find(|c| !"xdusbhwg".contains(*c)) {
-            return refuse(format!("`{other}` is neither a format (x, d, u, s) nor a unit (b, h, w, g)"));
-        }
-        let units = count(digits, 1)?.min(MAX_EXAMINED);
-        let (_, level, bound) = self.bind(text, live)?;
-        let start = self.moment(live).read(&level, |frame| match bound.ty.scalar {
-            Some(_) => bound.number(frame).map(|number| number.bits() as u64),
-            None => bound.object(frame)?.address(),
-        });
-        let start = start.or_else(|failure| refuse(format!("`{text}` gives no address: {failure}")))?;
-        if letters.contains('s') {
-            let (_, level, string) = self.bind(&format!("(char *){start:#x}"), live)?;
-            return say(self.moment(live).text(&level, &string, Style::Human));
-        }
-        let size: u64 = letters.chars().find_map(|c| "bhwg".find(c)).map_or(4, |power| 1 << power);
-        let kind = Kind::Int { bits: 8 * size as u8, signed: letters.contains('d') };
-        let addresses: Vec<u64> = (0..units).map(|index| start.wrapping_add(index * size)).collect();
-        let cell =
-            |address: &u64| match self.moment(live).read(&level, |frame| frame.machine.load(*address, size as usize)) {
-                Some(bits) if letters.contains(['d', 'u']) => format!("\t{}", Number::new(kind, bits)),
-                Some(bits) => format!("\t{bits:#0width$x}", width = 2 + 2 * size as usize),
-                None => "\t<unavailable>".into(),
-            };
-        let line = |row: &[u64]| format!("{:#x}:{}", row[0], row.iter().map(cell).collect::<String>());
-        say(addresses.chunks((16 / size as usize).min(8)).map(line).collect::<Vec<_>>().join("\n"))
-    }
-
     pub(super) fn locals(
         &self,
         level: &StackFrame<'a>,
@@ -131,45 +42,40 @@ impl<'a> Prompt<'_, 'a> {
 
     pub(super) fn info(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let (topic, names) = rest.split_once(' ').unwrap_or((rest, ""));
-        let is = |name: &str| name.starts_with(topic);
-        if is("breakpoints") || is("watchpoints") {
-            return self.list_points();
-        }
-        let level = self.level(live)?;
-        let lines: Vec<String> = if is("locals") || is("args") {
-            let locals = self.locals(
-                &level,
-                live,
-                if is("args") { |local| local.is_parameter } else { |local| !local.is_parameter },
-            );
-            locals.iter().map(|local| format!("{} = {}", local.name, local.value)).collect()
-        } else if is("registers") {
-            let all = "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip rflags";
-            let line = |name: &str| match self
-                .moment(live)
-                .read(&level, |frame| register(frame, name.trim_start_matches('$')))
-            {
-                Ok(value) => Ok(format!("{name:<8}{:<20}{}", format!("{value:#x}"), value as i64)),
-                Err(_) if names.is_empty() => Ok(format!("{name:<8}<not saved>")),
-                Err(error) => Err(error),
-            };
-            (if names.is_empty() { all } else { names }).split_whitespace().map(line).collect::<Result<_, _>>()?
-        } else {
-            return refuse("`info` takes locals, args, registers or breakpoints");
+        let (is, names) = (|name: &str| name.starts_with(topic), names.trim());
+        let locals = |is_wanted| {
+            let locals = self.locals(&self.level(live)?, live, is_wanted);
+            Ok::<_, Error>(locals.iter().map(|local| format!("{} = {}", local.name, local.value)).collect())
+        };
+        let lines: Vec<String> = match topic {
+            _ if is("breakpoints") || is("watchpoints") => self.describe_points(),
+            _ if is("locals") => locals(|local| !local.is_parameter)?,
+            _ if is("args") => locals(|local| local.is_parameter)?,
+            _ if is("registers") => self.describe_registers(names, live)?,
+            _ if is("frame") => self.describe_frame(live)?,
+            _ if is("threads") => self.describe_threads(live)?,
+            _ if is("line") => self.describe_line(names, live)?,
+            _ if is("scope") => self.describe_scope(names, live)?,
+            _ if is("address") && !names.is_empty() => self.describe_address(names, live)?,
+            _ => {
+                return refuse(
+                    "`info` takes locals, args, registers, breakpoints, frame, threads, line [PLACE], scope [PLACE] or address NAME",
+                );
+            }
         };
         say(if lines.is_empty() { "There are none.".into() } else { lines.join("\n") })
     }
 
-    pub(super) fn backtrace(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        for (depth, level) in self.levels(live)?.take(count(rest, u64::MAX)? as usize).enumerate() {
-            let parameters = self.locals(&level, live, |variable| variable.is_parameter);
-            let parameters: Vec<_> =
-                parameters.iter().map(|local| format!("{}={}", local.name, stop::brief(&local.value))).collect();
-            let name = &level.point.scope.routine().name;
-            let line = level.point.line.map(|line| format!(" at {line}")).unwrap_or_default();
-            say(format!("#{depth:<3}{name} ({}){line}", parameters.join(", ")))?;
-        }
-        Ok(Next::Ask)
+    fn describe_registers(&self, names: &str, live: Live<'_>) -> Result<Vec<String>, Error> {
+        let (level, all) =
+            (self.level(live)?, "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip rflags");
+        let line =
+            |name: &str| match self.moment(live).read(&level, |frame| register(frame, name.trim_start_matches('$'))) {
+                Ok(value) => Ok(format!("{name:<8}{:<20}{}", format!("{value:#x}"), value as i64)),
+                Err(_) if names.is_empty() => Ok(format!("{name:<8}<not saved>")),
+                Err(error) => Err(error),
+            };
+        (if names.is_empty() { all } else { names }).split_whitespace().map(line).collect()
     }
 
     pub(super) fn list(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
@@ -207,7 +113,7 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     pub(super) fn explain(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        let (_, level, bound) = self.bind(rest, live)?;
+        let (level, (_, bound)) = (self.level(live)?, self.bind(rest, live)?);
         let mut lines = vec![self.value_line(rest, live)?];
         for (variable, location) in bound.variables() {
             self.moment(live).read(&level, |frame| match frame.select(location) {
@@ -230,7 +136,7 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     pub(super) fn list_values(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        let (expr, level, bound) = self.bind(rest, live)?;
+        let (level, (expr, bound)) = (self.level(live)?, self.bind(rest, live)?);
         let mut follower = Follower::new(expr, level.point, &bound);
         let now = self.replay.history.now;
         let mut values = VecDeque::<(u64, crate::replay::history::SpotId, crate::run::Call, String)>::new();

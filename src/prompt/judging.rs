@@ -1,5 +1,8 @@
-//! The commands that judge values. Each calls the job of `var`, `check`, `diff` or `salvage` on a run of its own, and a
-//! finding is met again in ours by its instruction and how often that has been reached.
+//! The commands that judge values. Each calls the job of `var`, `check`, `diff` or `salvage` on a replay of the run that
+//! is on the screen, and a finding is met again in ours by its instruction and how often that has been reached.
+//!
+//! Only a run that has ended can be replayed. So the program first runs on to its end, and the prompt then comes back
+//! to its step in a replay.
 
 use super::{Next, Prompt, refuse, say};
 use crate::error::Error;
@@ -8,6 +11,7 @@ use crate::jobs::oracle::Oracle;
 use crate::jobs::var::Selection;
 use crate::jobs::{self, Settings, Workspace};
 use crate::limits::Limits;
+use crate::program::stops::Point;
 use crate::query::Region;
 use crate::render::counted;
 use crate::render::salvage::range_text;
@@ -17,6 +21,7 @@ use crate::replay::moment::Live;
 use crate::report::{Level, Report};
 use crate::run::Options;
 use crate::tracee::Output;
+use crate::tracee::world::World;
 
 fn complain_of_shortfalls(report: &Report) {
     for shortfall in &report.shortfalls {
@@ -24,15 +29,50 @@ fn complain_of_shortfalls(report: &Report) {
     }
 }
 
+/// A command that waits for the run's end, and where it was given.
+pub(super) struct Postponed<'a> {
+    pub line: String,
+    /// This is `None` if the program had not been started.
+    pub place: Option<Bookmark<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Bookmark<'a> {
+    pub step: u64,
+    pub point: Point<'a>,
+    pub depth: usize,
+}
+
 impl Prompt<'_, '_> {
+    /// Whether the program has still to end, or to start, before it can be judged.
+    pub(super) fn needs_whole_run(&self) -> bool {
+        match &self.world {
+            None => true,
+            Some(World::Recorded(log)) => log.unreplayable().is_none(),
+            Some(_) => false,
+        }
+    }
+
+    pub(super) fn finish_run_for(&mut self, line: &str, live: Live<'_>) -> Result<Next, Error> {
+        let place = self.replay.point.map(|point| Bookmark { step: self.replay.history.now, point, depth: self.depth });
+        self.postponed = Some(Postponed { line: line.into(), place });
+        say("The program runs to its end first, so that this very run is judged.")?;
+        Ok(if live.is_some() { Next::Resume } else { Next::Start(Goal::Continue) })
+    }
+
     /// The workspace for a silent run with the program's present arguments and input.
     fn workspace(&self) -> Result<Workspace<'_>, Error> {
+        let log = self.world.as_ref().and_then(World::log);
+        if let Some(reason) = log.and_then(|log| log.unreplayable()) {
+            say(format!("The program {reason}, so another run of it is judged, with all its effects."))?;
+        }
         let limits = Limits { interrupt: Some(&self.interrupts.cancels), ..Limits::default() };
         let settings = Settings {
             run: Options { limits, ..self.settings.run },
             arguments: &self.arguments,
             input: self.open_program_input()?,
             output: Output::Discarded,
+            world: log.map_or(World::Real, World::after),
             ..self.settings.clone()
         };
         Ok(Workspace::new(self.target, &settings))
@@ -106,7 +146,7 @@ impl Prompt<'_, '_> {
     }
 
     pub(super) fn salvage(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        let (subject, level, _) = self.bind(rest, live)?;
+        let (level, (subject, _)) = (self.level(live)?, self.bind(rest, live)?);
         let expectations = self.expectations.iter().map(|(expectation, _)| expectation);
         let own: Vec<Expectation> = expectations.filter(|known| known.subject.text == subject.text).cloned().collect();
         let mut selection = Selection::default();

@@ -2,12 +2,15 @@
 //! called from the step at which it stands.
 
 mod commands;
+mod frames;
 mod input;
 mod inspect;
 mod interrupts;
 mod judging;
 mod moving;
 mod points;
+mod symbols;
+mod values;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -18,7 +21,7 @@ use crate::compiler::Target;
 use crate::error::Error;
 use crate::eval::modules::Modules;
 use crate::expect::Expectation;
-use crate::expr::Expr;
+use crate::expr::bind::Bound;
 use crate::files;
 use crate::jobs::Settings;
 use crate::limits::Limits;
@@ -28,11 +31,13 @@ use crate::render::terminal::complain;
 use crate::replay::history::History;
 use crate::replay::moment::Live;
 use crate::replay::{Goal, Motion, Reason, Replay};
-use crate::run::{self, Ending, Interest, Observer, Options, Step};
+use crate::run::{self, Edit, Ending, Interest, Observer, Options, Step};
 use crate::source::Sources;
-use crate::tracee::{self, Launch};
+use crate::tracee::world::{Log, World};
+use crate::tracee::{self, Launch, Output};
 use input::Input;
 use interrupts::Interrupts;
+use judging::{Bookmark, Postponed};
 
 /// What is to happen after a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +72,16 @@ struct Prompt<'s, 'a> {
     displays: Vec<(usize, String)>,
     expectations: Vec<(Expectation, Option<String>)>,
     is_judged: bool,
+    /// How the program meets the world, from its start until `run` asks for another run.
+    world: Option<World>,
+    /// While this is set, the program runs to its end unobserved.
+    postponed: Option<Postponed<'a>>,
+    /// While this is set, a replay is on its way back there.
+    bookmark: Option<Bookmark<'a>>,
+    /// The values that have been printed, each under the name that its `$` stands for.
+    values: Vec<(String, Bound<'a>)>,
+    /// The step at which the last motion began.
+    departure: u64,
     /// The locals at the last stop, to tell what has changed.
     shown: Vec<(usize, String)>,
     listed_until: Option<u32>,
@@ -95,6 +110,7 @@ pub fn run(
     reference: Option<&Target>,
     settings: Settings<'_>,
     history_megabytes: u32,
+    scripts: &[PathBuf],
 ) -> Result<u8, Error> {
     let program = Loader::lasting().open(&target.program)?;
     run::require_runnable(program)?;
@@ -119,6 +135,11 @@ pub fn run(
         displays: Vec::new(),
         expectations: Vec::new(),
         is_judged: false,
+        world: None,
+        postponed: None,
+        bookmark: None,
+        values: Vec::new(),
+        departure: 0,
         shown: Vec::new(),
         listed_until: None,
         told_first: 1,
@@ -126,6 +147,9 @@ pub fn run(
         leaving: None,
         has_failed: false,
     };
+    for script in scripts.iter().rev() {
+        prompt.input.insert_file(script)?;
+    }
     loop {
         match prompt.leaving.take().map_or_else(|| prompt.read_commands(None), Ok)? {
             Next::Start(goal) => {
@@ -185,11 +209,14 @@ impl<'a> Prompt<'_, 'a> {
         Ok(tracee::Input::Seekable(file.into(), 0))
     }
 
-    fn launch(&self) -> Result<Launch, Error> {
+    /// A new run is recorded. Any other is the same run again, whose output has been shown.
+    fn launch(&mut self) -> Result<Launch, Error> {
+        let world = self.world.get_or_insert_with(|| World::Recorded(Log::with_input().into())).clone();
+        let output = if let World::Recorded(_) = world { Output::Inherited } else { Output::Discarded };
         let shares_terminal = self.program_input.is_none() && self.input.is_terminal();
         let input = if shares_terminal { tracee::Input::default() } else { self.open_program_input()? };
         let (program, arguments) = (self.target.program.clone(), self.arguments.clone());
-        Ok(Launch { program, arguments, input, is_spared_ctrl_c: true, ..Launch::default() })
+        Ok(Launch { program, arguments, input, output, world, is_spared_ctrl_c: true, ..Launch::default() })
     }
 
     fn run_program(&mut self, goal: Goal) -> Result<Next, Error> {
@@ -198,7 +225,9 @@ impl<'a> Prompt<'_, 'a> {
         self.replay.point = None;
         self.told_first = 1;
         self.repeats = 0;
-        self.replay.watches.retain(|watch| watch.frame.is_none());
+        if self.world.is_none() {
+            self.replay.watches.retain(|watch| watch.frame.is_none());
+        }
         for watch in &mut self.replay.watches {
             watch.restart();
         }
@@ -210,7 +239,22 @@ impl<'a> Prompt<'_, 'a> {
             progress: Some(&|_, _| interrupts.tick()),
             ..self.settings.run
         };
-        let outcome = run::run(self.programs[0], self.launch()?, &options, self);
+        let outcome = self.launch().and_then(|launch| run::run(self.programs[0], launch, &options, self));
+        self.bookmark = None;
+        if let Some(World::Recorded(log)) = &self.world {
+            log.close();
+            // What was cut short has no end to replay, so the next command that judges makes a new run.
+            let has_ended = outcome.as_ref().is_ok_and(|summary| matches!(summary.ending, Ending::Exited(_)));
+            self.world = has_ended.then(|| World::after(log));
+        }
+        if let Some(Postponed { line, place }) = self.postponed.take()
+            && self.world.is_some()
+        {
+            self.input.insert(line);
+            self.bookmark = place;
+            self.leaving = place.map(|place| Next::Start(Goal::Step(place.step)));
+            return Ok(Next::Ask);
+        }
         if self.leaving.is_some() {
             return Ok(Next::Ask);
         }
@@ -226,13 +270,16 @@ impl<'a> Prompt<'_, 'a> {
         say(format!("The program {ending}. Its record ends at step {}.", self.replay.history.last))
     }
 
-    fn parse(&self, text: &str, live: Live<'_>) -> Result<Expr, Error> {
-        Ok(Expr::parse(&self.with_registers(text, live)?)?)
-    }
-
     #[cold]
     fn halt(&mut self, reason: Reason, live: Live<'_>) -> Result<ControlFlow<()>, Error> {
-        let next = self.arrive(reason, live);
+        let next = match self.bookmark.take() {
+            Some(Bookmark { point, depth, .. }) if point.address == self.replay.history.spot().point.address => {
+                (self.replay.point, self.depth) = (Some(point), depth);
+                Ok(Next::Ask)
+            }
+            // Threads may take other turns in a replay, and then it has come to another place.
+            _ => self.arrive(reason, live),
+        };
         let next = match self.tolerate(next)? {
             Next::Ask => self.read_commands(live)?,
             next => next,
@@ -263,8 +310,15 @@ impl<'a> Observer<'a> for Prompt<'_, 'a> {
         self.replay.history.forget_sites();
     }
 
+    fn edit(&mut self) -> Option<Edit> {
+        self.postponed.as_ref().map(|_| Edit::Unwatch)
+    }
+
     #[inline]
     fn observe(&mut self, step: &Step<'_, 'a>) -> Result<ControlFlow<()>, Error> {
+        if self.postponed.is_some() {
+            return Ok(ControlFlow::Continue(()));
+        }
         self.replay.history.record(step);
         let live = Some(step.frame.machine);
         self.replay

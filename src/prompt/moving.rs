@@ -1,29 +1,20 @@
 //! The commands that move through the run, and what is shown on arrival.
 
-use super::commands::count;
 use super::{Next, Prompt, refuse, say};
 use crate::error::Error;
+use crate::eval::format::Style;
 use crate::eval::stack::StackFrame;
-use crate::render::{stop, text};
+use crate::machine::Machine;
+use crate::program::types::Shape;
+use crate::render::text;
 use crate::replay::moment::{Live, Moment};
 use crate::replay::{Goal, Motion, Reason};
 use crate::run::Call;
+use crate::x86::Reg;
 
 impl<'a> Prompt<'_, 'a> {
     pub(super) fn moment<'m>(&'m self, live: Live<'m>) -> Moment<'m, 'a> {
         Moment { history: &self.replay.history, live }
-    }
-
-    pub(super) fn levels<'m>(&'m self, live: Live<'m>) -> Result<impl Iterator<Item = StackFrame<'a>> + 'm, Error> {
-        self.replay.point.map_or_else(
-            || refuse("the program has not been run; `run` starts it"),
-            |point| Ok(self.moment(live).levels(point)),
-        )
-    }
-
-    /// The selected frame.
-    pub(super) fn level(&self, live: Live<'_>) -> Result<StackFrame<'a>, Error> {
-        self.levels(live)?.nth(self.depth).map_or_else(|| refuse("there is no such frame"), Ok)
     }
 
     pub(super) fn start(&mut self, rest: &str) -> Result<Next, Error> {
@@ -33,13 +24,24 @@ impl<'a> Prompt<'_, 'a> {
             let redirection = words.split_off(from).concat();
             self.program_input = redirection.strip_prefix('<').map(Into::into);
             self.arguments = words.into_iter().map(Into::into).collect();
-            self.is_judged = false;
         }
+        self.world = None;
+        self.is_judged = false;
         Ok(Next::Start(Goal::Continue))
     }
 
-    pub(super) fn go_to(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        let (step, history) = (count(rest, 0)?, &self.replay.history);
+    /// `until` stops at a place only in the selected frame, and `advance` in any. Both stop when that frame returns.
+    pub(super) fn advance(&mut self, place: &str, is_in_own_frame: bool, live: Live<'_>) -> Result<Next, Error> {
+        self.repeats = 0;
+        if place.is_empty() {
+            return self.move_towards(Goal::LaterLine, true, live);
+        }
+        self.replay.destinations = self.points(place)?;
+        self.move_towards(Goal::Destination { is_in_own_frame }, true, live)
+    }
+
+    pub(super) fn go_to(&mut self, step: u64, live: Live<'_>) -> Result<Next, Error> {
+        let history = &self.replay.history;
         self.repeats = 0;
         if step < history.first {
             refuse(format!("the record starts at step {}", history.first))
@@ -58,13 +60,15 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     fn travel(&mut self, goal: Goal, is_forward: bool, live: Live<'_>) -> Result<Option<Reason>, Error> {
-        if !matches!(goal, Goal::Out | Goal::Line { is_over_calls: true }) {
+        if !matches!(goal, Goal::Out | Goal::Line { is_over_calls: true } | Goal::LaterLine | Goal::Destination { .. })
+        {
             self.depth = 0;
         }
         let (level, inner) = (self.level(live)?, self.replay.history.call());
         let call = self.frame_of(&level, live).filter(|frame| self.depth > 0 && *frame != inner.frame);
         let call = call.map_or(inner, |frame| Call { frame, serial: 0, ..inner });
         self.depth = 0;
+        self.departure = self.replay.history.now;
         let motion = Motion { goal, is_forward, from: Some(level.point), call };
         Ok(self.replay.travel(motion, live, &self.interrupts.cancels))
     }
@@ -92,6 +96,7 @@ impl<'a> Prompt<'_, 'a> {
             reason = next;
         }
         self.report_dropped_steps()?;
+        let has_finished = matches!((&reason, goal), (Reason::Arrived, Goal::Out)) && is_forward;
         match reason {
             Reason::Arrived => Ok(Next::Ask),
             Reason::Breakpoint(number) => say(format!("Breakpoint {number}")),
@@ -112,31 +117,41 @@ impl<'a> Prompt<'_, 'a> {
                 say(format!("This is the {} of the record.", if is_forward { "end" } else { "start" }))
             }
         }?;
+        self.depth = 0;
         self.select(0, live)?;
+        if has_finished {
+            self.show_returned(live)?;
+        }
         self.add_display("", live)
     }
 
-    pub(super) fn select(&mut self, depth: usize, live: Live<'_>) -> Result<Next, Error> {
-        let Some((found, level)) = self.levels(live)?.enumerate().take(depth.saturating_add(1)).last() else {
-            return Ok(Next::Ask);
-        };
-        if found < depth {
-            say("This is the outermost frame that the debug info reaches.")?;
+    /// Shows what the frame that `finish` has left returned. That is read at its return, since the caller may be a
+    /// library's, or just after a jump to a library has returned for it.
+    fn show_returned(&mut self, live: Live<'_>) -> Result<Next, Error> {
+        let Motion { from: Some(from), call, .. } = self.replay.motion else { return Ok(Next::Ask) };
+        let function = from.function();
+        let ty = function.return_type().filter(|ty| !matches!(ty.shape(), Shape::Void) && ty.size != Some(0));
+        let (Some(ty), None) = (ty, from.frames().nth(1)) else { return Ok(Next::Ask) };
+        let arrival = self.replay.history.now;
+        let is_back_in_caller = self.replay.history.word(Reg::RSP) == Some(call.frame);
+        if !is_back_in_caller {
+            self.replay.history.seek(self.departure);
+            while self.replay.history.now < arrival && !self.replay.history.is_at_return_of(call) {
+                self.replay.history.shift(true);
+            }
         }
-        self.depth = found;
-        self.listed_until = None;
-        let (locals, history) = (self.locals(&level, live, |_| true), &self.replay.history);
-        let has_changed =
-            |local: &stop::Local| self.shown.iter().any(|(key, text)| *key == local.key && *text != local.value);
-        let shown = stop::StopDisplay {
-            point: level.point,
-            depth: found,
-            step: history.now,
-            call: history.call(),
-            sources: self.sources,
+        let (moment, is_found) = (self.moment(live), is_back_in_caller || self.replay.history.now < arrival);
+        let level = moment.innermost(self.replay.history.spot().point);
+        let language = from.scope.routine().language;
+        let read = || moment.read(&level, |frame| Some(self.copy_of(frame, ty, Ok(frame.returned(ty, language)?))));
+        let shown =
+            if is_found { read() } else { None }.map(|value| (moment.text(&level, &value, Style::Human), value));
+        self.replay.history.seek(arrival);
+        let Some((text, value)) = shown else {
+            return say(format!("The value that it returned, of type {ty}, is not known."));
         };
-        shown.write(&mut anstream::stdout(), &locals, has_changed)?;
-        self.shown = locals.into_iter().map(|local| (local.key, local.value)).collect();
-        Ok(Next::Ask)
+        let warning = if function.is_marked_uncallable() { ", if the optimizer has kept the result" } else { "" };
+        let number = self.keep(value);
+        say(format!("Value returned is ${number} = {text}{warning}"))
     }
 }

@@ -34,6 +34,25 @@ fn points_in<'a>(program: &'a Program<'a>, place: &str) -> Result<Vec<Point<'a>>
     Ok(program.routines_named(place).into_iter().filter_map(Scope::first_statement).collect())
 }
 
+/// The calls that a program makes of a function by its symbol, or of its fortified form.
+fn calls_of<'a>(program: &'a Program<'a>, name: &str) -> Vec<Point<'a>> {
+    let symbols = [name.to_string(), format!("__{name}_chk")];
+    let mut points = Vec::new();
+    if symbols.iter().any(|symbol| program.elf.mentions_symbol(symbol)) {
+        for function in program.functions() {
+            for instruction in function.instructions() {
+                if program
+                    .callee_symbol(&instruction)
+                    .is_some_and(|callee| symbols.iter().any(|symbol| symbol == callee))
+                {
+                    points.push(function.point_at(FileAddr(instruction.ip())));
+                }
+            }
+        }
+    }
+    points
+}
+
 impl<'a> Prompt<'_, 'a> {
     /// A line alone is in the current file, and no place at all is the current line.
     fn complete_place(&self, place: &str) -> Result<String, Error> {
@@ -60,7 +79,16 @@ impl<'a> Prompt<'_, 'a> {
 
     pub(super) fn place_breakpoints_in(&mut self, library: &'a Program<'a>) {
         for breakpoint in self.replay.breakpoints.iter_mut().filter(|breakpoint| !breakpoint.place.starts_with('*')) {
-            breakpoint.points.extend(points_in(library, &breakpoint.place).unwrap_or_default());
+            let points = points_in(library, &breakpoint.place).unwrap_or_default();
+            if breakpoint.is_at_calls && !points.is_empty() {
+                (breakpoint.points, breakpoint.is_at_calls) = (points, false);
+            } else {
+                breakpoint.points.extend(if breakpoint.is_at_calls {
+                    calls_of(library, &breakpoint.place)
+                } else {
+                    points
+                });
+            }
         }
         self.replay.forget_traps();
     }
@@ -71,23 +99,39 @@ impl<'a> Prompt<'_, 'a> {
             padded.split_once(" if ").map_or((rest, None), |(place, text)| (place.trim(), Some(text)));
         let condition = condition.map(Expr::parse).transpose()?;
         let place = self.complete_place(place)?;
-        let points = match self.points(&place) {
+        let found = self.points(&place);
+        let calls: Vec<Point<'a>> = match found {
+            Ok(_) => Vec::new(),
+            Err(_) => self.programs.iter().flat_map(|program| calls_of(program, &place)).collect(),
+        };
+        let is_at_calls = !calls.is_empty();
+        let points = match found {
+            Err(_) if is_at_calls => Ok(calls),
             Err(error) if !place.starts_with('*') => say(format!("So far, {error}")).map(|_| Vec::new()),
             found => found,
         }?;
         self.number += 1;
-        let breakpoint = Breakpoint { number: self.number, place, points, condition, is_temporary };
+        let breakpoint = Breakpoint {
+            number: self.number,
+            place,
+            points,
+            condition,
+            is_temporary,
+            is_enabled: true,
+            ignored: 0.into(),
+            is_at_calls,
+        };
         let text = describe(&breakpoint);
         self.replay.breakpoints.push(breakpoint);
         say(text)
     }
 
     pub(super) fn add_watch(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        let (expr, level, bound) = self.bind(rest, live)?;
+        let (level, (expr, bound)) = (self.level(live)?, self.bind(rest, live)?);
         let follower = Follower::new(expr, level.point, &bound);
         let frame = if follower.is_local { self.frame_of(&level, live) } else { None };
         self.number += 1;
-        self.replay.watches.push(Watch { number: self.number, follower, frame, value: None });
+        self.replay.watches.push(Watch { number: self.number, follower, frame, value: None, is_enabled: true });
         say(format!("Watch {}: {rest}", self.number))
     }
 
@@ -107,44 +151,99 @@ impl<'a> Prompt<'_, 'a> {
         Ok(Next::Ask)
     }
 
+    /// Tells which of the `known` numbers a command names. With no number it names them all.
+    fn named(text: &str, known: Vec<usize>, noun: &str) -> Result<Vec<usize>, Error> {
+        let numbers =
+            text.split_whitespace().map(|word| Ok(count(word, 0)? as usize)).collect::<Result<Vec<_>, Error>>()?;
+        if let Some(unknown) = numbers.iter().find(|number| !known.contains(number)) {
+            return refuse(format!("no {noun} has the number {unknown}"));
+        }
+        Ok(if numbers.is_empty() { known } else { numbers })
+    }
+
+    fn point_numbers(&self) -> Vec<usize> {
+        let breakpoints = self.replay.breakpoints.iter().map(|breakpoint| breakpoint.number);
+        breakpoints.chain(self.replay.watches.iter().map(|watch| watch.number)).collect()
+    }
+
     pub(super) fn undisplay(&mut self, rest: &str) -> Result<Next, Error> {
-        if !rest.is_empty() {
-            return self.delete(rest);
-        }
-        self.displays.clear();
+        let numbers = Self::named(rest, self.displays.iter().map(|(number, _)| *number).collect(), "display")?;
+        self.displays.retain(|(number, _)| !numbers.contains(number));
         Ok(Next::Ask)
     }
 
+    /// A display goes only if it is named.
     pub(super) fn delete(&mut self, rest: &str) -> Result<Next, Error> {
-        let numbers = rest.split_whitespace().map(|word| count(word, 0)).collect::<Result<Vec<_>, _>>()?;
-        if let Some(unknown) = numbers.iter().find(|number| !(1..=self.number as u64).contains(number)) {
-            return refuse(format!("nothing has the number {unknown}"));
+        let mut known = self.point_numbers();
+        if !rest.is_empty() {
+            known.extend(self.displays.iter().map(|(number, _)| *number));
         }
-        let is_named = |number: usize| numbers.contains(&(number as u64));
-        if numbers.is_empty() {
-            self.replay.breakpoints.clear();
-            self.replay.watches.clear();
-        }
-        self.replay.breakpoints.retain(|breakpoint| !is_named(breakpoint.number));
-        self.replay.watches.retain(|watch| !is_named(watch.number));
-        self.displays.retain(|(number, _)| !is_named(*number));
+        let numbers = Self::named(rest, known, "breakpoint, watch or display")?;
+        self.replay.breakpoints.retain(|breakpoint| !numbers.contains(&breakpoint.number));
+        self.replay.watches.retain(|watch| !numbers.contains(&watch.number));
+        self.displays.retain(|(number, _)| !numbers.contains(number));
         Ok(Next::Ask)
     }
 
-    pub(super) fn list_points(&self) -> Result<Next, Error> {
-        let watches =
-            self.replay.watches.iter().map(|watch| format!("Watch {}: {}", watch.number, watch.follower.expr.text));
-        let lines: Vec<String> = self.replay.breakpoints.iter().map(describe).chain(watches).collect();
-        say(if lines.is_empty() { "There are no breakpoints or watches.".into() } else { lines.join("\n") })
+    pub(super) fn enable(&mut self, rest: &str, is_enabled: bool) -> Result<Next, Error> {
+        let numbers = Self::named(rest, self.point_numbers(), "breakpoint or watch")?;
+        for breakpoint in self.replay.breakpoints.iter_mut().filter(|it| numbers.contains(&it.number)) {
+            breakpoint.is_enabled = is_enabled;
+        }
+        for watch in self.replay.watches.iter_mut().filter(|it| numbers.contains(&it.number)) {
+            watch.is_enabled = is_enabled;
+        }
+        Ok(Next::Ask)
+    }
+
+    /// The breakpoint whose number starts a text, and the rest of that.
+    fn breakpoint<'t>(&mut self, text: &'t str) -> Result<(&mut Breakpoint<'a>, &'t str), Error> {
+        let (number, rest) = text.split_once(' ').unwrap_or((text, ""));
+        let number = count(number, 0)?;
+        match self.replay.breakpoints.iter_mut().find(|breakpoint| breakpoint.number as u64 == number) {
+            Some(breakpoint) => Ok((breakpoint, rest.trim())),
+            None => refuse(format!("no breakpoint has the number {number}")),
+        }
+    }
+
+    pub(super) fn set_condition(&mut self, rest: &str) -> Result<Next, Error> {
+        let (breakpoint, text) = self.breakpoint(rest)?;
+        breakpoint.condition = if text.is_empty() { None } else { Some(Expr::parse(text)?) };
+        say(describe(breakpoint))
+    }
+
+    pub(super) fn ignore(&mut self, rest: &str) -> Result<Next, Error> {
+        let (breakpoint, text) = self.breakpoint(rest)?;
+        breakpoint.ignored.set(count(text, 0)?);
+        say(describe(breakpoint))
+    }
+
+    pub(super) fn describe_points(&self) -> Vec<String> {
+        let watch = |watch: &Watch<'a>| {
+            format!("Watch {}: {}{}", watch.number, watch.follower.expr.text, state(watch.is_enabled))
+        };
+        self.replay.breakpoints.iter().map(describe).chain(self.replay.watches.iter().map(watch)).collect()
     }
 }
 
-fn describe(Breakpoint { number, place, points, condition, .. }: &Breakpoint<'_>) -> String {
+fn state(is_enabled: bool) -> &'static str {
+    if is_enabled { "" } else { "; disabled" }
+}
+
+fn describe(breakpoint: &Breakpoint<'_>) -> String {
+    let Breakpoint { number, place, points, condition, .. } = breakpoint;
     let condition = condition.as_ref().map(|expr| format!(" if {}", expr.text)).unwrap_or_default();
     let Some(first) = points.first() else {
         return format!("Breakpoint {number} waits for a library that has {place}");
     };
     let others = (points.len() > 1).then(|| format!(", and {}", counted(points.len() - 1, "more place")));
     let line = first.line.map(|line| format!(": {line}")).unwrap_or_default();
-    format!("Breakpoint {number} at {}{line}{}{condition}", first.address, others.unwrap_or_default())
+    let mut text = format!("Breakpoint {number} at {}{line}{}{condition}", first.address, others.unwrap_or_default());
+    if breakpoint.is_at_calls {
+        text += &format!("; {place} has no debug info, so it stops at each call of that");
+    }
+    if breakpoint.ignored.get() > 0 {
+        text += &format!("; it passes over {}", counted(breakpoint.ignored.get(), "more hit"));
+    }
+    text + state(breakpoint.is_enabled)
 }

@@ -44,7 +44,7 @@ fn parts<'a>(frame: &Frame<'_, 'a>, object: &Object<'a>, depth: usize) -> Result
     if depth > MAX_DEPTH {
         return Err(Failure::Unsupported("a value nested this deep"));
     }
-    if let Some((first, length)) = object.slice_contents(frame) {
+    if let Some((first, length)) = object.contents(frame) {
         return Ok(Parts::Elements { first, length });
     }
     Ok(match object.ty.shape() {

@@ -1,6 +1,6 @@
 //! The record of a run: what each step changed, with a cursor that moves through it in both directions.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use iced_x86::Mnemonic;
@@ -84,6 +84,10 @@ pub struct History<'a> {
     cursor: Cursor,
     slots: [u64; slot::COUNT],
     memory: Shadow,
+    /// For each thread that has given way to another, its last step.
+    last_steps: BTreeMap<u32, (u64, SpotId)>,
+    /// The thread and the spot of the newest step.
+    newest: Option<(u32, SpotId)>,
     budget: usize,
     /// The oldest step that is kept, the current one and the newest.
     pub first: u64,
@@ -150,6 +154,8 @@ impl<'a> History<'a> {
             cursor: Cursor::default(),
             slots: [0; slot::COUNT],
             memory: Shadow::new(budget / 2),
+            last_steps: BTreeMap::new(),
+            newest: None,
             budget,
             first: 1,
             now: 0,
@@ -177,6 +183,14 @@ impl<'a> History<'a> {
         &self.spots[self.spot_id()]
     }
 
+    /// The last recorded step of each thread. For the thread at the cursor, it is the cursor's.
+    pub fn last_steps(&self) -> BTreeMap<u32, (u64, SpotId)> {
+        let mut all = self.last_steps.clone();
+        all.extend(self.newest.map(|(thread, spot)| (thread, (self.last, spot))));
+        all.insert(self.call().thread, (self.now, self.spot_id()));
+        all
+    }
+
     /// How often the run has been at the cursor's instruction, up to the cursor.
     pub fn hits(&self) -> u64 {
         self.spots[self.spot().first].hits
@@ -189,13 +203,16 @@ impl<'a> History<'a> {
         Call { serial, frame, thread: thread as u32, number: Some(number).filter(|number| *number > 0) }
     }
 
+    /// Whether the next instruction returns from the frame of a call.
+    pub fn is_at_return_of(&self, call: Call) -> bool {
+        let (code, own) = (self.spot().code, self.call());
+        (own.thread, own.frame) == (call.thread, call.frame)
+            && x86::is_return(&code.module.program.instruction_at(code.address))
+    }
+
     #[cold]
     fn add_spot(&mut self, step: &Step<'_, 'a>) -> SpotId {
-        let modules = self.modules.get_or_insert_with(|| {
-            let mut modules = Modules::default();
-            modules.replace(step.frame.modules.loaded().into());
-            Rc::new(modules)
-        });
+        let modules = self.modules.get_or_insert_with(|| Rc::new(step.frame.modules.clone()));
         let &crate::run::Site { code, point, ref stops, is_in_prologue, id, .. } = step.site;
         let (stops, modules) = (stops.clone(), modules.clone());
         let (general_changes, wide_changes) = changes(&code);
@@ -235,6 +252,11 @@ impl<'a> History<'a> {
         let spot = self.by_site.get(step.site.id).copied().unwrap_or_else(|| self.add_spot(step));
         if self.chunks.back().is_some_and(|chunk| chunk.size() > self.budget / CHUNKS) {
             self.add_chunk();
+        }
+        if let Some((thread, spot)) = self.newest.replace((step.call.thread, spot))
+            && thread != step.call.thread
+        {
+            self.last_steps.insert(thread, (self.last, spot));
         }
         let number = self.chunks.len() - 1;
         let (core, call) = (step.core(), step.call);

@@ -6,6 +6,7 @@ pub mod history;
 pub mod moment;
 mod shadow;
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::eval::format::State;
@@ -30,6 +31,12 @@ pub enum Goal {
     Line {
         is_over_calls: bool,
     },
+    /// It goes to a later line of its frame, and so through the rest of a loop.
+    LaterLine,
+    /// It goes to one of the replay's destinations, or leaves its frame.
+    Destination {
+        is_in_own_frame: bool,
+    },
     /// It leaves the frame that the motion starts from.
     Out,
     Step(u64),
@@ -53,6 +60,11 @@ pub struct Breakpoint<'a> {
     pub points: Vec<Point<'a>>,
     pub condition: Option<Expr>,
     pub is_temporary: bool,
+    pub is_enabled: bool,
+    /// How many more hits are passed over.
+    pub ignored: Cell<u64>,
+    /// Whether its places are the calls of a function that has no debug info.
+    pub is_at_calls: bool,
 }
 
 pub struct Watch<'a> {
@@ -61,6 +73,7 @@ pub struct Watch<'a> {
     /// A watch on a local holds only in this frame.
     pub frame: Option<u64>,
     pub value: Option<String>,
+    pub is_enabled: bool,
 }
 
 /// A reason to stop that belongs to one instruction.
@@ -68,6 +81,7 @@ pub struct Watch<'a> {
 enum Trap {
     Breakpoint(usize),
     Finding(usize),
+    Destination,
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +101,7 @@ pub struct Replay<'a> {
     pub watches: Vec<Watch<'a>>,
     pub findings: Vec<Finding>,
     pub motion: Motion<'a>,
+    pub destinations: Vec<Point<'a>>,
     /// These are worked out anew for each motion.
     traps: PrimaryMap<SpotId, Vec<(Point<'a>, Trap)>>,
 }
@@ -94,7 +109,7 @@ pub struct Replay<'a> {
 impl<'a> Motion<'a> {
     /// Where the goal is met at this step, among the views that `is_ahead` accepts.
     #[inline]
-    fn arrival(&self, history: &History<'a>, is_ahead: impl Fn(View) -> bool) -> Option<Point<'a>> {
+    fn arrival(&self, history: &History<'a>, is_ahead: &dyn Fn(View) -> bool) -> Option<Point<'a>> {
         let (spot, call) = (history.spot(), history.call());
         let whole = |is_met: bool| (is_met && is_ahead(View(0)) && is_ahead(View::LAST)).then_some(spot.point);
         let is_outer = call.frame > self.call.frame;
@@ -105,7 +120,9 @@ impl<'a> Motion<'a> {
             Goal::Step(number) => whole(history.now == number),
             _ if call.thread != self.call.thread => None,
             Goal::Instruction { is_over_calls } => whole(!is_over_calls || is_own || is_outer),
-            Goal::Out => {
+            Goal::LaterLine if is_own && self.from.is_some_and(|from| spot.point.address <= from.address) => None,
+            Goal::LaterLine => Self { goal: Goal::Line { is_over_calls: true }, ..*self }.arrival(history, is_ahead),
+            Goal::Out | Goal::Destination { .. } => {
                 let is_inside = || spot.point.frames().any(|frame| Some(routine(frame)) == self.from.map(routine));
                 whole(is_outer || (is_own && !is_inside()))
             }
@@ -134,6 +151,7 @@ impl<'a> Replay<'a> {
             watches: Vec::new(),
             findings: Vec::new(),
             motion,
+            destinations: Vec::new(),
             traps: PrimaryMap::new(),
         }
     }
@@ -236,7 +254,7 @@ impl<'a> Replay<'a> {
         let (point, trap) = stops.min_by_key(|(point, _)| distance(point.view))?;
         self.point = Some(point);
         Some(match trap {
-            None => Reason::Arrived,
+            None | Some(Trap::Destination) => Reason::Arrived,
             Some(Trap::Finding(index)) => Reason::Finding(index),
             Some(Trap::Breakpoint(index)) => {
                 let number = self.breakpoints[index].number;
@@ -254,7 +272,15 @@ impl<'a> Replay<'a> {
             moment.read(&moment.innermost(point), |frame| bound.number(frame)).is_ok_and(|value| value.is_zero())
         };
         match trap {
-            Trap::Breakpoint(index) => !self.breakpoints[index].condition.as_ref().is_some_and(is_false),
+            Trap::Breakpoint(index) => {
+                let Breakpoint { condition, ignored, .. } = &self.breakpoints[index];
+                !condition.as_ref().is_some_and(is_false) && ignored.replace(ignored.get().saturating_sub(1)) == 0
+            }
+            Trap::Destination => {
+                let (call, own) = (self.history.call(), self.motion.call);
+                self.motion.goal == (Goal::Destination { is_in_own_frame: false })
+                    || (call.thread, call.frame) == (own.thread, own.frame)
+            }
             Trap::Finding(index) => self.findings[index].place.hit == Some(self.history.hits()),
         }
     }
@@ -282,12 +308,15 @@ impl<'a> Replay<'a> {
                 self.findings.iter().enumerate().filter_map(here).collect()
             }
             _ => {
-                let here = |(index, breakpoint): (usize, &Breakpoint<'a>)| {
-                    let is_here =
-                        |point: &&Point<'a>| point.address == address && std::ptr::eq(point.function(), function);
-                    Some((*breakpoint.points.iter().find(is_here)?, Trap::Breakpoint(index)))
-                };
-                self.breakpoints.iter().enumerate().filter_map(here).collect()
+                let is_here = |point: &&Point<'a>| point.address == address && std::ptr::eq(point.function(), function);
+                let mut traps = Vec::new();
+                for (index, breakpoint) in self.breakpoints.iter().enumerate().filter(|(_, it)| it.is_enabled) {
+                    traps.extend(breakpoint.points.iter().find(is_here).map(|point| (*point, Trap::Breakpoint(index))));
+                }
+                if let Goal::Destination { .. } = self.motion.goal {
+                    traps.extend(self.destinations.iter().find(is_here).map(|point| (*point, Trap::Destination)));
+                }
+                traps
             }
         }
     }
@@ -301,7 +330,7 @@ impl<'a> Watch<'a> {
 
     /// The value that it had, if it has another now. A gap in its locations is no change.
     fn change(&mut self, moment: Moment<'_, 'a>) -> Option<String> {
-        if self.frame.is_some_and(|frame| frame != moment.history.call().frame) {
+        if !self.is_enabled || self.frame.is_some_and(|frame| frame != moment.history.call().frame) {
             return None;
         }
         let has_value = matches!(self.follower.read(moment)?, State::Value | State::Partial);

@@ -79,8 +79,7 @@ impl<'a> Images<'a> {
         if self.by_process.iter().all(|(user, image)| *user == process || *image != self.current.id) {
             return false;
         }
-        let (id, mut modules) = (self.new_id(process), Modules::default());
-        modules.replace(self.current.modules.loaded().to_vec());
+        let (id, modules) = (self.new_id(process), self.current.modules.clone());
         self.make_current(Image { id, modules, sites: self.current.sites.without_marks(), ..self.current });
         true
     }

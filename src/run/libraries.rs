@@ -6,12 +6,11 @@ use std::path::Path;
 use super::images::Image;
 use super::sites::{Hook, Interest};
 use super::{Error, Observer, Options};
-use crate::addr::Bias;
-use crate::eval::modules::Module;
+use crate::eval::modules::{CodeMapping, Module};
 use crate::eval::thread_locals::TlsLayout;
 use crate::program::Program;
-use crate::tracee::Tracee;
 use crate::tracee::procfs::{self, Mapping};
+use crate::tracee::{Pid, Tracee};
 
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/libexec", "/bin", "/sbin", "/usr/bin", "/usr/sbin"];
@@ -42,6 +41,11 @@ pub(super) struct Libraries<'o, 'a> {
     is_settled: bool,
     /// The generation of thread-local storage in the thread that is loading or unloading.
     pub generation: u64,
+}
+
+fn code_mappings(tid: Pid) -> Vec<CodeMapping> {
+    let code = procfs::mappings(tid).into_iter().filter(|mapping| mapping.is_executable && mapping.inode != 0);
+    code.map(|Mapping { range, path, offset, .. }| CodeMapping { range, path, offset }).collect()
 }
 
 fn is_of_system(path: &Path) -> bool {
@@ -77,19 +81,6 @@ impl<'o, 'a> Libraries<'o, 'a> {
             || self.asked_for.iter().any(|start| name.starts_with(start))
     }
 
-    /// `None` for a mapping that is not an ELF file's code.
-    fn module_of(&self, mapping: &Mapping, tls_layout: TlsLayout) -> Option<Module<'a>> {
-        if !mapping.is_executable || mapping.inode == 0 {
-            return None;
-        }
-        let program = self.target.loader.open(&mapping.path).ok()?;
-        Some(Module {
-            tls_layout,
-            program,
-            bias: Bias(mapping.range.start.wrapping_sub(program.elf.address_of_code_page(mapping.offset)?.0)),
-        })
-    }
-
     pub fn on_new_image<O: Observer<'a>>(
         &mut self,
         tracee: &mut Tracee,
@@ -97,8 +88,8 @@ impl<'o, 'a> Libraries<'o, 'a> {
         observer: &mut O,
     ) -> Result<(), O::Error> {
         // Only the executable and its loader are mapped. A static executable has the hook in itself.
-        for mapping in procfs::mappings(tracee.pid()) {
-            let Some(module) = self.module_of(&mapping, image.tls_layout) else { continue };
+        for mapping in code_mappings(tracee.pid()) {
+            let Some(module) = mapping.module(self.target.loader, image.tls_layout) else { continue };
             if let Some(hook) = module.program.elf.symbol(LOADER_HOOK) {
                 image.sites.add_hook(module.bias.live(hook), Hook::Loader, &mut tracee.memory);
                 image.tls_layout = TlsLayout::of_loader(&module.program.elf);
@@ -133,12 +124,12 @@ impl<'o, 'a> Libraries<'o, 'a> {
     ) -> Result<(), O::Error> {
         let tid = tracee.memory.tid();
         let executable = procfs::executable(tid);
-        let mappings = procfs::mappings(tid);
-        let in_scope = mappings.iter().filter(|mapping| self.is_in_scope(&mapping.path, &executable));
+        let (in_scope, others): (Vec<_>, Vec<_>) =
+            code_mappings(tid).into_iter().partition(|mapping| self.is_in_scope(&mapping.path, &executable));
+        let module_of = |mapping: &CodeMapping| mapping.module(self.target.loader, image.tls_layout);
         let before = image.modules.loaded().to_vec();
         let mut now: Vec<(Range<u64>, Module<'a>)> = Vec::new();
-        for (range, module) in
-            in_scope.filter_map(|mapping| Some((mapping.range.clone(), self.module_of(mapping, image.tls_layout)?)))
+        for (range, module) in in_scope.iter().filter_map(|mapping| Some((mapping.range.clone(), module_of(mapping)?)))
         {
             match now.last_mut().filter(|(_, last)| *last == module) {
                 Some((whole, _)) => whole.end = range.end,
@@ -159,7 +150,7 @@ impl<'o, 'a> Libraries<'o, 'a> {
                 *stale_generation = self.generation;
             }
         }
-        image.modules.replace(now.clone());
+        image.modules.replace(now.clone(), others);
         for (range, module) in now.into_iter().filter(|(_, module)| !is_among(module, &before)) {
             let known = self.seen.iter().position(|(known, _)| std::ptr::eq(*known, module.program));
             if known.is_none() {

@@ -431,6 +431,15 @@ fn aggregate_has_changed<'a>(
             contents.extend_from_slice([bits.value.to_le_bytes(), bits.known.to_le_bytes()].as_flattened());
         }
     }
+    // The elements of a vector or a string can change while it stays as it is.
+    if let Some((first, length)) = object.ty.container().and_then(|container| object.elements_in(frame, container).ok())
+        && let (Ok(address), Ok(size)) = (first.address(), crate::eval::object::size_of(frame, first.ty))
+    {
+        shown.memory = None;
+        let own_size = contents.len();
+        contents.resize(own_size + size.saturating_mul(length.min(MAX_SHOWN as u64)).min(MAX_COMPARED) as usize, 0);
+        frame.machine.read(address, &mut contents[own_size..]);
+    }
     let has_changed = *contents != shown.contents;
     std::mem::swap(contents, &mut shown.contents);
     has_changed

@@ -119,6 +119,13 @@ struct Contents {
 }
 
 impl Log {
+    /// A log that is also to hold what the program reads from its standard input.
+    pub fn with_input() -> Self {
+        let log = Self::default();
+        log.inherit(&[0]);
+        log
+    }
+
     fn lock(&self) -> MutexGuard<'_, Contents> {
         self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
