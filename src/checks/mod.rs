@@ -54,6 +54,8 @@ pub enum Error {
     Query(#[from] query::Error),
     #[error(transparent)]
     Expect(#[from] expect::Error),
+    #[error("the test makes more than {0} stops, which is too many to list or to fill in from")]
+    TooManyStops(usize),
     /// What was asked for may well be in the debug info that cannot be read.
     #[error("{error}\nnote: {damage}")]
     Hidden { error: Box<Error>, damage: String },

@@ -126,7 +126,10 @@ pub struct Expectation {
 
 /// Whether a source is a test of guality or of Dexter.
 pub fn is_peer_test(source: &Source) -> bool {
-    guality::has_directives(source) || guality::starts_gdb(source) || matches!(dexter::Test::read(source), Ok(Some(_)))
+    let nowhere = dexter::Whereabouts { root: None, file_of_function: &|_| None };
+    guality::has_directives(source)
+        || guality::starts_gdb(source)
+        || !matches!(dexter::Test::read(source, nowhere), Ok(None))
 }
 
 impl Expectation {

@@ -2,17 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use super::dexter::{self, launch_for};
 use super::{Named, Settings, Workspace};
 use crate::checks::call_sites::CallSites;
-use crate::checks::dexter::DexterTest;
+use crate::checks::dexter::{Judge, Walk};
 use crate::checks::expectations::{self, Expectations};
 use crate::checks::initializers::Initializers;
 use crate::checks::locations::Locations;
 use crate::checks::{Driver, Search, Subjects};
-use crate::compiler::Target;
 use crate::error::Error;
+use crate::expect::dexter::Test;
 use crate::expect::update::{Filling, fill_blanks};
-use crate::expect::{self, Expectation, dexter, guality, read};
+use crate::expect::{self, Expectation, guality, read};
 use crate::program::{Loader, Program};
 use crate::query::Region;
 use crate::report::{Purpose, Report, Unjudged};
@@ -32,10 +33,6 @@ pub struct Updated {
     pub files: usize,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{} has no Dexter script, and no command that expects anything", .0.display())]
-struct NoDexterTest(PathBuf);
-
 pub fn run(
     named: &Named,
     settings: &Settings<'_>,
@@ -52,36 +49,27 @@ pub fn run(
     if !options.expectations.fills_blanks || !report.conclusion().reasons.is_empty() {
         return Ok((report, None));
     }
-    let updated = Updated { expectations: fillings.len(), files: fill_blanks(&fillings)? };
+    let updated = Updated {
+        expectations: fillings.iter().map(|filling| filling.expectations).sum(),
+        files: fill_blanks(&fillings)?,
+    };
     Ok((report, Some(updated)))
-}
-
-/// Runs one Dexter test and nothing else, as Dexter does.
-pub fn run_dexter(binary: &Path, file: &Path, settings: &Settings<'_>) -> Result<Report, Error> {
-    let test = dexter::Test::read(&Source::read(file)?)?.ok_or_else(|| Error::refused(NoDexterTest(file.into())))?;
-    let target = Target::prepare(binary, None, settings.limits())?;
-    let workspace = Workspace::new(&target, settings);
-    let program = Loader::lasting().open(&target.program)?;
-    let region = Region::default();
-    let mut driver = Driver::new(workspace.inputs(&region), Subjects::None);
-    driver.add(DexterTest::new(&test));
-    Ok(driver.run(program, launch_for(&workspace, program, std::slice::from_ref(&test)), &settings.run)?)
 }
 
 /// What some sources hold besides expectations.
 #[derive(Default)]
 struct PeerTests {
-    dexter: Vec<dexter::Test>,
+    dexter: Vec<Test>,
     /// These tests of guality start gdb themselves, and cannot be judged.
     starting_gdb: Vec<PathBuf>,
     is_all_there_is: bool,
 }
 
 impl PeerTests {
-    fn read(sources: &[&Source]) -> Result<Self, expect::Error> {
+    fn read<'a>(sources: &[&Source], program: &'a Program<'a>) -> Result<Self, expect::Error> {
         let mut tests = Self::default();
         for source in sources {
-            tests.dexter.extend(dexter::Test::read(source)?);
+            tests.dexter.extend(dexter::read(source, None, Some(program))?);
             if guality::starts_gdb(source) {
                 tests.starting_gdb.push(source.path.clone());
             }
@@ -93,15 +81,6 @@ impl PeerTests {
     fn has(&self, path: &Path) -> bool {
         self.dexter.iter().any(|test| test.file == path) || self.starting_gdb.iter().any(|own| own == path)
     }
-}
-
-/// A Dexter test can give the program's arguments.
-fn launch_for(workspace: &Workspace<'_>, program: &Program<'_>, tests: &[dexter::Test]) -> crate::tracee::Launch {
-    let mut launch = workspace.launch(program);
-    if let Some(arguments) = tests.iter().find_map(|test| test.arguments.as_ref()) {
-        launch.arguments = arguments.iter().map(Into::into).collect();
-    }
-    launch
 }
 
 fn expectations_in(files: &[PathBuf], peers: &PeerTests) -> Result<Vec<Expectation>, expect::Error> {
@@ -135,7 +114,13 @@ pub(super) fn judge<'a>(
         sources.sort_by_key(|source| &source.path);
         sources.dedup_by_key(|source| &source.path);
     }
-    let peers = PeerTests::read(&sources)?;
+    let mut peers = PeerTests::read(&sources, program)?;
+    let mut fillings = Vec::new();
+    if options.expectations.fills_blanks {
+        for test in &mut peers.dexter {
+            fillings.extend(dexter::fill(workspace, program, test)?.map(|filled| filled.filling));
+        }
+    }
     let mut expectations = if named.is_empty() {
         Expectations::in_sources(options.expectations)
     } else {
@@ -152,7 +137,7 @@ pub(super) fn judge<'a>(
             driver.add_sampled(CallSites);
         }
         for test in &peers.dexter {
-            driver.add(DexterTest::new(test));
+            driver.add(Walk::new(test, Judge::of(test)));
         }
         report = driver.run(program, launch_for(workspace, program, &peers.dexter), &workspace.settings.run)?;
     }
@@ -167,5 +152,6 @@ pub(super) fn judge<'a>(
             Unjudged::NoExpectations
         });
     }
-    Ok((report, expectations.fillings))
+    fillings.extend(expectations.fillings);
+    Ok((report, fillings))
 }

@@ -5,6 +5,7 @@ pub mod bisect;
 pub mod check;
 pub mod compare;
 mod debuggers;
+pub mod dexter;
 pub mod dossier;
 pub mod explore;
 pub mod hunt;

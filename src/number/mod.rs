@@ -206,6 +206,9 @@ impl Number {
             return format.parse(text).map(|bits| Self::new(kind, bits));
         }
         let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+        if digits.contains('+') {
+            return None;
+        }
         let magnitude = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
             Some(hex) => u128::from_str_radix(hex, 16).ok()?,
             None => digits.parse().ok()?,

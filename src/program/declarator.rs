@@ -89,7 +89,10 @@ impl Speller {
                         if list.is_empty() && self.spelling != Spelling::Named { "void" } else { &list }
                     );
                 }
-                _ => return format!("{own}{} {inner}", self.specifier(&found, depth)).trim().into(),
+                _ if self.spelling == Spelling::Named && inner.starts_with('[') => {
+                    return format!("{own}{}{inner}", self.specifier(&found, depth));
+                }
+_ => return format!("{own}{} {inner}", self.specifier(&found, depth)).trim().into(),
             }
             entry = found.lineage().with(dw::DW_AT_type).and_then(target);
         }
@@ -119,8 +122,20 @@ impl Speller {
             let width = child.number(dw::DW_AT_bit_size).map(|bits| format!(" : {bits}")).unwrap_or_default();
             format!("{}{width}; ", self.part(child, &name_of(child), depth))
         };
+        let base = |child: &Entry<'_>| {
+            let access = match child.number(dw::DW_AT_accessibility).map(|code| gimli::DwAccess(code as u8)) {
+                Some(dw::DW_ACCESS_protected) => "protected",
+                Some(dw::DW_ACCESS_private) => "private",
+                None if entry.tag() == dw::DW_TAG_class_type => "private",
+                _ => "public",
+            };
+            Some(format!("{access} {}", target(child)?.lineage().qualified_name()?))
+        };
+        let bases: Vec<_> =
+            children.iter().filter(|child| child.tag() == dw::DW_TAG_inheritance).filter_map(base).collect();
+        let bases = if bases.is_empty() { String::new() } else { format!(" : {}", bases.join(", ")) };
         format!(
-            "{head} {{ {}}}",
+            "{head}{bases} {{ {}}}",
             children.iter().filter(|child| child.tag() == dw::DW_TAG_member).map(member).collect::<String>()
         )
     }

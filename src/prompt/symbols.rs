@@ -53,7 +53,10 @@ impl<'a> Prompt<'_, 'a> {
             (Err(_), Some(scope)) => scope.routine().origin.spelled(spelling),
             (Err(error), None) => return Err(error),
         };
-        say(format!("type = {}", spelled.replace("; }", ";\n}").replace("; ", ";\n    ").replace(" { ", " {\n    ")))
+        say(format!(
+            "type = {}",
+            spelled.replace(" { }", " {}").replace("; }", ";\n}").replace("; ", ";\n    ").replace(" { ", " {\n    ")
+        ))
     }
 
     pub(super) fn describe_address(&self, name: &str, live: Live<'_>) -> Result<Vec<String>, Error> {

@@ -3,7 +3,7 @@
 pub mod bisect;
 mod comparison;
 pub mod coverage;
-mod dexter;
+pub mod dexter;
 pub mod digest;
 pub mod evaluation;
 mod exploration;

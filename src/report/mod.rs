@@ -4,6 +4,7 @@ pub mod baseline;
 pub mod chart;
 mod collector;
 mod comparison;
+mod dexter;
 mod exploration;
 mod finding;
 mod groups;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use collector::{Collector, FindingId, Key, Stop};
 pub use comparison::{Change, Fixed, Readings, ReadingsByVariable};
+pub use dexter::{DebuggerStop, DexterResult, Metric, Printed, StopFrame, ValueTree, Watched};
 pub use exploration::{Blame, Dropped, Explored, NotCalled};
 pub use finding::{Evidence, Finding, LossKey, Operand, Place};
 pub use outcome::{Conclusion, Outcome, Purpose, Shortfall, Unjudged};
@@ -75,13 +77,6 @@ pub struct Culprit {
     /// What `salvage` suggests for the wrong record, over that record's operands.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
-}
-
-/// How Dexter would sum up the test in a file.
-#[derive(Clone, Debug)]
-pub enum DexterResult {
-    Score { file: String, score: f64 },
-    Metrics { file: String, metrics: Vec<(&'static str, String)> },
 }
 
 /// How many of a project's tests were judged to their ends, and how many were not.

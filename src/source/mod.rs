@@ -140,6 +140,11 @@ impl Source {
         memchr::memmem::find(&self.bytes, text.as_bytes()).is_some()
     }
 
+    /// What new lines are to end with.
+    pub fn line_end(&self) -> &'static str {
+        if self.contains("\r\n") { "\r\n" } else { "\n" }
+    }
+
     /// The bytes of a line, counted from 1, with its ending.
     pub fn span_of_line(&self, line: u32) -> Option<Range<usize>> {
         let starts = self.line_starts.get_or_init(|| {

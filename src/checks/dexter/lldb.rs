@@ -1,19 +1,23 @@
-//! A stop as lldb would present it to Dexter: its frames, and values and types in lldb's words.
+//! A stop as lldb would present it to Dexter: its frames, its scopes, and the values in them.
 
-use rustc_apfloat::{Float, ieee};
-
+use super::wording::{children, printed, text_of};
 use crate::eval::Failure;
-use crate::eval::format::{Style, write_value};
 use crate::eval::frame::Frame;
 use crate::eval::object::Object;
 use crate::eval::stack::StackFrame;
+use crate::expect::dexter::Aspect;
 use crate::expr::Expr;
 use crate::expr::bind::{Binder, Bound};
-use crate::number::{Kind, Number};
 use crate::program::declarator::Spelling;
-use crate::program::types::{Flavor, Shape};
-use crate::query::reading::{Doubt, Reading};
+use crate::program::unit::Language;
+use crate::program::variable::Variable;
+use crate::report::{Printed, ValueTree};
 use crate::run::Step;
+
+/// A tree stops after this many levels, since pointers can lead anywhere.
+const MAX_TREE_DEPTH: usize = 16;
+/// It has no more than this many values.
+const MAX_TREE_SIZE: usize = 10_000;
 
 pub struct LldbStop<'s, 'a> {
     pub step: &'s Step<'s, 'a>,
@@ -21,39 +25,42 @@ pub struct LldbStop<'s, 'a> {
     pub levels: Vec<StackFrame<'a>>,
 }
 
-/// What Dexter gets from lldb for an expression.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Printed {
-    Text(String),
-    NotEvaluable,
-    OptimizedOut,
-    Irretrievable,
+struct TreeMaker<'t, 'a> {
+    frame: &'t Frame<'t, 'a>,
+    /// The address and the type of each value that the next one is reached through.
+    ancestors: Vec<(Option<u64>, String)>,
+    room: usize,
 }
 
-fn text_of<'a>(frame: &Frame<'_, 'a>, object: Object<'a>) -> Result<String, Failure> {
-    let ty = object.ty;
-    let human = |object: &Object<'a>| {
-        let mut text = String::new();
-        write_value(&mut text, frame, &Ok(object.clone()), Style::Human);
-        text
-    };
-    if ty.scalar.is_none() {
-        let first = object.storage.bits(frame, object.bit_offset, object.width().clamp(1, 8) as u32).failure;
-        let is_string = matches!(ty.shape(), Shape::Array { element, .. } if element.flavor() == Flavor::Char);
-        return first.map_or_else(|| Ok(if is_string { human(&object) } else { ty.spelled(Spelling::Named) }), Err);
-    }
-    let value: Number = object.number(frame)?;
-    Ok(match ty.shape() {
-        Shape::Pointer { .. } => {
-            let string = human(&object).split_once(" \"").map(|(_, rest)| format!(" \"{rest}"));
-            format!("{:#018x}{}", value.bits(), string.unwrap_or_default())
+impl<'a> TreeMaker<'_, 'a> {
+    fn tree(&mut self, name: String, object: Result<Object<'a>, Failure>) -> ValueTree {
+        self.room = self.room.saturating_sub(1);
+        let type_name = object.as_ref().map(|object| object.ty.spelled(Spelling::Named)).unwrap_or_default();
+        let printed = printed(self.frame, || text_of(self.frame, object.clone()?));
+        let mut tree = ValueTree { name, type_name, printed, children: Vec::new() };
+        let (Ok(object), Printed::Text(_)) = (object, &tree.printed) else { return tree };
+        let identity = (object.address().ok(), tree.type_name.clone());
+        if self.ancestors.len() < MAX_TREE_DEPTH && !self.ancestors.contains(&identity) {
+            self.ancestors.push(identity);
+            for (name, child) in children(self.frame, &object, &tree.name).into_iter().take(self.room) {
+                tree.children.push(self.tree(name, child));
+            }
+            self.ancestors.pop();
         }
-        Shape::Number(Flavor::Char) => format!("'{}'", [value.bits() as u8].escape_ascii()).replace("\\x00", "\\0"),
-        // lldb prints with LLVM's own floats, of which these are a port, and pads with at most six zeros.
-        _ if value.kind() == Kind::F32 => format!("{:6}", ieee::Single::from_bits(value.bits())),
-        _ if value.kind().is_float() => format!("{:6}", ieee::Double::from_bits(value.convert(Kind::F64).bits())),
-        _ => human(&object),
-    })
+        tree
+    }
+}
+
+/// Follows the names of children down from a value. Any name with a `*` in front is what a pointer points to.
+fn descendant<'a>(frame: &Frame<'_, 'a>, root: Object<'a>, path: &[&str]) -> Result<Object<'a>, Failure> {
+    let mut object = root;
+    for wanted in path {
+        let is_it =
+            |name: &str| name == *wanted || ["*", "&"].iter().any(|sign| name == *sign && wanted.starts_with(sign));
+        let child = children(frame, &object, "").into_iter().find(|(name, _)| is_it(name));
+        object = child.ok_or(Failure::Unsupported("a child that the value does not have"))?.1?;
+    }
+    Ok(object)
 }
 
 impl<'a> LldbStop<'_, 'a> {
@@ -69,22 +76,49 @@ impl<'a> LldbStop<'_, 'a> {
         Binder::new(self.levels.get(depth)?.point, self.step.frame.modules).expr(expr).ok()
     }
 
-    pub fn read(&self, depth: usize, expr: &Expr, is_type: bool) -> Printed {
+    /// The value or the type of an expression, or of the descendant of it that `path` names.
+    pub fn read(&self, depth: usize, expr: &Expr, path: &[&str], aspect: Aspect) -> Printed {
         let Some(bound) = self.bind(depth, expr) else { return Printed::NotEvaluable };
-        let read = |frame: &Frame<'_, 'a>| Reading::of(frame, || text_of(frame, bound.object(frame)?));
-        match self.levels[depth].read(&self.step.frame, read).without_recovered() {
-            Reading::Shown(_) if is_type => Printed::Text(bound.ty.spelled(Spelling::Named)),
-            Reading::Shown(text) => Printed::Text(text),
-            Reading::Recovered(_) | Reading::Unavailable(_) => Printed::OptimizedOut,
-            Reading::CannotTell(Doubt::Failed(Failure::Unreadable(_) | Failure::BadPointer(_))) => {
-                Printed::Irretrievable
-            }
-            Reading::CannotTell(_) => Printed::NotEvaluable,
-        }
+        self.levels[depth].read(&self.step.frame, |frame| {
+            printed(frame, || {
+                let object = descendant(frame, bound.object(frame)?, path)?;
+                let ty = object.ty;
+                let text = text_of(frame, object)?;
+                Ok(if aspect == Aspect::Type { ty.spelled(Spelling::Named) } else { text })
+            })
+        })
     }
 
     pub fn holds(&self, depth: usize, condition: &Expr) -> bool {
         let value = |bound: Bound<'a>| self.levels[depth].read(&self.step.frame, |frame| bound.number(frame));
         self.bind(depth, condition).is_some_and(|bound| value(bound).is_ok_and(|value| !value.is_zero()))
+    }
+
+    pub fn tree(&self, depth: usize, expr: &Expr) -> ValueTree {
+        let bound = self.bind(depth, expr).ok_or(Failure::Unsupported("this expression"));
+        self.levels[depth].read(&self.step.frame, |frame| {
+            let mut maker = TreeMaker { frame, ancestors: Vec::new(), room: MAX_TREE_SIZE };
+            maker.tree(expr.text.clone(), bound.and_then(|bound| bound.object(frame)))
+        })
+    }
+
+    /// The variables of one of the debugger's scopes that are declared above the frame's line, sorted by name.
+    pub fn variables(&self, depth: usize, scope: &str) -> Vec<Expr> {
+        let point = self.levels[depth].point;
+        let is_declared = |variable: &&Variable<'a>| variable.declared_at.is_none_or(|at| at.line < self.line(depth));
+        let global = |variable: &Variable<'a>| match variable.qualified_name() {
+            name if !name.contains("::") && variable.is_external && point.scope.routine().language == Language::Cpp => {
+                format!("::{name}")
+            }
+            name => name.to_string(),
+        };
+        let mut names: Vec<String> = match scope {
+            "Locals" => point.locals().filter(is_declared).map(|variable| variable.name.to_string()).collect(),
+            "Globals" => point.function().unit().globals().iter().filter(is_declared).map(global).collect(),
+            _ => Vec::new(),
+        };
+        names.sort();
+        names.dedup();
+        names.iter().filter_map(|name| Expr::parse(name).ok()).collect()
     }
 }

@@ -1,11 +1,15 @@
 //! Running a Dexter test with no debugger. Its demands are on the sequence of lldb's stops, and not on single lines, so
 //! those stops are picked out of the run, and what they show is counted.
 
+mod judge;
 mod lldb;
+mod matching;
 mod route;
 mod scoring;
 mod sightings;
 mod stepping;
+mod survey;
+mod wording;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -14,16 +18,17 @@ use rustc_hash::FxHashMap;
 
 use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite};
 use crate::eval::stack::StackFrame;
-use crate::expect::dexter::{Demand, Route, Test};
+use crate::expect::dexter::{Route, Test};
 use crate::program::Program;
 use crate::program::function::{InstructionId, Scope};
 use crate::program::stops::Point;
-use crate::report::{Collector, DexterResult, Evidence, Finding, Level, Place, Rule, TestResult, Verdict};
+use crate::report::{Collector, Level, Rule};
 use crate::run::{Ending, Step};
+pub use judge::Judge;
 use lldb::LldbStop;
 use route::{Guide, Mark};
-use sightings::{Addresses, Sightings};
 use stepping::{Motion, Stepper};
+pub use survey::Survey;
 
 pub const WRONG_STEPS: Rule = Rule {
     name: "wrong-steps",
@@ -45,27 +50,39 @@ pub struct Breakpoints<'a> {
     marks: Vec<Mark>,
 }
 
-pub struct DexterTest<'t, 'a> {
+/// What is done at each stop of a test.
+pub trait Visitor {
+    /// `checks` has the checks that apply, each with the depth of its frame.
+    fn visit<'a>(
+        &mut self,
+        test: &Test,
+        stop: &LldbStop<'_, 'a>,
+        checks: &[(usize, usize)],
+        context: &mut Context<'_, 'a>,
+    ) -> Result<(), Error>;
+
+    fn finish(&mut self, _test: &Test, _is_complete: bool, _collector: &mut Collector) {}
+}
+
+/// Takes a visitor along a test's route.
+pub struct Walk<'t, 'a, V> {
     test: &'t Test,
     guide: Guide<'t>,
     stepper: Stepper<'a>,
     breakpoints: FxHashMap<InstructionId, Breakpoints<'a>>,
-    /// There is one for each of the test's checks.
-    sightings: Vec<Sightings>,
-    addresses: Addresses,
+    visitor: V,
     has_begun: bool,
     is_over: bool,
 }
 
-impl<'t, 'a> DexterTest<'t, 'a> {
-    pub fn new(test: &'t Test) -> Self {
+impl<'t, 'a, V: Visitor> Walk<'t, 'a, V> {
+    pub fn new(test: &'t Test, visitor: V) -> Self {
         Self {
             test,
             guide: Guide::new(test, Path::new(test.file.file_name().unwrap_or_default())),
             stepper: Stepper::default(),
             breakpoints: FxHashMap::default(),
-            sightings: test.checks.iter().map(|_| Sightings::default()).collect(),
-            addresses: Addresses::new(matches!(test.route, Route::Script(_))),
+            visitor,
             has_begun: false,
             is_over: false,
         }
@@ -107,9 +124,7 @@ impl<'t, 'a> DexterTest<'t, 'a> {
         let levels = StackFrame::innermost(point, step.site.code).outwards(&step.frame).take(MAX_FRAMES).collect();
         let stop = LldbStop { step, levels };
         let Some((checks, motion)) = self.guide.at(&stop, marks) else { return GO_ON };
-        for (check, depth) in checks {
-            self.sightings[check].add_stop(&self.test.checks[check], &stop, depth, &mut self.addresses, context);
-        }
+        self.visitor.visit(self.test, &stop, &checks, context)?;
         if motion == Motion::End {
             self.is_over = true;
             context.open_tests -= 1;
@@ -123,7 +138,7 @@ impl<'t, 'a> DexterTest<'t, 'a> {
     }
 }
 
-impl<'a> Check<'a> for DexterTest<'_, 'a> {
+impl<'a, V: Visitor> Check<'a> for Walk<'_, 'a, V> {
     /// Stepping can end at any instruction, so every site has a plan.
     type Plan = Option<Breakpoints<'a>>;
 
@@ -168,33 +183,6 @@ impl<'a> Check<'a> for DexterTest<'_, 'a> {
     }
 
     fn finish(&mut self, ending: Ending, context: &mut Context<'_, 'a>) {
-        let (checks, collector) = (&self.test.checks, &mut context.collector);
-        let file = self.test.file.display().to_string();
-        let is_script = matches!(self.test.route, Route::Script(_));
-        let is_complete = self.is_over || ending.is_complete();
-        collector.dexter_results.push(if is_script {
-            DexterResult::Metrics { file: file.clone(), metrics: scoring::metrics(checks, &self.sightings) }
-        } else {
-            DexterResult::Score { file: file.clone(), score: scoring::score(checks, &self.sightings) }
-        });
-        for (check, sightings) in checks.iter().zip(&self.sightings) {
-            let mut findings = sightings.findings.clone();
-            if is_complete && let Some((rule, what)) = scoring::shortcoming(check, sightings, is_script) {
-                let place = Place { file: Some(file.clone()), line: Some(check.line), ..Place::default() };
-                let evidence = Evidence { expectation: Some(check.text.clone()), ..Evidence::default() };
-                findings
-                    .push(collector.push(Finding::new(rule, format!("`{}` {what}", check.text), place).with(evidence)));
-            }
-            let is_watch = matches!(check.demand, Demand::Watch { .. });
-            collector.counts.checked += if is_watch { sightings.right + sightings.wrong } else { 1 };
-            collector.counts.unchecked += sightings.not_evaluable + sightings.optimized_out + sightings.irretrievable;
-            let result = match (findings.is_empty(), is_complete) {
-                (false, _) => Verdict::Fail,
-                (true, true) => Verdict::Pass,
-                (true, false) => Verdict::Unsupported,
-            };
-            let (expectation, findings) = (check.text.clone(), Collector::indexes(&findings));
-            collector.tests.push(TestResult { file: file.clone(), line: check.line, result, expectation, findings });
-        }
+        self.visitor.finish(self.test, self.is_over || ending.is_complete(), &mut context.collector);
     }
 }

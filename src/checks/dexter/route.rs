@@ -8,7 +8,6 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use super::lldb::LldbStop;
 use super::stepping::Motion;
 use crate::expect::dexter::{Check, Demand, Limit, Node, NodeId, Route, Test, Then};
-use crate::program::names::is_named;
 
 /// A breakpoint that could be set at an instruction.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +67,7 @@ impl<'t> Guide<'t> {
     pub fn at(&mut self, stop: &LldbStop<'_, '_>, marks: &[Mark]) -> Option<(Vec<(usize, usize)>, Motion)> {
         match &self.test.route {
             Route::Commands(limits) => self.by_limits(limits, stop, marks),
-            Route::Script(nodes) => Some(self.by_nodes(nodes, stop)),
+            Route::Script(nodes) => Some(self.by_nodes(nodes, stop, marks)),
         }
     }
 
@@ -105,7 +104,7 @@ impl<'t> Guide<'t> {
         is_stop.then(|| (checks.map(|(number, _)| (number, 0)).collect(), motion))
     }
 
-    fn by_nodes(&mut self, nodes: &PrimaryMap<NodeId, Node>, stop: &LldbStop<'_, '_>) -> (Vec<(usize, usize)>, Motion) {
+    fn by_nodes(&mut self, nodes: &PrimaryMap<NodeId, Node>, stop: &LldbStop<'_, '_>, marks: &[Mark]) -> (Vec<(usize, usize)>, Motion) {
         let mut checks = Vec::new();
         let mut then = None;
         let mut innermost = None::<usize>;
@@ -114,10 +113,7 @@ impl<'t> Guide<'t> {
                 let is_in_own_file = node.parent.is_none() && node.function.is_none();
                 let file = node.file.as_deref().or(if is_in_own_file { Some(self.file) } else { None });
                 *depth < stop.levels.len()
-                    && node
-                        .function
-                        .as_ref()
-                        .is_none_or(|name| is_named(&stop.levels[*depth].point.scope.routine().name, name))
+                    && node.function.as_ref().is_none_or(|name| stop.levels[*depth].point.scope.routine().name == *name)
                     && file.is_none_or(|file| stop.is_in(*depth, file))
                     && node.lines.as_ref().is_none_or(|lines| lines.contains(&stop.line(*depth)))
             };
@@ -131,7 +127,8 @@ impl<'t> Guide<'t> {
             let depth = depth.filter(|depth| {
                 is_kept(*depth) || node.condition.as_ref().is_none_or(|condition| stop.holds(*depth, condition))
             });
-            if depth.is_some() && !activity.was_matching {
+            let is_entered = node.function.is_some() && node.lines.is_none() && marks.contains(&Mark::Node(id));
+if depth.is_some() && (!activity.was_matching || is_entered) {
                 activity.hits += 1;
             }
             activity.was_matching = depth.is_some();

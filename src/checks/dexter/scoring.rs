@@ -5,12 +5,11 @@ use std::hash::Hash;
 
 use similar::{Algorithm, DiffOp, capture_diff_slices};
 
+use super::matching::Leaf;
 use super::sightings::Sightings;
-use crate::expect::dexter::{Check, Demand, Visiting, Wanted};
+use crate::expect::dexter::{Aspect, Check, Demand, Visiting, Wanted};
+use crate::report::Metric::{self, Count, Share, Sum};
 use crate::report::{Rule, rules};
-
-/// The one metric that is a sum of fractions.
-const PARTIAL: &str = "partial_step_correctness";
 
 mod penalty {
     pub const WRONG: u64 = 7;
@@ -37,13 +36,13 @@ fn sorted(lines: &[u32]) -> Vec<u32> {
     lines
 }
 
-fn missing<'w>(wanted: &'w Wanted, sightings: &Sightings) -> Vec<&'w Wanted> {
-    wanted.leaves().into_iter().filter(|leaf| !sightings.has_seen(leaf)).collect()
+fn missing(wanted: &Wanted, sightings: &Sightings) -> Vec<Leaf> {
+    wanted.leaves().into_iter().filter(|leaf| !sightings.seen.contains(leaf)).collect()
 }
 
 fn misordered(wanted: &Wanted, sightings: &Sightings) -> u64 {
     let expected: Vec<String> =
-        wanted.leaves().into_iter().filter(|leaf| sightings.has_seen(leaf)).map(Wanted::label).collect();
+        wanted.leaves().into_iter().filter(|leaf| sightings.seen.contains(leaf)).map(|leaf| leaf.label).collect();
     let operations = capture_diff_slices(Algorithm::Myers, &sightings.values, &expected);
     // A value that is skipped counts against the next one that is seen, if there is one.
     let count = |operation: &DiffOp| match operation.as_tag_tuple() {
@@ -68,13 +67,13 @@ pub fn shortcoming(check: &Check, sightings: &Sightings, is_script: bool) -> Opt
         }
         Demand::Watch { wanted, is_ordered, .. } => match &missing(wanted, sightings)[..] {
             _ if !sightings.findings.is_empty() => None,
-            [first, ..] => Some((rules::MISSING_VALUE, format!("never shows {}", first.label()))),
+            [first, ..] => Some((rules::MISSING_VALUE, format!("never shows {}", first.label))),
             [] => steps(
                 !is_ordered || misordered(wanted, sightings) == 0,
                 format!("shows its values in the order {}", sightings.values.join(", ")),
             ),
         },
-        Demand::Declares { .. } => None,
+        Demand::Declares { .. } | Demand::Everything { .. } => None,
         Demand::Stack(_, times) => steps(
             times.map_or(sightings.right > 0, |times| times == sightings.right),
             format!("is met at {} stops", sightings.right),
@@ -99,8 +98,7 @@ fn charge(check: &Check, sightings: &Sightings) -> (u64, u64) {
     match &check.demand {
         Demand::Watch { wanted, is_ordered, .. } => {
             let budget = penalty::WRONG * wanted.leaves().len().min(3) as u64;
-            let absent =
-                missing(wanted, sightings).into_iter().map(Wanted::label).collect::<BTreeSet<_>>().len() as u64;
+            let absent = missing(wanted, sightings).into_iter().collect::<BTreeSet<_>>().len() as u64;
             let kinds = [
                 (
                     penalty::MISSING,
@@ -117,7 +115,7 @@ fn charge(check: &Check, sightings: &Sightings) -> (u64, u64) {
         }
         Demand::Stack(..) => (penalty::STEP * u64::from(shortcoming(check, sightings, false).is_some()), penalty::STEP),
         Demand::Unreachable => (penalty::STEP * sightings.stops, penalty::STEP),
-        Demand::Declares { .. } => (0, 0),
+        Demand::Declares { .. } | Demand::Everything { .. } => (0, 0),
         Demand::Visits(_, wanted) => {
             let (seen, distinct) = (visits(wanted, sightings, false), wanted.iter().collect::<BTreeSet<_>>());
             let count = |lines: &[u32], line: u32| lines.iter().filter(|own| **own == line).count();
@@ -134,74 +132,80 @@ pub fn score(checks: &[Check], all_sightings: &[Sightings]) -> f64 {
     1.0 - penalty.min(budget) as f64 / budget as f64
 }
 
-/// Each metric's name and value, summed over a script's nodes, in the order in which they first come.
-pub fn metrics(checks: &[Check], all_sightings: &[Sightings]) -> Vec<(&'static str, String)> {
-    let mut sums: Vec<(&str, f64, Option<u64>)> = Vec::new();
-    let mut add = |name, value: f64, whole: Option<u64>| match sums.iter_mut().find(|(own, ..)| *own == name) {
-        Some(sum) => *sum = (name, sum.1 + value, sum.2.zip(whole).map(|(sum, whole)| sum + whole)),
-        None => sums.push((name, value, whole)),
+fn watch_metrics(wanted: &Wanted, aspect: Aspect, sightings: &Sightings) -> Vec<(&'static str, Metric)> {
+    let absent = missing(wanted, sightings).len() as u64;
+    let [unexpected, seen, unseen] = match aspect {
+        Aspect::Type => ["unexpected_type_steps", "seen_types", "missing_types"],
+        Aspect::Value => ["unexpected_value_steps", "seen_values", "missing_values"],
     };
+    vec![
+        ("total_watched_steps", Count(sightings.stops)),
+        ("correct_steps", Count(sightings.right)),
+        ("incorrect_steps", Count(sightings.stops - sightings.right)),
+        ("partial_step_correctness", Sum(sightings.partly)),
+        ("optimized_out_steps", Count(sightings.optimized_out)),
+        ("irretrievable_steps", Count(sightings.irretrievable)),
+        ("missing_var_steps", Count(sightings.not_evaluable)),
+        (unexpected, Count(sightings.wrong)),
+        ("correct_step_coverage", Share { part: sightings.right, whole: sightings.stops }),
+        (seen, Count(wanted.leaves().len() as u64 - absent)),
+        (unseen, Count(absent)),
+    ]
+}
+
+fn visit_metrics(kind: Visiting, wanted: &[u32], seen: &[u32]) -> Vec<(&'static str, Metric)> {
+    let (stops, common) = (seen.len() as u64, in_common(wanted, seen).0);
+    let wanted_lines: BTreeSet<u32> = wanted.iter().copied().collect();
+    let seen_lines: BTreeSet<u32> = seen.iter().copied().collect();
+    let (wrong, unexpected) = match kind {
+        Visiting::Exactly => (stops - common, seen_lines.difference(&wanted_lines).count()),
+        Visiting::AtLeast => (0, 0),
+        Visiting::Never => (
+            seen.iter().filter(|line| wanted_lines.contains(line)).count() as u64,
+            seen_lines.intersection(&wanted_lines).count(),
+        ),
+    };
+    let (right, whole, misordered, absent) = if kind == Visiting::Never {
+        (stops - wrong, stops, 0, 0)
+    } else {
+        let in_any_order = in_common(&sorted(wanted), &sorted(seen)).0;
+        (common, wanted.len() as u64, in_any_order - common, wanted_lines.difference(&seen_lines).count())
+    };
+    vec![
+        ("total_line_steps", Count(stops)),
+        ("correct_line_steps", Count(right)),
+        ("correct_line_score", Share { part: right, whole }),
+        ("misordered_line_steps", Count(misordered)),
+        ("missing_lines", Count(absent as u64)),
+        ("incorrect_line_steps", Count(wrong)),
+        ("unexpected_lines", Count(unexpected as u64)),
+    ]
+}
+
+fn sum(left: Metric, right: Metric) -> Metric {
+    match (left, right) {
+        (Count(left), Count(right)) => Count(left + right),
+        (Sum(left), Sum(right)) => Sum(left + right),
+        (Share { part, whole }, Share { part: more, whole: of }) => Share { part: part + more, whole: whole + of },
+        _ => unreachable!("a metric's name decides its kind"),
+    }
+}
+
+/// Each metric's name and value, summed over a script's nodes, in the order in which they first come.
+pub fn metrics(checks: &[Check], all_sightings: &[Sightings]) -> Vec<(&'static str, Metric)> {
+    let mut totals: Vec<(&str, Metric)> = Vec::new();
     for (check, sightings) in checks.iter().zip(all_sightings) {
-        let counts = match &check.demand {
-            Demand::Watch { wanted, is_type, .. } => {
-                let absent = missing(wanted, sightings).len() as u64;
-                let [unexpected, seen, unseen] = if *is_type {
-                    ["unexpected_type_steps", "seen_types", "missing_types"]
-                } else {
-                    ["unexpected_value_steps", "seen_values", "missing_values"]
-                };
-                vec![
-                    ("total_watched_steps", sightings.stops, None),
-                    ("correct_steps", sightings.right, None),
-                    ("incorrect_steps", sightings.stops - sightings.right, None),
-                    (PARTIAL, 0, None),
-                    ("optimized_out_steps", sightings.optimized_out, None),
-                    ("irretrievable_steps", sightings.irretrievable, None),
-                    ("missing_var_steps", sightings.not_evaluable, None),
-                    (unexpected, sightings.wrong, None),
-                    ("correct_step_coverage", sightings.right, Some(sightings.stops)),
-                    (seen, wanted.leaves().len() as u64 - absent, None),
-                    (unseen, absent, None),
-                ]
-            }
-            Demand::Visits(kind, wanted) => {
-                let (count, common) = (wanted.len() as u64, in_common(wanted, &sightings.lines).0);
-                let in_any_order = in_common(&sorted(wanted), &sorted(&sightings.lines)).0;
-                let (right, whole, misordered, absent, wrong, unexpected) = match kind {
-                    Visiting::Exactly => (
-                        common,
-                        count,
-                        in_any_order - common,
-                        count - in_any_order,
-                        sightings.stops - common,
-                        sightings.stops - in_any_order,
-                    ),
-                    Visiting::AtLeast => (common, count, in_any_order - common, count - in_any_order, 0, 0),
-                    Visiting::Never => {
-                        let wrong = sightings.lines.iter().filter(|line| wanted.contains(line)).count() as u64;
-                        (sightings.stops - wrong, sightings.stops, 0, 0, wrong, wrong)
-                    }
-                };
-                vec![
-                    ("total_line_steps", sightings.stops, None),
-                    ("correct_line_steps", right, None),
-                    ("correct_line_score", right, Some(whole)),
-                    ("misordered_line_steps", misordered, None),
-                    ("missing_lines", absent, None),
-                    ("incorrect_line_steps", wrong, None),
-                    ("unexpected_lines", unexpected, None),
-                ]
-            }
+        let own = match &check.demand {
+            Demand::Watch { wanted, aspect, .. } => watch_metrics(wanted, *aspect, sightings),
+            Demand::Visits(kind, wanted) => visit_metrics(*kind, wanted, &sightings.lines),
             _ => Vec::new(),
         };
-        for (name, count, whole) in counts {
-            add(name, if name == PARTIAL { sightings.partly } else { count as f64 }, whole);
+        for (name, metric) in own {
+            match totals.iter_mut().find(|(known, _)| *known == name) {
+                Some((_, total)) => *total = sum(*total, metric),
+                None => totals.push((name, metric)),
+            }
         }
     }
-    let text = |(name, value, whole): (&'static str, f64, Option<u64>)| match whole {
-        Some(whole) => (name, format!("{:.1}% ({value}/{whole})", 100.0 * value / whole.max(1) as f64)),
-        None if name == PARTIAL => (name, format!("{:?}", format!("{value:.3e}").parse().unwrap_or(value))),
-        None => (name, value.to_string()),
-    };
-    sums.into_iter().map(text).collect()
+    totals
 }

@@ -319,7 +319,7 @@ impl<'a> Check<'a> for Expectations<'a> {
                 && verdict == Verdict::Pass
                 && !progress.observed.is_empty()
             {
-                self.fillings.push(Filling { origin, values: progress.observed.join(", ") });
+                self.fillings.push(Filling::after(&origin, &progress.observed.join(", ")));
             }
         }
     }

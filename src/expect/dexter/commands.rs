@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::python::{Arguments, Literal, Parser};
-use super::{Check, Demand, FrameState, Limit, Lines, Mistake, Route, Test, Visiting, Wanted, parse_expr};
+use super::{Aspect, Check, Demand, FrameState, Limit, Lines, Mistake, Route, Test, Visiting, Wanted, parse_expr};
 use crate::syntax::{Scanner, is_word_char};
 
 const EVERY_LINE: Lines = 1..=u32::MAX;
@@ -52,10 +52,22 @@ pub fn read(file: &Path, lines: &[String]) -> Result<Option<Test>, Mistake> {
     reader.order.sort_by_key(|(rank, _)| *rank);
     if let Some(&(_, line)) = reader.order.first() {
         let demand = Demand::Visits(Visiting::Exactly, reader.order.iter().map(|(_, line)| *line).collect());
-        reader.checks.push(Check { line, text: "DexExpectStepOrder".into(), lines: EVERY_LINE, demand });
+        reader.checks.push(Check {
+            line,
+            text: "DexExpectStepOrder".into(),
+            lines: EVERY_LINE,
+            demand,
+            is_blank: false,
+        });
     }
     let Reader { checks, limits, arguments, .. } = reader;
-    Ok((!checks.is_empty()).then(|| Test { file: file.into(), checks, route: Route::Commands(limits), arguments }))
+    Ok((!checks.is_empty()).then(|| Test {
+        file: file.into(),
+        checks,
+        route: Route::Commands(limits),
+        arguments,
+        script: None,
+    }))
 }
 
 fn lines_of(arguments: &mut Arguments, otherwise: Lines) -> Result<Lines, String> {
@@ -105,7 +117,9 @@ impl Reader {
         let operand = |at: usize| plain.get(at).ok_or("an argument is missing");
         let is_on_own_line = matches!(name, "Unreachable" | "Label" | "ExpectStepOrder");
         let lines = lines_of(&mut arguments, if is_on_own_line { line..=line } else { EVERY_LINE })?;
-        let mut add = |demand| self.checks.push(Check { line, text: text.clone(), lines: lines.clone(), demand });
+        let mut add = |demand| {
+            self.checks.push(Check { line, text: text.clone(), lines: lines.clone(), demand, is_blank: false })
+        };
         match name {
             "ExpectWatchValue" | "ExpectWatchType" => {
                 let tolerance = arguments.take("float_range").and_then(|range| range.text().parse().ok());
@@ -116,7 +130,7 @@ impl Reader {
                 };
                 add(Demand::Watch {
                     expr: parse_expr(&operand(1).and(operand(0))?.text())?,
-                    is_type: name.ends_with("Type"),
+                    aspect: if name.ends_with("Type") { Aspect::Type } else { Aspect::Value },
                     wanted: Wanted::Several(plain[1..].iter().map(wanted).collect()),
                     is_ordered: arguments.take("require_in_order") != Some(Literal::Word("False")),
                 })

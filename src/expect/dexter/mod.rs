@@ -2,19 +2,27 @@
 //! debugger shows, and a route for it to take.
 
 mod commands;
+mod fill;
+mod labels;
+mod layout;
 mod python;
 mod script;
 mod yaml;
 
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cranelift_entity::PrimaryMap;
 
 use super::Error;
+use super::update::Filling;
 use crate::expr::Expr;
+use crate::report::DebuggerStop;
 use crate::source::Source;
 use crate::table::index_type;
+use fill::Filler;
+pub use labels::Whereabouts;
+use script::Script;
 
 index_type!(
     /// The index of a node in its script.
@@ -23,9 +31,27 @@ index_type!(
 
 pub type Lines = RangeInclusive<u32>;
 
+/// What a check looks at in an expression.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aspect {
+    Value,
+    Type,
+}
+
+impl Aspect {
+    fn tag(self) -> &'static str {
+        match self {
+            Self::Value => "value",
+            Self::Type => "type",
+        }
+    }
+}
+
 /// A value or a type, as lldb prints it.
 #[derive(Clone, Debug)]
 pub enum Wanted {
+    /// Nothing matches this.
+    Blank,
     Text(String),
     /// A number, and its tolerance.
     Float(f64, f64),
@@ -33,7 +59,8 @@ pub enum Wanted {
     Address(String, i64),
     /// Each of these must be seen at least once.
     Several(Vec<Wanted>),
-    Children(Vec<(Expr, Wanted)>),
+    /// Each has the name that lldb gives it: a member's, `[0]` or `*p`.
+    Children(Vec<(String, Wanted)>),
 }
 
 /// One frame of a stack that must be seen.
@@ -57,9 +84,14 @@ pub enum Visiting {
 pub enum Demand {
     Watch {
         expr: Expr,
-        is_type: bool,
+        aspect: Aspect,
         wanted: Wanted,
         is_ordered: bool,
+    },
+    /// This stands for a watch on each variable of one of the debugger's scopes, until those are filled in.
+    Everything {
+        scope: String,
+        aspect: Aspect,
     },
     /// The frames, innermost first, and how often they must be seen, unless once or more will do.
     Stack(Vec<FrameState>, Option<u64>),
@@ -81,6 +113,8 @@ pub struct Check {
     /// The lines that a command applies to. In a script, the nodes say where a check applies.
     pub lines: Lines,
     pub demand: Demand,
+    /// Whether what it expects is left to be filled in.
+    pub is_blank: bool,
 }
 
 /// A breakpoint of the older format.
@@ -129,6 +163,7 @@ pub struct Test {
     pub checks: Vec<Check>,
     pub route: Route,
     pub arguments: Option<Vec<String>>,
+    script: Option<Script>,
 }
 
 /// A line, and what is wrong there.
@@ -138,17 +173,52 @@ fn parse_expr(text: &str) -> Result<Expr, String> {
     Expr::parse(text).map_err(|error| error.to_string())
 }
 
+/// A script whose blanks have been filled.
+pub struct Filled {
+    pub filling: Filling,
+    /// These blanks never had a value, and stay.
+    pub unfilled: usize,
+}
+
+fn refusal(file: &Path, (line, message): Mistake) -> Error {
+    Error::Directive { path: file.into(), line, message }
+}
+
 impl Test {
     /// Gives `None` for a file that is no Dexter test.
-    pub fn read(source: &Source) -> Result<Option<Self>, Error> {
+    pub fn read(source: &Source, whereabouts: Whereabouts<'_>) -> Result<Option<Self>, Error> {
         let is_script = source.contains("!where");
         if !is_script && !source.contains("DexExpect") && !source.contains("DexUnreachable(") {
             return Ok(None);
         }
         let lines: Vec<String> = (1..).map_while(|line| source.line(line)).collect();
-        let script = if is_script { script::read(&source.path, &lines) } else { Ok(None) };
-        let test = script
-            .and_then(|script| script.map_or_else(|| commands::read(&source.path, &lines), |test| Ok(Some(test))));
-        test.map_err(|(line, message)| Error::Directive { path: source.path.clone(), line, message })
+        let script = if is_script { script::read(source, &lines, whereabouts) } else { Ok(None) };
+        let test = if let Ok(None) = script { commands::read(&source.path, &lines) } else { script };
+        test.map_err(|mistake| refusal(&source.path, mistake))
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.script.is_some()
+    }
+
+    /// The text is empty for a test of the older format.
+    pub fn script_text(&self) -> String {
+        let Some(script) = &self.script else { return String::new() };
+        layout::lines(&script.yaml).iter().flat_map(|line| [line, script.line_end]).collect()
+    }
+
+    /// Makes the test want, in its blanks, what the stops of a run have shown.
+    pub fn fill(&mut self, stops: &[DebuggerStop]) -> Result<Option<Filled>, Error> {
+        let Some(mut script) = self.script.clone() else { return Ok(None) };
+        let mut filler = Filler::new(&self.checks, stops);
+        script.yaml = filler.body(&script.yaml);
+        let Filler { filled, unfilled, .. } = filler;
+        let (span, md5, line_end) = (script.span.clone(), script.md5, script.line_end);
+        *self = script.into_test(&self.file).map_err(|mistake| refusal(&self.file, mistake))?;
+        let text = format!("{}...{line_end}", self.script_text());
+        Ok(Some(Filled {
+            filling: Filling { file: self.file.clone(), md5, span, text, expectations: filled },
+            unfilled,
+        }))
     }
 }

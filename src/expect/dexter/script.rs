@@ -1,46 +1,100 @@
 //! Dexter's YAML scripts.
 
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use cranelift_entity::PrimaryMap;
+use rustc_hash::FxHashMap;
 
+use super::labels::{Labels, Whereabouts};
 use super::yaml::{Body, Yaml};
-use super::{Check, Demand, Mistake, Node, NodeId, Route, Test, Then, Visiting, Wanted, parse_expr};
+use super::{Aspect, Check, Demand, Mistake, Node, NodeId, Route, Test, Then, Visiting, Wanted, parse_expr};
+use crate::source::Source;
 use crate::syntax::is_word_char;
 
+/// A script as it is written, with all that is needed to read it again once it is changed.
+#[derive(Clone, Debug)]
+pub struct Script {
+    pub yaml: Yaml,
+    /// The bytes of its file that it takes up, with its closing `...`, and that file's checksum.
+    pub span: Range<usize>,
+    pub md5: u128,
+    pub line_end: &'static str,
+    /// The folder that its `file:` keys start from.
+    root: PathBuf,
+    /// The files of the functions that it names, for those that are not in its own.
+    function_files: FxHashMap<String, PathBuf>,
+}
+
 struct Reader<'r> {
-    labels: Vec<(&'r str, u32)>,
+    file: &'r Path,
+    script: &'r Script,
+    labels: Labels,
     nodes: PrimaryMap<NodeId, Node>,
     checks: Vec<Check>,
 }
 
-pub fn read(file: &Path, lines: &[String]) -> Result<Option<Test>, Mistake> {
-    let labelled = (1..).zip(lines).filter_map(|(line, text)| Some((text.split_once("!dex_label ")?.1, line)));
-    let labels: Vec<_> = labelled
-        .filter_map(|(rest, line)| Some((rest.trim_start().split(|c| !is_word_char(c)).next()?, line)))
-        .collect();
-    let mut starts: Vec<usize> =
-        (1..).zip(lines).filter(|(_, text)| text.trim_end() == "---").map(|(line, _)| line).collect();
-    if starts.is_empty() && crate::source::language_of(file).is_none() {
+fn add_function_files(body: &Yaml, whereabouts: Whereabouts<'_>, files: &mut FxHashMap<String, PathBuf>) {
+    for (key, value) in body.pairs().unwrap_or_default().iter().filter(|(key, _)| key.is_state()) {
+        if let Some(Ok(name)) = key.get("function").map(Yaml::text)
+            && let Some(file) = (whereabouts.file_of_function)(name)
+        {
+            files.insert(name.into(), file);
+        }
+        add_function_files(value, whereabouts, files);
+    }
+}
+
+impl Script {
+    /// `block` has the indexes of the script's lines.
+    fn new(
+        source: &Source,
+        lines: &[String],
+        block: Range<usize>,
+        whereabouts: Whereabouts<'_>,
+    ) -> Result<Self, Mistake> {
+        let yaml = Yaml::parse(&lines[block.clone()].join("\n"), block.start as u32)?;
+        let mut function_files = FxHashMap::default();
+        add_function_files(&yaml, whereabouts, &mut function_files);
+        let is_closed = lines.get(block.end).is_some_and(|text| text.starts_with("..."));
+        let span_of = |line: usize| source.span_of_line(line as u32).unwrap_or_default();
+        Ok(Self {
+            yaml,
+            span: span_of(block.start + 1).start..span_of(block.end + usize::from(is_closed)).end,
+            md5: source.md5(),
+            line_end: source.line_end(),
+            root: whereabouts.root.or(source.path.parent()).unwrap_or(Path::new("")).into(),
+            function_files,
+        })
+    }
+
+    pub fn into_test(self, file: &Path) -> Result<Test, Mistake> {
+        let mut reader =
+            Reader { file, script: &self, labels: Labels::default(), nodes: PrimaryMap::new(), checks: Vec::new() };
+        reader.body(&self.yaml, None, file)?;
+        let Reader { nodes, checks, .. } = reader;
+        Ok(Test { file: file.into(), checks, route: Route::Script(nodes), arguments: None, script: Some(self) })
+    }
+}
+
+/// The first of a file's YAML documents that is a valid script. If none is, the first one's mistake is told.
+pub fn read(source: &Source, lines: &[String], whereabouts: Whereabouts<'_>) -> Result<Option<Test>, Mistake> {
+    let mut starts: Vec<usize> = (1..).zip(lines).filter(|(_, text)| *text == "---").map(|(line, _)| line).collect();
+    if starts.is_empty() && crate::source::language_of(&source.path).is_none() {
         starts.push(0);
     }
-    let block = |start: usize| {
-        let text: Vec<&str> = lines[start..]
-            .iter()
-            .map(String::as_str)
-            .take_while(|text| !text.starts_with("...") && text.trim_end() != "---")
-            .collect();
-        text.iter().any(|line| line.trim_start_matches([' ', '?']).starts_with("!where")).then(|| {
-            let mut reader = Reader { labels: labels.clone(), nodes: PrimaryMap::new(), checks: Vec::new() };
-            reader.body(&Yaml::parse(&text.join("\n"), start as u32)?, None)?;
-            Ok(Test { file: file.into(), checks: reader.checks, route: Route::Script(reader.nodes), arguments: None })
-        })
-    };
-    starts
-        .into_iter()
-        .filter_map(block)
-        .reduce(|first, later| first.or_else(|mistake| later.map_err(|_: Mistake| mistake)))
-        .transpose()
+    let mut first_mistake = None;
+    for start in starts {
+        let end = start + lines[start..].iter().take_while(|text| !text.starts_with("...") && *text != "---").count();
+        if lines[start..end].iter().any(|line| line.trim_start_matches([' ', '?']).starts_with("!where")) {
+            match Script::new(source, lines, start..end, whereabouts).and_then(|script| script.into_test(&source.path))
+            {
+                Ok(test) => return Ok(Some(test)),
+                Err(mistake) => first_mistake = first_mistake.or(Some(mistake)),
+            }
+        }
+    }
+    first_mistake.map_or(Ok(None), Err)
 }
 
 /// `NAME`, `NAME + 2` or `NAME - 1`.
@@ -48,9 +102,11 @@ fn with_offset(node: &Yaml) -> Result<(&str, i64), Mistake> {
     let text = node.text()?;
     let (name, offset) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
     let offset = if offset.is_empty() { Ok(0) } else { offset.replace(' ', "").parse() };
-    offset
-        .map(|offset| (name.trim(), offset))
-        .or_else(|_| node.refuse(format!("`{text}` is not a name with an offset")))
+    let name = name.trim();
+    match offset {
+        Ok(offset) if name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_char) => Ok((name, offset)),
+        _ => node.refuse(format!("`{text}` is not a name with an offset")),
+    }
 }
 
 /// A scalar as YAML 1.1 reads it and Python prints it. Python's `True` would match nothing, so `true` is kept.
@@ -83,66 +139,97 @@ fn floats(node: &Yaml) -> Result<Wanted, Mistake> {
     values.items().iter().map(float).collect::<Result<_, _>>().map(Wanted::Several)
 }
 
-fn wanted(expr: &str, node: &Yaml) -> Result<Wanted, Mistake> {
-    let child = |(key, value): &(Yaml, Yaml)| {
-        let name = key.text()?;
-        let text = match name.chars().next() {
-            Some('*') => format!("*({expr})"),
-            Some('&') => format!("*&({expr})"),
-            Some('[') => format!("({expr}){name}"),
-            _ => format!("({expr}).{name}"),
-        };
-        Ok((parse_expr(&text).or_else(|message| key.refuse(message))?, wanted(&text, value)?))
-    };
+fn wanted(node: &Yaml) -> Result<Wanted, Mistake> {
+    let child = |(key, value): &(Yaml, Yaml)| Ok((key.text()?.into(), wanted(value)?));
     match (node.tag.as_str(), &node.body) {
         ("address", _) => with_offset(node).map(|(name, offset)| Wanted::Address(name.into(), offset)),
         ("float", _) => floats(node),
-        ("", Body::Scalar(text, true)) if ["", "~", "null"].contains(&text.as_str()) => {
-            node.refuse("a value that is left to be filled in is not supported")
-        }
+        _ if node.is_blank() => node.refuse("only a whole value can be left to be filled in"),
         ("", Body::Scalar(text, is_plain)) => Ok(Wanted::Text(if *is_plain { printed(text) } else { text.clone() })),
-        ("", Body::List(items)) => {
-            items.iter().map(|item| wanted(expr, item)).collect::<Result<_, _>>().map(Wanted::Several)
-        }
+        ("", Body::List(items)) => items.iter().map(wanted).collect::<Result<_, _>>().map(Wanted::Several),
         ("", Body::Map(pairs)) => pairs.iter().map(child).collect::<Result<_, _>>().map(Wanted::Children),
         (tag, _) => node.refuse(format!("!{tag} is not supported as a value")),
     }
 }
 
+/// In each of these, `home` is the file that labels are looked for in.
 impl Reader<'_> {
-    fn line(&self, node: &Yaml) -> Result<u32, Mistake> {
+    fn line(&mut self, node: &Yaml, home: &Path) -> Result<u32, Mistake> {
         if node.tag != "label" {
             return node.number();
         }
         let (name, offset) = with_offset(node)?;
-        let line =
-            self.labels.iter().find(|(own, _)| *own == name).map(|(_, line)| line.saturating_add_signed(offset as i32));
-        line.map_or_else(|| node.refuse(format!("no line is labelled `{name}`")), Ok)
+        match self.labels.line_of(name, home) {
+            Ok(Some(line)) => Ok(line.saturating_add_signed(offset as i32)),
+            Ok(None) => node.refuse(format!("no line is labelled `{name}` in {}", home.display())),
+            Err(error) => node.refuse(format!("the label `{name}` cannot be looked for: {error}")),
+        }
     }
 
-    fn state(&self, key: &Yaml, parent: Option<NodeId>) -> Result<Node, Mistake> {
+    /// Also gives the file of the node's labels.
+    fn state(&mut self, key: &Yaml, parent: Option<NodeId>, outer_home: &Path) -> Result<(Node, PathBuf), Mistake> {
         let mut node = Node { parent, is_where: key.tag == "where", ..Node::default() };
         for (name, value) in key.pairs()? {
-            match (name.text()?, value.items()) {
-                ("function", _) => node.function = Some(value.text()?.into()),
-                ("file", _) => node.file = Some(value.text()?.into()),
-                ("lines", [first, last]) if value.tag == "range" => {
-                    node.lines = Some(self.line(first)?..=self.line(last)?)
-                }
-                ("lines", _) => node.lines = Some(self.line(value)?..=self.line(value)?),
-                ("conditions", _) => {
+            match name.text()? {
+                "function" => node.function = Some(value.text()?.into()),
+                "file" => node.file = Some(value.text()?.into()),
+                "lines" => {}
+                "conditions" => {
                     node.condition = Some(parse_expr(value.text()?).or_else(|message| value.refuse(message))?)
                 }
-                ("after_hit_count", _) => node.after_hits = value.number()?,
-                ("for_hit_count", _) => node.for_hits = Some(value.number()?),
-                ("at_frame_idx", _) if !node.is_where => node.frame = Some(value.number()?),
-                (other, _) => return name.refuse(format!("`{other}` is not a key of !{}", key.tag)),
+                "after_hit_count" => node.after_hits = value.number()?,
+                "for_hit_count" => node.for_hits = Some(value.number()?),
+                "at_frame_idx" if !node.is_where => node.frame = Some(value.number()?),
+                other => return name.refuse(format!("`{other}` is not a key of !{}", key.tag)),
             }
         }
-        Ok(node)
+        let mut outer_nodes = std::iter::successors(parent, |id| self.nodes[*id].parent).map(|id| &self.nodes[id]);
+        if (node.is_where || node.frame.is_some()) && outer_nodes.any(|outer| outer.frame.is_some()) {
+            return key.refuse("a node with `at_frame_idx` can hold neither !where nor another such node");
+        }
+let home = match (&node.file, &node.function) {
+            (Some(file), _) if !self.file.ends_with(file) => self.script.root.join(file),
+            (None, Some(name)) if self.script.function_files.contains_key(name) => {
+                self.script.function_files[name].clone()
+            }
+            (None, None) if !node.is_where => outer_home.into(),
+            _ => self.file.into(),
+        };
+        if let Some(lines) = key.get("lines") {
+            node.lines = Some(match lines.items() {
+                [first, last] if lines.tag == "range" => self.line(first, &home)?..=self.line(last, &home)?,
+                _ => self.line(lines, &home)?..=self.line(lines, &home)?,
+            });
+        }
+        Ok((node, home))
     }
 
-    fn body(&mut self, body: &Yaml, parent: Option<NodeId>) -> Result<(), Mistake> {
+    fn demand(&mut self, key: &Yaml, value: &Yaml, home: &Path) -> Result<Demand, Mistake> {
+        let aspect = if key.tag.starts_with(Aspect::Type.tag()) { Aspect::Type } else { Aspect::Value };
+        Ok(match key.tag.as_str() {
+            "value" | "type" => Demand::Watch {
+                expr: parse_expr(key.text()?).or_else(|message| key.refuse(message))?,
+                wanted: if value.is_blank() { Wanted::Blank } else { wanted(value)? },
+                aspect,
+                is_ordered: false,
+            },
+            "value/all" | "type/all" if value.is_blank() => Demand::Everything { scope: key.text()?.into(), aspect },
+            "value/all" | "type/all" => return key.refuse(format!("!{} takes no expected value", key.tag)),
+            "step" => {
+                let kind = match key.text()? {
+                    "exactly" => Visiting::Exactly,
+                    "at_least" => Visiting::AtLeast,
+                    "never" => Visiting::Never,
+                    other => return key.refuse(format!("`!step {other}` is not supported")),
+                };
+                let items = if value.is_blank() { &[] } else { value.items() };
+                Demand::Visits(kind, items.iter().map(|item| self.line(item, home)).collect::<Result<_, _>>()?)
+            }
+            tag => return key.refuse(format!("the node !{tag} is not supported")),
+        })
+    }
+
+    fn body(&mut self, body: &Yaml, parent: Option<NodeId>, home: &Path) -> Result<(), Mistake> {
         if let (Some(parent), "then") = (parent, body.tag.as_str()) {
             self.nodes[parent].then = Some(match body.text()? {
                 "finish" => Then::Finish,
@@ -152,37 +239,26 @@ impl Reader<'_> {
             return Ok(());
         }
         for (key, value) in body.pairs()? {
-            let (demand, parent) = match (key.tag.as_str(), parent) {
-                ("where", _) | ("and", Some(_)) => {
-                    let node = self.nodes.push(self.state(key, parent)?);
-                    self.body(value, Some(node))?;
-                    continue;
+            match parent {
+                None if key.tag != "where" => return key.refuse("a script's outermost nodes must be !where"),
+                Some(parent) if !key.is_state() => {
+                    let demand = self.demand(key, value, home)?;
+                    let text = format!("!{} {}", key.tag, key.text()?);
+                    self.nodes[parent].checks.push(self.checks.len());
+                    self.checks.push(Check {
+                        line: key.line,
+                        text,
+                        lines: 1..=u32::MAX,
+                        demand,
+                        is_blank: value.is_blank(),
+                    });
                 }
-                (_, None) => return key.refuse("a script's outermost nodes must be !where"),
-                (tag @ ("value" | "type"), Some(parent)) => {
-                    let expr = parse_expr(key.text()?).or_else(|message| key.refuse(message))?;
-                    let wanted = wanted(&expr.text, value)?;
-                    (Demand::Watch { wanted, expr, is_type: tag == "type", is_ordered: false }, parent)
+                _ => {
+                    let (node, home) = self.state(key, parent, home)?;
+                    let node = self.nodes.push(node);
+                    self.body(value, Some(node), &home)?;
                 }
-                ("step", Some(parent)) => {
-                    let kind = match key.text()? {
-                        "exactly" => Visiting::Exactly,
-                        "at_least" => Visiting::AtLeast,
-                        "never" => Visiting::Never,
-                        other => return key.refuse(format!("`!step {other}` is not supported")),
-                    };
-                    let lines = value.items().iter().map(|item| self.line(item)).collect::<Result<_, _>>()?;
-                    (Demand::Visits(kind, lines), parent)
-                }
-                (tag, _) => return key.refuse(format!("the node !{tag} is not supported")),
-            };
-            self.nodes[parent].checks.push(self.checks.len());
-            self.checks.push(Check {
-                line: key.line,
-                text: format!("!{} {}", key.tag, key.text()?),
-                lines: 1..=u32::MAX,
-                demand,
-            });
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use super::Mistake;
 
 const MAX_DEPTH: usize = 64;
 
+#[derive(Clone, Debug)]
 pub struct Yaml {
     pub line: u32,
     /// The tag has no `!`, and is empty if the node has none.
@@ -13,6 +14,7 @@ pub struct Yaml {
     pub body: Body,
 }
 
+#[derive(Clone, Debug)]
 pub enum Body {
     /// The text, and whether it is written without quotes.
     Scalar(String, bool),
@@ -66,6 +68,40 @@ impl Yaml {
             }
         }
         Err((lines_before + 1, "the script is empty".into()))
+    }
+
+    pub fn string(line: u32, text: &str) -> Self {
+        Self { line, tag: String::new(), body: Body::Scalar(text.into(), false) }
+    }
+
+    pub fn line_number(line: u32, number: u32) -> Self {
+        Self { line, tag: String::new(), body: Body::Scalar(number.to_string(), true) }
+    }
+
+    pub fn list(line: u32, items: Vec<Self>) -> Self {
+        Self { line, tag: String::new(), body: Body::List(items) }
+    }
+
+    pub fn map(line: u32, pairs: Vec<(Self, Self)>) -> Self {
+        Self { line, tag: String::new(), body: Body::Map(pairs) }
+    }
+
+    pub fn tagged(self, tag: &str) -> Self {
+        Self { tag: tag.into(), ..self }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.tag.is_empty()
+            && matches!(&self.body, Body::Scalar(text, true) if ["", "~", "null"].contains(&text.as_str()))
+    }
+
+    /// Whether it is a `!where` or an `!and`.
+    pub fn is_state(&self) -> bool {
+        self.tag == "where" || self.tag == "and"
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        self.pairs().ok()?.iter().find(|(key, _)| key.text() == Ok(name)).map(|(_, value)| value)
     }
 
     pub fn refuse<T>(&self, message: impl Into<String>) -> Result<T, Mistake> {
