@@ -86,7 +86,7 @@ pub mod internal {
     pub use crate::coverage::Coverage;
     pub use crate::engine::fast::Features;
     pub use crate::engine::{Bounds, Engine, Written};
-    pub use crate::expect::{Expectation, dexter::Test, llvm::DebugValue, read::from_file};
+    pub use crate::expect::{Expectation, dexter::Test, dexter::Whereabouts, llvm::DebugValue, read::from_file};
     pub use crate::expr::Expr;
     pub use crate::jobs::standalone::{Setting, evaluate};
     pub use crate::machine::Machine;

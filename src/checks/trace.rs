@@ -1,7 +1,6 @@
 //! Gathering what a page needs beyond the findings: where each variable was right, and its values over the run.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -16,6 +15,7 @@ use crate::program::lines::View;
 use crate::program::stops::Point;
 use crate::program::variable::Variable;
 use crate::query::Subject;
+use crate::report::chart::Home;
 use crate::run::Step;
 
 /// Once this many stops of subjects have been noted in all, only those at which a subject differs are added.
@@ -35,8 +35,7 @@ pub struct Trace {
 /// What was read of one subject over a run.
 #[derive(Default)]
 pub struct Series {
-    /// The file and the entry of its function, which may be in a library.
-    pub home: (PathBuf, FileAddr),
+    pub home: Home,
     pub by_stop: BTreeMap<(FileAddr, View), StopVerdicts>,
     pub samples: Vec<Sample>,
     /// This is held back until its verdict has come.
@@ -47,18 +46,33 @@ pub struct Series {
     differing: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
+pub enum Verdict {
+    Right,
+    /// A difference is drawn only as far as a finding bears it out.
+    Differs {
+        actual: Option<Number>,
+        /// Any of these would have been right.
+        expected: Vec<Number>,
+        /// Whether it may yet turn out to be nobody's fault.
+        is_excusable: bool,
+    },
+}
+
+#[derive(Clone)]
 pub struct Sample {
     pub step: u64,
+    pub pc: FileAddr,
     pub actual: Option<Number>,
-    pub expected: Option<Number>,
+    pub verdict: Option<Verdict>,
 }
 
 /// How a subject has fared at one stop.
 #[derive(Default)]
 pub struct StopVerdicts {
     pub right: u64,
-    pub differing: u64,
+    pub doubted: u64,
+    pub ruled_out: u64,
     /// The evaluation that first differed, or else the first of all.
     pub narration: Vec<Narrated>,
 }
@@ -68,9 +82,21 @@ fn narrate<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &'a Variable<'a>
     frame.select(variable.location()).map(|expression| frame.narrate(expression).0).unwrap_or_default()
 }
 
+fn series_of<'s>(all: &'s mut AllSeries, step: &Step<'_, '_>, variable: &Variable<'_>, name: &str) -> &'s mut Series {
+    let new = || Series { home: Home::of(step.site.code.function), ..Series::default() };
+    all.entry(variable.die.id()).or_default().entry(name.into()).or_insert_with(new)
+}
+
+impl Verdict {
+    /// A difference from the one value that is right, if that is known.
+    pub fn wrong(expected: Option<Number>) -> Self {
+        Self::Differs { actual: None, expected: Vec::from_iter(expected), is_excusable: false }
+    }
+}
+
 impl Sample {
     fn differs(&self) -> bool {
-        self.expected.is_some() && self.actual != self.expected
+        matches!(self.verdict, Some(Verdict::Differs { .. }))
     }
 }
 
@@ -103,10 +129,9 @@ impl Trace {
     /// Notes a subject at a stop. Any verdict on it comes after this.
     pub fn note_reading<'a>(&self, step: &Step<'_, 'a>, subject: &Subject<'a>) {
         let (Some(bound), Some(variable)) = (&subject.bound, subject.first_variable()) else { return };
-        let (point, code) = (subject.point, &step.site.code);
+        let point = subject.point;
         let mut all = self.lock();
-        let new = || Series { home: (code.module.program.path.clone(), code.function.entry), ..Series::default() };
-        let series = all.entry(variable.die.id()).or_default().entry(subject.name.clone()).or_insert_with(new);
+        let series = series_of(&mut all, step, variable, &subject.name);
         if self.stops.load(Ordering::Relaxed) < MAX_STOPS {
             series.by_stop.entry((point.address, point.view)).or_insert_with(|| {
                 self.stops.fetch_add(1, Ordering::Relaxed);
@@ -115,33 +140,37 @@ impl Trace {
         }
         series.keep_latest();
         let actual = bound.ty.scalar.and_then(|_| bound.number(&step.frame.at_view(point.view)).ok());
-        series.latest = Some(Sample { step: step.number, actual, expected: None });
+        series.latest = Some(Sample { step: step.number, pc: point.address, actual, verdict: None });
     }
 
-    /// Notes that a subject was right, or else what was expected. A difference is drawn as wrong only if a finding bears
-    /// it out.
     pub fn note_verdict<'a>(
         &self,
         step: &Step<'_, 'a>,
         point: Point<'a>,
         (variable, name): (&'a Variable<'a>, &str),
-        verdict: Result<(), Option<Number>>,
+        verdict: Verdict,
     ) {
         let mut all = self.lock();
-        let Some(series) = all.get_mut(&variable.die.id()).and_then(|by_name| by_name.get_mut(name)) else { return };
+        let series = series_of(&mut all, step, variable, name);
         let stop = (point.address, point.view);
-        if verdict.is_ok() {
+        let latest = series.latest.as_mut().filter(|latest| latest.step == step.number);
+        let Verdict::Differs { actual, is_excusable, .. } = verdict else {
             series.by_stop.entry(stop).and_modify(|verdicts| verdicts.right += 1);
-        } else {
-            let verdicts = series.by_stop.entry(stop).or_default();
-            if verdicts.differing == 0 {
-                verdicts.narration = narrate(step, point, variable);
+            if let Some(latest) = latest {
+                latest.verdict.get_or_insert(verdict);
             }
-            verdicts.differing += 1;
+            return;
+        };
+        let actual = actual.or(latest.as_ref().and_then(|latest| latest.actual));
+        if latest.is_none() {
+            series.keep_latest();
         }
-        if let Some(latest) = series.latest.as_mut().filter(|latest| latest.step == step.number) {
-            latest.expected = verdict.err().unwrap_or(latest.actual);
+        series.latest = Some(Sample { step: step.number, pc: point.address, actual, verdict: Some(verdict) });
+        let verdicts = series.by_stop.entry(stop).or_default();
+        if verdicts.doubted + verdicts.ruled_out == 0 {
+            verdicts.narration = narrate(step, point, variable);
         }
+        *(if is_excusable { &mut verdicts.doubted } else { &mut verdicts.ruled_out }) += 1;
     }
 
     /// Takes all that has been gathered.

@@ -9,6 +9,7 @@ mod diff;
 mod eval;
 mod explain;
 mod explore;
+mod help;
 mod hunt;
 mod lint;
 mod locs;
@@ -28,7 +29,7 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::Error;
 use crate::render::terminal::complain;
@@ -65,7 +66,9 @@ enum Usage {
     subcommand_precedence_over_arg = true,
     arg_required_else_help = true,
     override_usage = "dwcheck TARGET COMMAND [OPTIONS] [-- PROGRAM ARGUMENTS]\n       dwcheck eval|test|merge|hunt|explain|dexter|completions|man [OPTIONS]",
-    after_help = "Examples:\n  dwcheck ./a.out var c\n  dwcheck prog.c var c --expect 'a < b' --cc 'clang-22 -O2'\n\n\
+    after_help = "Examples:\n  dwcheck prog.c diff --cc 'clang-22 -O2'\n  dwcheck ./a.out var c --expect 'a < b'\n  \
+                  dwcheck build-O2 diff build-O0 --command ctest\n\n\
+                  `dwcheck COMMAND --help` has a command's options.\n\
                   Exit status: 0 if nothing is wrong, 1 if something is, 2 if the job could not be done."
 )]
 struct Cli {
@@ -85,17 +88,17 @@ enum Command {
     Check(check::Arguments),
     /// Find wrong values by comparison with an unoptimized build
     Diff(diff::Arguments),
-    /// Call a source's functions with inputs of dwcheck's choosing, and find the wrong values that those show
+    /// Call a source's functions with inputs that show wrong values
     Explore(explore::Arguments),
     /// Name the compiler pass that makes a value wrong
     Bisect(bisect::Arguments),
     /// Write the expression that the compiler should have emitted
     Salvage(salvage::Arguments),
-    /// Find defects that need no reference: static ones, and with --run those that one run shows
+    /// Find ill-formed debug info in any binary; with --run, wrong unwinding too
     Lint(lint::Arguments),
-    /// Measure the coverage of variables, and what got worse
+    /// Measure the coverage of variables, and how it has changed
     Stats(stats::Arguments),
-    /// Step forwards and backwards at a prompt; also what a target alone starts on a terminal
+    /// Step forwards and backwards at a gdb-like prompt; a target alone starts it too
     Debug(debug::Arguments),
     /// Say what a rule means
     Explain(explain::Arguments),
@@ -117,7 +120,8 @@ enum Command {
 
 /// Runs the command line, and gives the exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    run(Cli::parse_from(arguments)).unwrap_or_else(|error| {
+    let matches = help::grouped(Cli::command()).get_matches_from(arguments);
+    run(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())).unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough needs no telling.
         if !error.is_broken_pipe() {
             complain(&error.to_string());

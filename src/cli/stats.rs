@@ -56,7 +56,10 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
             coverage::write_json(&mut out, &figures, !arguments.quiet)?;
             changes.iter().try_for_each(|changes| coverage::write_changes_json(&mut out, changes))?;
         }
-        (Format::Html, _) => html::write(&mut out, &sections, Some(&figures))?,
+        (Format::Html, _) => {
+            let changes = tables.as_deref().unwrap_or_default();
+            html::write(&mut out, &sections, Some(html::Figures { coverage: &figures, changes }))?;
+        }
         (Format::Markdown, _) => {
             digest::write(
                 &mut out,

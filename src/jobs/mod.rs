@@ -162,7 +162,8 @@ impl<'w> Workspace<'w> {
     /// Adds what a report on the target needs beyond the checks' own results.
     pub fn complete<'a>(&self, report: &mut Report, program: &'a Program<'a>) {
         if let Some(trace) = &self.trace {
-            report.charts = charts::draw(trace, program, &self.sources, &report.findings);
+            charts::draw(report, trace, program, &self.sources);
+            report.producers = program.producers();
         }
         if report.survivors > 0 {
             let message =

@@ -1,5 +1,6 @@
 //! `stats`: the coverage of a program or a build tree, and how it has changed since an earlier one's.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Named;
@@ -27,6 +28,8 @@ pub struct Measured {
 
 pub fn run(named: &Named, region: &Region, earlier: Option<Earlier<'_>>) -> Result<Measured, Error> {
     let mut damage = Vec::new();
+    // The build that is measured last is the one that the report is about.
+    let mut producers = BTreeSet::new();
     let mut measure = |path: &Path| {
         let paths = if path.is_dir() { tree::binaries_in(path)? } else { vec![path.into()] };
         let loader = Loader::lasting();
@@ -35,6 +38,7 @@ pub fn run(named: &Named, region: &Region, earlier: Option<Earlier<'_>>) -> Resu
         region.verify_function(&programs)?;
         let coverage = Coverage::of(&programs, region);
         damage.extend(programs.iter().flat_map(|program| program.damage()));
+        producers = programs.iter().flat_map(|program| program.producers()).collect();
         Ok::<_, Error>(coverage)
     };
     let before = match &earlier {
@@ -44,7 +48,7 @@ pub fn run(named: &Named, region: &Region, earlier: Option<Earlier<'_>>) -> Resu
     };
     let coverage = measure(&named.prepare(Limits::default())?.program)?;
     let changes = before.map(|before| coverage.changes_since(&before));
-    let mut report = Report::of_listing(damage);
+    let mut report = Report { producers, ..Report::of_listing(damage) };
     if let Some((changes, earlier)) = changes.as_ref().zip(earlier) {
         report.findings = changes.findings(earlier.threshold);
     }

@@ -92,7 +92,7 @@ impl Speller {
                 _ if self.spelling == Spelling::Named && inner.starts_with('[') => {
                     return format!("{own}{}{inner}", self.specifier(&found, depth));
                 }
-_ => return format!("{own}{} {inner}", self.specifier(&found, depth)).trim().into(),
+                _ => return format!("{own}{} {inner}", self.specifier(&found, depth)).trim().into(),
             }
             entry = found.lineage().with(dw::DW_AT_type).and_then(target);
         }

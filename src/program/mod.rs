@@ -196,6 +196,13 @@ impl<'a> Program<'a> {
         units.find(address)?.function_at(address)
     }
 
+    /// Assemblers are left out, unless there is nothing else.
+    pub fn producers(&'a self) -> std::collections::BTreeSet<String> {
+        let has_compiled = self.units().iter().any(|unit| !unit.is_assembly());
+        let units = self.units().iter().filter(|unit| !has_compiled || !unit.is_assembly());
+        units.map(|unit| unit.producer_text()).filter(|text| !text.is_empty()).map(Into::into).collect()
+    }
+
     /// Whether the build has more than `-g1`. Assembly units have no variables at any level, and so do not count.
     pub fn describes_variables(&'a self) -> bool {
         let mut compiled = self.units().iter().filter(|unit| !unit.is_assembly()).peekable();

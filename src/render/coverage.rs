@@ -12,7 +12,7 @@ use crate::coverage::{Coverage, Figures, Row, Subject, share};
 
 const BAR_WIDTH: u64 = 40;
 pub const BUCKETS: [&str; 12] =
-    ["0%", "<10%", "<20%", "<30%", "<40%", "<50%", "<60%", "<70%", "<80%", "<90%", "<100%", "100%"];
+    ["0%", "1-9%", "10-19%", "20-29%", "30-39%", "40-49%", "50-59%", "60-69%", "70-79%", "80-89%", "90-99%", "100%"];
 
 pub fn percent(part: u64, whole: u64) -> String {
     share(part, whole).map_or("-".into(), |share| format!("{share:.1}%"))

@@ -41,9 +41,10 @@ pub fn write(out: &mut dyn Write, sections: &[Section<'_>]) -> io::Result<()> {
                 DexterResult::Metrics { file, metrics } => {
                     writeln!(out, "{}: ", name(file))?;
                     if metrics.is_empty() {
-writeln!(out, "No expects found.")?;
-}
-for (name, metric) in metrics { writeln!(out, "{name}: {}", metric_text(*metric))?;
+                        writeln!(out, "No expects found.")?;
+                    }
+                    for (name, metric) in metrics {
+                        writeln!(out, "{name}: {}", metric_text(*metric))?;
                     }
                 }
             }

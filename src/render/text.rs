@@ -171,7 +171,7 @@ pub fn narration_lines(narration: &[Narrated]) -> Vec<String> {
 }
 
 /// In which call and how often a finding was met.
-fn circumstances(place: &Place, count: u64) -> Option<String> {
+pub(super) fn circumstances(place: &Place, count: u64) -> Option<String> {
     let function = place.function.as_deref()?;
     let mut text = match (place.call, &place.inlined_into) {
         (Some(call), Some(outer)) => format!("in {function}, inlined into call {call} of {outer}"),
@@ -194,7 +194,7 @@ fn circumstances(place: &Place, count: u64) -> Option<String> {
 }
 
 /// The labelled lines under a diagnostic.
-fn details(finding: &Finding) -> Vec<(&'static str, String)> {
+pub(super) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     let evidence = &finding.evidence;
     let mut details = Vec::new();
     details.extend(evidence.test.iter().map(|test| match evidence.other_tests {

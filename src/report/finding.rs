@@ -1,11 +1,13 @@
 //! One fault, with where it was met and the evidence for it.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use gimli::DwOp;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
+use super::chart::{Chart, Home};
 use super::{Blame, Level, Rule, rules};
 use crate::addr::FileAddr;
 use crate::eval::narrate::Narrated;
@@ -53,6 +55,9 @@ pub struct Place {
     pub line: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pc: Option<FileAddr>,
+    /// The function whose code has that address.
+    #[serde(skip)]
+    pub home: Option<Home>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,6 +138,9 @@ pub struct Evidence {
     /// The arguments with which `salvage` is known to have a remedy.
     #[serde(skip)]
     pub salvage_arguments: Option<Vec<String>>,
+    /// This is drawn only for a page.
+    #[serde(skip)]
+    pub chart: Option<Arc<Chart>>,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -213,6 +221,7 @@ impl Place {
             file: point.line.map(|at| at.file.name.clone()),
             line: point.line.map(|at| at.line),
             pc: Some(point.address),
+            home: Some(Home::of(point.function())),
             inlined_into: is_inlined.then(|| point.function().name().into()),
             ..Self::default()
         }

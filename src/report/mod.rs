@@ -15,7 +15,9 @@ mod unchecked;
 mod union;
 mod witness;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -119,7 +121,10 @@ pub struct Report {
     pub culprits: Vec<Culprit>,
     pub dexter_results: Vec<DexterResult>,
     /// These are drawn only for a page.
-    pub charts: Vec<chart::Chart>,
+    pub charts: Vec<Arc<chart::Chart>>,
+    pub functions_not_drawn: usize,
+    /// The compilers that the debug info names, with their options.
+    pub producers: BTreeSet<String>,
     pub counts: Counts,
     /// Only a comparison says why its readings were not checked.
     pub gaps: Gaps,
@@ -204,6 +209,11 @@ impl Report {
         self.counts += part.counts;
         self.gaps.absorb(part.gaps);
         self.explored.extend(part.explored);
+        let drawn: FxHashSet<_> = self.charts.iter().map(|chart| chart.title()).collect();
+        let new: Vec<_> = part.charts.iter().filter(|chart| !drawn.contains(&chart.title())).cloned().collect();
+        self.charts.extend(new);
+        self.functions_not_drawn = self.functions_not_drawn.max(part.functions_not_drawn);
+        self.producers.extend(part.producers);
         self.fixed.extend(part.fixed);
         self.shown.extend(part.shown);
         self.is_partial |= part.is_partial;

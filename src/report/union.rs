@@ -84,7 +84,6 @@ impl Union {
                 self.add_finding(finding, first_new);
             }
         }
-        self.add_charts(&mut part, first_new);
         if self.parts == 0 || matches!(self.whole.purpose, Purpose::Show) {
             self.whole.purpose = part.purpose.clone();
         }
@@ -114,23 +113,6 @@ impl Union {
             entry => {
                 entry.or_insert(self.findings.len());
                 self.findings.push(finding);
-            }
-        }
-    }
-
-    /// A function is drawn as it was in the last run that has shown a new error in it, or else in the first run.
-    fn add_charts(&mut self, part: &mut Report, first_new: usize) {
-        for chart in std::mem::take(&mut part.charts) {
-            let is_new_error = |finding: &Finding| finding.level == Level::Error && chart.has(&finding.place);
-            match self
-                .whole
-                .charts
-                .iter_mut()
-                .find(|known| (&known.function, &known.file) == (&chart.function, &chart.file))
-            {
-                Some(known) if self.findings[first_new..].iter().any(is_new_error) => *known = chart,
-                Some(_) => {}
-                None => self.whole.charts.push(chart),
             }
         }
     }

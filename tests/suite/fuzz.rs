@@ -3,7 +3,9 @@
 
 use std::path::Path;
 
-use dwcheck::internal::{Assembled, Baseline, Coverage, DebugValue, Expectation, Expr, Source, Test, from_file};
+use dwcheck::internal::{
+    Assembled, Baseline, Coverage, DebugValue, Expectation, Expr, Source, Test, Whereabouts, from_file,
+};
 
 use crate::peer_formats::{GUALITY, PROGRAM};
 use crate::support::{Scratch, fixture};
@@ -130,8 +132,9 @@ fn dexter() {
     let script = "---\n!where {lines: !range [!label body - 1, 9]}:\n  !value p: {x: [0x8], '*': !float 1 +- 2}\n  !and {for_hit_count: 1}: !then finish\n  !step never: [3]\n...";
     let samples = [commands, script].map(|test| format!("{}\n{test}", PROGRAM.lines().nth(2).unwrap()));
     fuzz_file("t.c", &samples.each_ref().map(String::as_str), |path| {
-let nowhere = dwcheck::expect::dexter::Whereabouts { root: None, file_of_function: &|_| None };
-is_ok(Test::read(&Source::read(path).unwrap(), nowhere)) });
+        let nowhere = Whereabouts { root: None, file_of_function: &|_| None };
+        is_ok(Test::read(&Source::read(path).unwrap(), nowhere))
+    });
 }
 
 #[test]

@@ -7,8 +7,8 @@ fn each_command_has_an_example_a_completion_and_a_section_of_the_manual() {
     let scratch = Scratch::new();
     let (help, page, script) =
         (scratch.text("--help").stdout, scratch.text("man").stdout, scratch.text("completions bash").stdout);
-    let listed = help.split("Commands:\n").nth(1).unwrap().lines().map_while(|line| line.split_whitespace().next());
-    let commands: Vec<&str> = listed.filter(|name| *name != "help").collect();
+    let list = help.split("Find wrong values:\n").nth(1).unwrap().split("Target:").next().unwrap();
+    let commands: Vec<&str> = list.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
     assert!(commands.len() >= 16, "{help}");
     for command in commands {
         scratch.text(&format!("{command} --help")).exits(0).says("Example");

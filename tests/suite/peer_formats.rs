@@ -157,13 +157,101 @@ fn scripts_give_dexters_metrics() {
 }
 
 #[test]
+fn an_address_is_bound_only_by_the_alternative_that_is_chosen() {
+    let script = "---
+!where {lines: !label end}:
+  !value q: [{x: 7, y: !address P}, !address Q, !address P]
+  !value '&p.y': !address P
+...";
+    dexter(script).text("a.out check --format dexter").says("correct_steps: 2\n");
+}
+
+#[test]
+fn missing_and_unexpected_lines_are_counted_once_each() {
+    let script = "---\n!where {function: twice}:\n  !step exactly: [1, 1, 1]\n...";
+    dexter(script).text("a.out check --format dexter").says("missing_lines: 1\n").says("unexpected_lines: 2\n");
+}
+
+#[test]
+fn labels_are_looked_for_in_the_file_of_their_node() {
+    let scratch = dexter("");
+    let script = "!where {file: t.c, lines: !label body}:\n  !value n: [1, 2, 4]\n\
+                  !where {function: main}:\n  !and {lines: !label end}:\n    !value c: \"'x'\"\n";
+    scratch.shell("mkdir scripts").exits(0);
+    scratch.write("scripts/t.dex", script);
+    scratch.text("dexter --binary a.out --source-root-dir . scripts/t.dex").exits(0).says("100.0% (4/4)");
+    scratch.text("dexter --binary a.out scripts/t.dex").exits(2).says("the label `body` cannot be looked for");
+}
+
+const BLANKS: &str = "---
+!where {function: twice}:
+  !and {lines: !label body}:
+    ? !value n
+    ? !step exactly
+!where {lines: !label end}:
+  ? !type c
+  ? !value/all Locals
+...";
+
+const FILLED: &str = "---
+? !where {function: twice}
+: ? !and {lines: !label 'body'}
+  : !value 'n':
+    - '1'
+    - '2'
+    - '4'
+    !step 'exactly':
+    - 3
+    - 3
+    - 3
+? !where {lines: !label 'end'}
+: !type 'c': char
+  !value 'c': '''x'''
+  !value 'p':
+    x: '8'
+    y: '0.100000001'
+  !value 'q':
+    x: '8'
+    y: '0.100000001'
+...";
+
+#[test]
+fn blanks_are_filled_in_a_copy_or_in_place_and_are_no_pass_until_then() {
+    let (scratch, filled) = (dexter(BLANKS), format!("{PROGRAM}/*\n{FILLED}\n*/\n"));
+    let run = scratch.text("dexter --binary a.out --results-directory out t.c").exits(0);
+    run.says("Rewrote script to add 6 expected values.").says("100.0% (7/7)");
+    assert_eq!(scratch.shell("cat out/t.c").stdout, filled);
+    scratch.shell("cat out/t.c.json out/summary.csv").says("\"correct_steps\":7").says("\"t.c\",nan,");
+    scratch.text("a.out check t.c").exits(2).says("`!value n` is blank");
+    scratch.text("a.out check t.c --update").exits(0).says("filled in 6 expectations");
+    assert_eq!(scratch.shell("cat t.c").stdout, filled);
+    scratch.text("t.c check --cc 'cc -O0'").exits(0);
+}
+
+#[test]
+fn a_filled_script_keeps_the_line_ends_of_its_file() {
+    let scratch = Scratch::new();
+    let with_crlf = |script: &str| format!("{PROGRAM}/*\n{script}\n*/\n").replace('\n', "\r\n");
+    scratch.write("t.c", with_crlf(BLANKS)).text("t.c check --update --cc 'cc -O0'").exits(0);
+    assert_eq!(scratch.shell("cat t.c").stdout, with_crlf(FILLED));
+}
+
+#[test]
+fn a_script_and_its_stops_can_be_shown_without_judging() {
+    let scratch = dexter(BLANKS);
+    scratch.text("dexter --binary t.c --skip-run t.c").exits(0).says(": !type 'c': null");
+    let run = scratch.text("dexter --binary a.out --skip-evaluate t.c").exits(0);
+    run.says("t.c(3:12)").says("\"n\": (int) 4").says("Locals: [c, p, q]");
+}
+
+#[test]
 fn what_is_not_supported_is_named() {
     for (test, words) in [
         ("DexExpectStepKind('FUNC', 2)", "t.c:14: in DexExpectStepKind, the command is not supported"),
         ("DexExpectWatchValue('n', __import__('os').system('touch ran'))", "expected a literal"),
         ("DexExpectWatchValue('n', 1, on_line=ref('later'))", "no earlier label is named `later`"),
         ("DexExpectWatchValue('n', 1, online=3)", "`online` is not supported"),
-        ("---\n!where {function: main}:\n  ? !value/all Locals\n...", "t.c:16: the node !value/all is not supported"),
+        ("---\n!where {function: main}:\n  !value/all Locals: 1\n...", "t.c:16: !value/all takes no expected value"),
         ("---\n!where {line: 3}:\n  !value n: 1\n...", "`line` is not a key of !where"),
         ("---\n!where {lines: !label nil}:\n  !value n: 1\n...", "no line is labelled `nil`"),
     ] {

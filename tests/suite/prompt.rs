@@ -117,3 +117,81 @@ fn a_mistake_ends_only_its_command() {
         assert!(run.to_string().contains(words), "no `{words}` in {run}");
     }
 }
+
+#[test]
+fn finish_shows_the_value_and_earlier_values_can_be_used() {
+    let run = journey("b twice; r; c; fin; d; fin; p $1 + 1; p/t 5; p *words@2; p -+5").exits(0);
+    run.says("Value returned is $1 = 2")
+        .says("Value returned is $2 = 3")
+        .says("$1 + 1 = 3")
+        .says("5 = 101")
+        .says("\"two\"}");
+}
+
+#[test]
+fn breakpoints_can_be_turned_off_and_given_conditions_and_counts() {
+    let values = |commands: &str| printed(&journey(&format!("b 16; {commands}; p i")).exits(0)).join(" ");
+    assert_eq!(values("condition 1 i == 2; r"), "i = 2");
+    assert_eq!(values("ignore 1 1; r"), "i = 1");
+    assert_eq!(values("b twice if v == 1; disable 1; r; enable 1; c"), "i = 1");
+    assert_eq!(lines_of_stops(&journey("tb 16; r; until; until; until 19; advance 27").exits(0)), [16, 14, 18, 19, 24]);
+}
+
+#[test]
+fn types_scopes_lines_and_frames_are_described() {
+    let run = journey("b 16; r; ptype *p; whatis p->name; info address sum; info scope fill; info line; info frame; info threads; bt full; x/2i $pc")
+        .exits(0);
+    run.says("type = struct item {\n    int id;\n    double weight;\n    char name[8];\n}")
+        .says("type = char [8]")
+        .says("`sum`, of type double, is [frame")
+        .says("Line journey.c:16 starts at")
+        .says("return address: 0x")
+        .says("* 1   fill at journey.c:16")
+        .says("        big = 0x")
+        .says("=> 0x");
+}
+
+#[test]
+fn a_library_function_can_be_a_breakpoint() {
+    assert_eq!(lines_of_stops(&journey("b snprintf; b printf; r; c; c; c").exits(0)), [16, 16, 16, 25]);
+}
+
+#[test]
+fn a_backtrace_goes_through_the_c_library_and_shows_tail_calls() {
+    let source = "#include <stdlib.h>\nvolatile int sink;\n\
+        __attribute__((noinline)) int leaf(int n) { sink = n; return n; }\n\
+        __attribute__((noinline)) int middle(int n) { return leaf(n + 1); }\n\
+        static int order(const void *a, const void *b) { return middle(*(int *)a) - *(int *)b; }\n\
+        int main(void) { int v[] = {2, 1}; qsort(v, 2, sizeof *v, order); return sink = 0; }\n";
+    let scratch = Scratch::new();
+    scratch.write("t.c", source).write("commands", "b leaf\nr\nbt\n");
+    let run = scratch.text("t.c debug --cc 'cc -O2' -x commands").exits(0);
+    let frames: Vec<&str> =
+        run.stdout.lines().filter(|line| line.starts_with('#') || line.contains("tail call")).collect();
+    let position = |name: &str| frames.iter().position(|frame| frame.contains(name)).unwrap_or_else(|| panic!("{run}"));
+    assert!(["leaf", "middle", "order", "qsort", "main"].map(position).is_sorted(), "{run}");
+}
+
+#[test]
+fn rusts_vectors_and_strings_are_their_contents() {
+    let scratch = Scratch::new();
+    let source =
+        "fn main() {\n  let (v, s) = (vec![1u32, 2, 3], String::from(\"hé\"));\n  println!(\"{v:?}{s}\");\n}\n";
+    scratch.write("r.rs", source).write("commands", "b 3\nr\np v\np v[1]\np v.len()\np s\n");
+    let run = scratch.text("r.rs debug --cc 'rustc -C opt-level=0' < commands").exits(0);
+    assert_eq!(printed(&run), ["v = [1, 2, 3]", "v[1] = 2", "v.len() = 3", "s = \"hé\""]);
+    scratch.text("r.rs var v --at r.rs:3 --expect '[1, 2, 3]' --cc 'rustc -C opt-level=0'").exits(0);
+    scratch.text("r.rs var 'v[2]' --at r.rs:3 --expect 4 --cc 'rustc -C opt-level=0'").exits(1);
+}
+
+#[test]
+fn judging_is_of_the_run_on_the_screen() {
+    let source = "#include <stdio.h>\n#include <unistd.h>\nint main(void) {\n  int pid = getpid();\n  \
+        FILE *log = fopen(\"log\", \"a\");\n  fputc('x', log);\n  return fclose(log) + (pid < 0);\n}\n";
+    let scratch = Scratch::new();
+    scratch.write("t.c", source).write("commands", "b 7\nr\np pid\nexpect pid = 0\nnext-finding\nc\n");
+    let run = scratch.text("t.c debug --cc 'cc -O0' < commands");
+    let pid = printed(&run)[0].strip_prefix("pid = ").unwrap().to_string();
+    run.says(&format!("`pid` reads {pid}"));
+    assert_eq!(scratch.shell("cat log").stdout, "x");
+}

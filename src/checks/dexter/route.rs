@@ -104,7 +104,12 @@ impl<'t> Guide<'t> {
         is_stop.then(|| (checks.map(|(number, _)| (number, 0)).collect(), motion))
     }
 
-    fn by_nodes(&mut self, nodes: &PrimaryMap<NodeId, Node>, stop: &LldbStop<'_, '_>, marks: &[Mark]) -> (Vec<(usize, usize)>, Motion) {
+    fn by_nodes(
+        &mut self,
+        nodes: &PrimaryMap<NodeId, Node>,
+        stop: &LldbStop<'_, '_>,
+        marks: &[Mark],
+    ) -> (Vec<(usize, usize)>, Motion) {
         let mut checks = Vec::new();
         let mut then = None;
         let mut innermost = None::<usize>;
@@ -128,7 +133,7 @@ impl<'t> Guide<'t> {
                 is_kept(*depth) || node.condition.as_ref().is_none_or(|condition| stop.holds(*depth, condition))
             });
             let is_entered = node.function.is_some() && node.lines.is_none() && marks.contains(&Mark::Node(id));
-if depth.is_some() && (!activity.was_matching || is_entered) {
+            if depth.is_some() && (!activity.was_matching || is_entered) {
                 activity.hits += 1;
             }
             activity.was_matching = depth.is_some();

@@ -26,8 +26,8 @@ impl Visitor for Survey<'_> {
         for (depth, level) in stop.levels.iter().enumerate() {
             let routine = level.point.scope.routine();
             let demangled = routine.linkage_name.as_ref().map(|name| addr2line::demangle_auto(name.into(), None));
-frames.push(StopFrame {
-function: demangled.map_or_else(|| routine.name.clone(), Into::into),
+            frames.push(StopFrame {
+                function: demangled.map_or_else(|| routine.name.clone(), Into::into),
                 file: level.point.line.map(|at| at.file.name.clone()).unwrap_or_default(),
                 line: stop.line(depth),
                 column: level.point.column().unwrap_or(0),

@@ -4,6 +4,7 @@ use super::iterations::{Iterations, Uncounted};
 use super::printed::{self, Match};
 use super::probe::{Against, Probe, bind_expected};
 use super::progress::Progress;
+use crate::checks::trace;
 use crate::eval::format::{Style, number_text};
 use crate::eval::frame::Frame;
 use crate::eval::object::Object;
@@ -102,10 +103,10 @@ impl Judgement {
     }
 
     /// The verdict that a page draws, with the expected value if that is one number.
-    pub fn for_trace(&self) -> Option<Result<(), Option<Number>>> {
+    pub fn for_trace(&self) -> Option<trace::Verdict> {
         match self {
-            Self::Holds | Self::Observed(_) => Some(Ok(())),
-            Self::Differs { number, .. } => Some(Err(*number)),
+            Self::Holds | Self::Observed(_) => Some(trace::Verdict::Right),
+            Self::Differs { number, .. } => Some(trace::Verdict::wrong(*number)),
             _ => None,
         }
     }

@@ -16,7 +16,7 @@ use super::cause::{Cause, Causes};
 use super::evidence::evidence;
 use super::passages::is_searched;
 use super::relation::{Reach, can_be_salvaged};
-use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Relation, Search, Truths, unless_empty};
+use super::{Check, Context, Error, Flow, GO_ON, NewModule, NewSite, Relation, Search, Truths, trace, unless_empty};
 use crate::eval::format::{Style, number_text};
 use crate::eval::frame::Frame;
 use crate::eval::modules::Modules;
@@ -167,7 +167,7 @@ impl<'a> Initializers<'a> {
         }
         let is_right = actual.same_as(expected);
         if let Some(trace) = context.inputs.trace {
-            let verdict = if is_right { Ok(()) } else { Err(Some(expected)) };
+            let verdict = if is_right { trace::Verdict::Right } else { trace::Verdict::wrong(Some(expected)) };
             trace.note_verdict(step, probe.point, (inference.variable, &inference.variable.name), verdict);
         }
         if is_right {

@@ -23,6 +23,7 @@ use crate::program::registers::Writes;
 use crate::program::unit::Unit;
 use crate::program::variable::Variable;
 use crate::query::Region;
+use crate::report::chart::Home;
 use crate::report::{Collector, Evidence, Finding, Key, Place, Purpose, Report, Rule, Shortfall, Unjudged};
 
 /// Each is called for every entry of every variable's location.
@@ -88,6 +89,7 @@ impl Entry<'_, '_> {
             file: variable.declared_at.map(|at| at.file.name.clone()),
             line: variable.declared_at.map(|at| at.line),
             pc: at.or(self.start()),
+            home: self.home.map(|(_, scope)| Home::of(scope.function)),
             ..Place::default()
         };
         Finding::new(rule, format!("the location of `{}` {what}", variable.name), place)

@@ -21,7 +21,7 @@ fn text_of(track: &Track<'_, '_>, value: Number) -> String {
 
 impl<'r, 'a> Judge<'r, 'a> {
     /// Some of the values that a leaf could rightly show, with one more than is listed if there are more.
-    fn possible_values(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Vec<Number> {
+    pub(super) fn possible_values(&self, sighting: &Sighting<'_, 'a>, course: &Course<'r>, test: Test) -> Vec<Number> {
         let track = &self.planner.tracks[sighting.track];
         let allowed = self.between_effects(track, course);
         let span = match test {

@@ -8,6 +8,7 @@ use super::calls::{Call, Match};
 use super::plan::CopyId;
 use super::pointers::Found;
 use super::tracks::{Course, Reach, Sighting, TrackId, UNSETTLED};
+use crate::checks::trace;
 use crate::diff::history::Time;
 use crate::diff::identity::Key;
 use crate::diff::record::{Edge, EdgeId, Interval};
@@ -222,7 +223,13 @@ impl<'r, 'a> Judge<'r, 'a> {
         };
         let kind = Kind { track: id, test: test.in_general(), excuse: self.excuse(&sighting, &course, test), premises };
         if let Some(trace) = self.inputs.trace {
-            trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), Err(None));
+            let is_scalar = probe.variable.ty().scalar.is_some();
+            let verdict = trace::Verdict::Differs {
+                actual: is_scalar.then(|| self.planner.tracks[id].leaf.number(sighting.bits)),
+                expected: self.possible_values(&sighting, &course, test),
+                is_excusable: kind.excuse.is_some() || matches!(test, Test::Stale { .. } | Test::Superseded { .. }),
+            };
+            trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), verdict);
         }
         let serial = step.call.serial;
         if let (Test::Stale { awaited } | Test::Superseded { awaited }, None | Some(Excuse::NoEffect)) =

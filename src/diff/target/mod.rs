@@ -29,7 +29,7 @@ use super::identity::Key;
 use super::memory::{MemoryReader, Moment};
 use super::record::{Caller, EdgeId, Record, RoutineId};
 use super::volatiles::Volatiles;
-use crate::checks::{Check, Context, Error, Flow, GO_ON, Inputs, Need, NewModule, NewSite};
+use crate::checks::{Check, Context, Error, Flow, GO_ON, Inputs, Need, NewModule, NewSite, trace};
 use crate::program::die::DieId;
 use crate::program::stops::FileStatements;
 use crate::run::Step;
@@ -156,7 +156,7 @@ impl<'r, 'a> Judge<'r, 'a> {
                 self.planner.tracks[id].settled.0 == self.epoch(step) && self.planner.tracks[id].verdict.is_ok()
             };
             if let (Some(trace), true) = (self.inputs.trace, probe.tracks.iter().all(is_right)) {
-                trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), Ok(()));
+                trace.note_verdict(step, probe.point, (probe.variable, &probe.variable.name), trace::Verdict::Right);
             }
         }
     }

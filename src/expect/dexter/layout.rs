@@ -31,12 +31,13 @@ fn on_one_line(node: &Yaml, is_in_brackets: bool) -> String {
     let inner = |node: &Yaml| on_one_line(node, true);
     let body = match &node.body {
         _ if node.is_blank() => "null".into(),
-        Body::Scalar(text, is_plain) if node.tag.is_empty() && (*is_plain || can_be_plain(text, is_in_brackets)) => text.clone(),
+        Body::Scalar(text, is_plain) if node.tag.is_empty() && (*is_plain || can_be_plain(text, is_in_brackets)) => {
+            text.clone()
+        }
         Body::Scalar(text, _) => quoted(text),
         Body::List(items) => format!("[{}]", items.iter().map(inner).collect::<Vec<_>>().join(", ")),
         Body::Map(pairs) => {
-            let pairs: Vec<_> =
-                pairs.iter().map(|(key, value)| format!("{}: {}", inner(key), inner(value))).collect();
+            let pairs: Vec<_> = pairs.iter().map(|(key, value)| format!("{}: {}", inner(key), inner(value))).collect();
             format!("{{{}}}", pairs.join(", "))
         }
     };

@@ -104,7 +104,9 @@ fn with_offset(node: &Yaml) -> Result<(&str, i64), Mistake> {
     let offset = if offset.is_empty() { Ok(0) } else { offset.replace(' ', "").parse() };
     let name = name.trim();
     match offset {
-        Ok(offset) if name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_char) => Ok((name, offset)),
+        Ok(offset) if name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_char) => {
+            Ok((name, offset))
+        }
         _ => node.refuse(format!("`{text}` is not a name with an offset")),
     }
 }
@@ -187,7 +189,7 @@ impl Reader<'_> {
         if (node.is_where || node.frame.is_some()) && outer_nodes.any(|outer| outer.frame.is_some()) {
             return key.refuse("a node with `at_frame_idx` can hold neither !where nor another such node");
         }
-let home = match (&node.file, &node.function) {
+        let home = match (&node.file, &node.function) {
             (Some(file), _) if !self.file.ends_with(file) => self.script.root.join(file),
             (None, Some(name)) if self.script.function_files.contains_key(name) => {
                 self.script.function_files[name].clone()

@@ -3,10 +3,11 @@
 mod builds;
 mod diff;
 mod gdb;
-mod interactive;
+mod page;
 mod recipes;
 mod salvage;
 mod scenarios;
+mod terminal;
 
 use dwcheck::internal::Features;
 

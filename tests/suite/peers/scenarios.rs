@@ -97,3 +97,8 @@ fn children_and_build_trees_are_watched() {
 fn a_pass_is_judged_and_named_with_its_records() {
     play_all("passes");
 }
+
+#[test]
+fn by_hand() {
+    play_all("by-hand");
+}
