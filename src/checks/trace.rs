@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{Check, Context, Error, Flow, GO_ON, NewSite, unless_empty};
 use crate::addr::FileAddr;
 use crate::eval::narrate::Narrated;
+use crate::expr::bind::Bound;
 use crate::number::Number;
 use crate::program::die::DieId;
 use crate::program::lines::View;
@@ -82,6 +83,12 @@ fn narrate<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &'a Variable<'a>
     frame.select(variable.location()).map(|expression| frame.narrate(expression).0).unwrap_or_default()
 }
 
+/// Readings that are right are noted at an address's first 32 hits, and then at 16 in each doubling of their number.
+pub fn is_sampled(step: &Step<'_, '_>) -> bool {
+    let hits = step.site.hits.get().max(1);
+    hits.trailing_zeros() + 4 >= hits.ilog2()
+}
+
 fn series_of<'s>(all: &'s mut AllSeries, step: &Step<'_, '_>, variable: &Variable<'_>, name: &str) -> &'s mut Series {
     let new = || Series { home: Home::of(step.site.code.function), ..Series::default() };
     all.entry(variable.die.id()).or_default().entry(name.into()).or_insert_with(new)
@@ -129,6 +136,9 @@ impl Trace {
     /// Notes a subject at a stop. Any verdict on it comes after this.
     pub fn note_reading<'a>(&self, step: &Step<'_, 'a>, subject: &Subject<'a>) {
         let (Some(bound), Some(variable)) = (&subject.bound, subject.first_variable()) else { return };
+        if !is_sampled(step) {
+            return;
+        }
         let point = subject.point;
         let mut all = self.lock();
         let series = series_of(&mut all, step, variable, &subject.name);
@@ -150,6 +160,9 @@ impl Trace {
         (variable, name): (&'a Variable<'a>, &str),
         verdict: Verdict,
     ) {
+        if matches!(verdict, Verdict::Right) && !is_sampled(step) {
+            return;
+        }
         let mut all = self.lock();
         let series = series_of(&mut all, step, variable, name);
         let stop = (point.address, point.view);
@@ -161,7 +174,10 @@ impl Trace {
             }
             return;
         };
-        let actual = actual.or(latest.as_ref().and_then(|latest| latest.actual));
+        let mut actual = actual.or(latest.as_ref().and_then(|latest| latest.actual));
+        if actual.is_none() && name == variable.name {
+            actual = Bound::variable(variable).number(&step.frame.at_view(point.view)).ok();
+        }
         if latest.is_none() {
             series.keep_latest();
         }
@@ -194,7 +210,9 @@ impl<'a> Check<'a> for Tracing {
     }
 
     fn observe(&mut self, step: &Step<'_, 'a>, subjects: &Self::Plan, context: &mut Context<'_, 'a>) -> Flow {
-        if let Some(trace) = context.inputs.trace {
+        if let Some(trace) = context.inputs.trace
+            && is_sampled(step)
+        {
             for subject in subjects {
                 trace.note_reading(step, subject);
             }

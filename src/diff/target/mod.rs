@@ -256,7 +256,7 @@ impl<'a> Check<'a> for Judge<'_, 'a> {
         }
         self.judge_places(step, places);
         self.read_all(step, &plan.reads, &plan.probes);
-        if self.inputs.trace.is_some() {
+        if self.inputs.trace.is_some() && trace::is_sampled(step) {
             self.trace(step, &plan.probes);
         }
         self.act(step, plan.action);

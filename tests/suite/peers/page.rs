@@ -57,7 +57,7 @@ fn every_finding_of_a_real_program_is_shown_where_it_is() {
         }
         return [data.findings.some(it => it.level == 'error'), missed, data.compilers[0].includes('clang')];";
     for width in [1280, 640] {
-        let seen = in_browser(&Scratch::new(), "$F/bench/picture.c diff --cc 'clang-22 -O2' -- 8", width, actions);
+        let seen = in_browser(&Scratch::new(), "$F/programs/graph.cpp diff --cc 'clang++-22 -O2'", width, actions);
         assert_eq!(seen, "[true,[],true]");
     }
 }
