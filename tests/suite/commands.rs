@@ -8,10 +8,13 @@ fn the_readme_shows_what_its_first_command_prints() {
     let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
     let run = Scratch::new().shell(&format!("cd '{ROOT}'; dwcheck {arguments}")).exits(1);
     // Addresses depend on the linker and the C library.
-    let words =
-        |text: &str| text.split_whitespace().filter(|word| !word.starts_with("0x")).collect::<Vec<_>>().join(" ");
+    let address = regex::Regex::new("0x[0-9a-f]+").unwrap();
+    let printed = address.replace_all(&run.stdout, "");
     let shown = readme.split("```text").nth(1).unwrap().split("```").next().unwrap();
-    assert!(words(&run.stdout).contains(&words(shown)), "{run}");
+    let mut printed = printed.lines();
+    for line in address.replace_all(shown, "").lines().filter(|line| !line.is_empty()) {
+        assert!(printed.any(|printed| printed == line), "{line}\n{run}");
+    }
 }
 
 #[test]
