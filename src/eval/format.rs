@@ -86,7 +86,7 @@ pub fn write_number(out: &mut String, ty: &Type<'_>, value: Number, style: Style
     let _ = match (ty.shape(), style) {
         (Shape::Pointer { .. }, _) => write!(out, "{:#x}", value.bits()),
         (_, Style::Hex) if !value.kind().is_float() => write!(out, "{:#x}", value.bits()),
-        (_, Style::Octal) if !value.kind().is_float() => write!(out, "0{:o}", value.bits()),
+        (_, Style::Octal) if !value.kind().is_float() && !value.is_zero() => write!(out, "0{:o}", value.bits()),
         (_, Style::Binary) if !value.kind().is_float() => write!(out, "{:b}", value.bits()),
         (_, Style::Unsigned) if !value.kind().is_float() => write!(out, "{}", value.bits()),
         (_, Style::Character) if !value.kind().is_float() => {

@@ -1,6 +1,7 @@
 //! One Dexter test and nothing else, as Dexter runs it, and the filling of a script's blanks.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Settings, Workspace};
 use crate::checks::dexter::{Judge, Survey, Visitor, Walk};
@@ -13,7 +14,8 @@ use crate::program::{Loader, Program};
 use crate::query::Region;
 use crate::report::{DebuggerStop, Report};
 use crate::source::Source;
-use crate::tracee::Launch;
+use crate::tracee::world::{Log, World};
+use crate::tracee::{Launch, Output};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{} has no Dexter script, and no command that expects anything", .0.display())]
@@ -65,7 +67,7 @@ pub(super) fn fill<'a>(
     program: &'a Program<'a>,
     test: &mut Test,
 ) -> Result<Option<Filled>, Error> {
-    if !test.checks.iter().any(|check| check.is_blank) {
+    if !test.has_blanks() {
         return Ok(None);
     }
     let mut stops = Vec::new();
@@ -109,10 +111,18 @@ impl Request<'_> {
         Ok((report, stops))
     }
 
+    /// Dexter judges the very run that has filled the blanks, so that run is replayed.
     pub fn judge(&self, settings: &Settings<'_>) -> Result<(Report, Option<Filled>), Error> {
         let (target, program, mut test) = self.open(settings)?;
-        let workspace = Workspace::new(&target, settings);
-        let filled = fill(&workspace, program, &mut test)?;
-        Ok((walk(&workspace, program, &test, Judge::of(&test))?, filled))
+        let (mut settings, mut filled) = (settings.clone(), None);
+        if test.has_blanks() {
+            let log = Arc::new(Log::with_input());
+            settings.world = World::Recorded(log.clone());
+            filled = fill(&Workspace::new(&target, &settings), program, &mut test)?;
+            log.close();
+            settings.world = World::after(&log);
+            settings.output = Output::Discarded;
+        }
+        Ok((walk(&Workspace::new(&target, &settings), program, &test, Judge::of(&test))?, filled))
     }
 }

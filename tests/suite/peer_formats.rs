@@ -229,6 +229,19 @@ fn blanks_are_filled_in_a_copy_or_in_place_and_are_no_pass_until_then() {
 }
 
 #[test]
+fn blanks_are_judged_by_the_run_that_has_filled_them() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "t.c",
+        "#include <stdio.h>\n#include <unistd.h>\nint main(void) {\n  \
+         int pid = getpid(), key = getchar();\n  FILE *log = fopen(\"log\", \"a\");\n  fputs(\"ran\", log);\n  \
+         return fclose(log);\n}\n/*\n---\n!where {lines: 6}:\n  ? !value pid\n  ? !value key\n...\n*/\n",
+    );
+    scratch.shell("cc -g t.c && echo x | dwcheck dexter --binary a.out t.c").exits(0).says("100.0% (2/2)");
+    assert_eq!(scratch.shell("cat log").stdout, "ran");
+}
+
+#[test]
 fn a_filled_script_keeps_the_line_ends_of_its_file() {
     let scratch = Scratch::new();
     let with_crlf = |script: &str| format!("{PROGRAM}/*\n{script}\n*/\n").replace('\n', "\r\n");

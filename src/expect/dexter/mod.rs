@@ -201,6 +201,10 @@ impl Test {
         self.script.is_some()
     }
 
+    pub fn has_blanks(&self) -> bool {
+        self.checks.iter().any(|check| check.is_blank)
+    }
+
     /// The text is empty for a test of the older format.
     pub fn script_text(&self) -> String {
         let Some(script) = &self.script else { return String::new() };

@@ -99,6 +99,6 @@ fn a_pass_is_judged_and_named_with_its_records() {
 }
 
 #[test]
-fn by_hand() {
+fn the_prompt_and_dexters_scripts_keep_their_peers_habits() {
     play_all("by-hand");
 }
