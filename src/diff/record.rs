@@ -105,6 +105,8 @@ pub struct RoutineRecord {
     pub line_ids: FxHashMap<u32, LineId>,
     /// The lines that have a statement, whether or not it has run.
     pub statement_lines: FxHashSet<u32>,
+    /// A statement on one of these has no instruction, so it runs unseen.
+    pub lines_without_code: FxHashSet<u32>,
     /// Only lines that have run are here.
     pub unset: FxHashMap<u32, Unset>,
     /// For each line that has run, the keys of the variables in scope there, each with that of its name.

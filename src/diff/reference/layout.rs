@@ -188,6 +188,9 @@ impl<'a> Layout<'a> {
             {
                 routine.statement_lines.insert(at.line);
                 routine.line_id(at.line);
+                if function.line_at(stop.address) != stop.line {
+                    routine.lines_without_code.insert(at.line);
+                }
             }
         }
         layout

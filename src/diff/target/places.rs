@@ -89,7 +89,8 @@ impl<'a> Judge<'_, 'a> {
                 let routine = routine
                     .filter(|id| self.record.repeats_paths(*id))
                     .map(|id| &self.record.routines[id])
-                    .filter(|routine| routine.statement_lines.contains(&number));
+                    .filter(|routine| routine.statement_lines.contains(&number))
+                    .filter(|routine| !routine.lines_without_code.contains(&number));
                 let line = if is_stop && depth == 0 && has_own_lines && is_own(point) {
                     routine.and_then(|routine| routine.line_ids.get(&number).copied())
                 } else {
