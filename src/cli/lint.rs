@@ -13,6 +13,7 @@ use crate::jobs::project::Request;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck libfoo.so lint --allow stale-stack-offset\n  \
                         dwcheck ./a.out lint --run --deny mixed-types -- input.txt\n\n`dwcheck explain` lists the rules.")]
+#[command(mut_arg("at", |at| at.hide(true)))]
 pub struct Arguments {
     /// Also run the program, and check locations, call sites, unwinding and truth values against the run
     #[arg(long = "run")]

@@ -54,8 +54,6 @@ enum Usage {
     NeedsOneProgram,
     #[error("a hunt's report is text, JSON or Markdown")]
     HuntFormat,
-    #[error("`salvage` writes text or JSON")]
-    TextOrJson,
 }
 
 /// Tells you when debug info lies
@@ -72,7 +70,7 @@ enum Usage {
                   Exit status: 0 if nothing is wrong, 1 if something is, 2 if the job could not be done."
 )]
 struct Cli {
-    /// An x86-64 ELF file; a C, C++, Rust or assembly source to build; or the folder of a build tree or a cargo project
+    /// An x86-64 ELF file; a C, C++, Rust or assembly source to build; a .ll file; or the folder of a build tree or a cargo project
     target: Option<PathBuf>,
     #[command(subcommand)]
     command: Option<Command>,

@@ -209,10 +209,17 @@ pub struct ReportOptions {
     pub write_baseline: Option<PathBuf>,
 }
 
+/// This stands in for [`ReportOptions`] in a command that has no findings.
 #[derive(Args)]
-pub struct RunOptions {
+pub struct ListingOptions {
+    #[arg(long, value_enum, default_value_t)]
+    pub format: ListingFormat,
+}
+
+#[derive(Args)]
+pub struct RunOptions<R: Args = ReportOptions> {
     #[command(flatten)]
-    pub report: ReportOptions,
+    pub report: R,
     /// Leave out observations and progress
     #[arg(long, short)]
     pub quiet: bool,

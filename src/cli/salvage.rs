@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::Usage;
-use super::options::{CompareOptions, RunOptions, TargetOptions};
-use super::session::{Session, exit_status};
+use super::options::{CompareOptions, ListingFormat, ListingOptions, RunOptions, TargetOptions};
+use super::session::exit_status;
 use crate::error::Error;
+use crate::jobs::Settings;
 use crate::jobs::reproduce::{self, CALLS_TO_FIT};
 use crate::jobs::salvage;
 use crate::jobs::var::Selection;
@@ -36,17 +36,14 @@ pub struct Arguments {
     #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
-    run: RunOptions,
+    run: RunOptions<ListingOptions>,
 }
 
 pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let selection = Selection::parse(arguments.name.as_slice(), &arguments.expect, arguments.target.region())?;
-    if !matches!(arguments.run.report.format, Format::Text | Format::Json) {
-        return Err(Error::refused(Usage::TextOrJson));
-    }
-    let mut session = Session::open(&arguments.run)?;
-    session.settings.memory = arguments.comparing.bytes();
-    let (named, settings) = (arguments.target.named(path), &session.settings);
+    let format = if arguments.run.report.format == ListingFormat::Json { Format::Json } else { Format::Text };
+    let settings = &Settings { memory: arguments.comparing.bytes(), ..arguments.run.settings(format)? };
+    let named = arguments.target.named(path);
     let found = arguments
         .explore
         .then(|| reproduce::first_found(&named, settings, &selection, None, CALLS_TO_FIT))
@@ -56,7 +53,7 @@ pub fn run(path: &Path, arguments: Arguments) -> Result<u8, Error> {
     let (report, all) = salvage::run(named, arguments.reference.as_deref(), settings, &selection)?;
     clear_progress();
     let mut out = styled_output();
-    if arguments.run.report.format == Format::Json {
+    if format == Format::Json {
         render::salvage::write_json(&mut out, &all, &report)?;
     } else if arguments.name.is_some() {
         render::salvage::write_text(&mut out, &all, &report)?;

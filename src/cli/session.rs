@@ -42,25 +42,27 @@ impl ProgramOptions {
     }
 }
 
-impl<'s> Session<'s> {
-    pub fn open(options: &'s RunOptions) -> Result<Self, Error> {
-        let (reporter, format) = (Reporter::open(&options.report)?, options.report.format);
-        let limits = Limits {
-            max_steps: options.max_steps,
-            timeout: options.timeout,
-            interrupt: Some(signals::as_interrupt()?),
-        };
+impl<R: clap::Args> RunOptions<R> {
+    pub fn settings(&self, format: Format) -> Result<Settings<'_>, Error> {
+        let limits =
+            Limits { max_steps: self.max_steps, timeout: self.timeout, interrupt: Some(signals::as_interrupt()?) };
         let mut settings = Settings {
             // Standard output is kept for the report, unless that is text for people.
             output: if format == Format::Text { Output::Inherited } else { Output::ToStderr },
-            skips_initializers: options.no_initializers,
+            skips_initializers: self.no_initializers,
             draws_charts: format == Format::Html,
-            ..options.program.settings(limits)
+            ..self.program.settings(limits)
         };
         if std::io::stderr().is_terminal() {
             settings.run.progress = Some(&terminal::show_progress);
         }
-        Ok(Self { settings, reporter })
+        Ok(settings)
+    }
+}
+
+impl<'s> Session<'s> {
+    pub fn open(options: &'s RunOptions) -> Result<Self, Error> {
+        Ok(Self { reporter: Reporter::open(&options.report)?, settings: options.settings(options.report.format)? })
     }
 
     /// Writes the report of a command's one job, and gives the exit status.

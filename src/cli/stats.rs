@@ -16,6 +16,7 @@ use crate::report::Level;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  dwcheck ./a.out stats\n  dwcheck ./a.out stats --format json > before.json\n  \
                         dwcheck ./a.out stats --baseline before.json --threshold 5")]
+#[command(mut_arg("at", |at| at.hide(true)))]
 pub struct Arguments {
     /// Show what has changed since this earlier JSON result, or this other binary or tree
     #[arg(long, value_name = "FILE")]

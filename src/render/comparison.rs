@@ -16,7 +16,9 @@ pub fn signed(difference: i64) -> String {
 /// A row with a share before and after, in percent.
 pub fn shares_row(label: &str, before: Option<f64>, after: Option<f64>) -> Vec<String> {
     let percent = |share: Option<f64>| share.map_or("-".into(), |share| format!("{share:.1}%"));
-    let difference = before.zip(after).map_or("-".into(), |(before, after)| format!("{:+.1}", after - before));
+    let tenths = |share: f64| (10.0 * share).round_ties_even();
+    let points = before.zip(after).map(|(before, after)| (tenths(after) - tenths(before)) / 10.0);
+    let difference = points.map_or("-".into(), |points| format!("{points:+.1}"));
     vec![label.into(), percent(before), percent(after), difference]
 }
 

@@ -5,7 +5,7 @@ use super::{Level, Rule};
 pub const WRONG_VALUE: Rule = Rule {
     name: "wrong-value",
     level: Level::Error,
-    summary: "The debug info gives a value that the source rules out",
+    summary: "The debug info gives a value that the variable cannot have",
     explanation: "\
         The debug info gives a value that an expectation, the source itself or an unoptimized run rules out. The fault \
         is in the variable or in an operand. `salvage` writes the expression that would be right, and `bisect` names \

@@ -104,7 +104,7 @@ impl Union {
                 let count = known.count + finding.count;
                 let other_tests = known.evidence.other_tests + finding.evidence.other_tests + 1;
                 // An earlier build that has the fault in any run has it.
-                if (finding.known && !known.known) || (!known.known && finding.level < known.level) {
+                if !known.known && (finding.known || finding.level < known.level) {
                     *known = finding;
                 }
                 known.count = count;

@@ -138,7 +138,7 @@ fn page_data(sections: &[Section<'_>], figures: Option<Figures<'_>>) -> Value {
     }
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     json!({
-        "command": format!("dwcheck {}", tool::join(&arguments.collect::<Vec<_>>())),
+        "command": format!("dwcheck {}", tool::join(arguments)),
         "version": env!("CARGO_PKG_VERSION"),
         "compilers": reports().flat_map(|report| &report.producers).collect::<BTreeSet<_>>(),
         "sections": sections.iter().map(section_data).collect::<Vec<_>>(),
