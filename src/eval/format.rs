@@ -19,9 +19,8 @@ pub enum Style {
     Human,
     /// Decimal numbers only.
     Machine,
-    /// Integers in hexadecimal.
+    /// The rest are for the prompt's `print`, and show a number's bits.
     Hex,
-    /// These four are for the prompt's `print`.
     Octal,
     Binary,
     Unsigned,
@@ -85,9 +84,9 @@ pub fn write_value_within<'a>(
 pub fn write_number(out: &mut String, ty: &Type<'_>, value: Number, style: Style) {
     let _ = match (ty.shape(), style) {
         (Shape::Pointer { .. }, _) => write!(out, "{:#x}", value.bits()),
-        (_, Style::Hex) if !value.kind().is_float() => write!(out, "{:#x}", value.bits()),
-        (_, Style::Octal) if !value.kind().is_float() && !value.is_zero() => write!(out, "0{:o}", value.bits()),
-        (_, Style::Binary) if !value.kind().is_float() => write!(out, "{:b}", value.bits()),
+        (_, Style::Hex) => write!(out, "{:#x}", value.bits()),
+        (_, Style::Octal) if value.bits() != 0 => write!(out, "0{:o}", value.bits()),
+        (_, Style::Binary) => write!(out, "{:b}", value.bits()),
         (_, Style::Unsigned) if !value.kind().is_float() => write!(out, "{}", value.bits()),
         (_, Style::Character) if !value.kind().is_float() => {
             write!(out, "{} '{}'", value.bits() as i8, (value.bits() as u8).escape_ascii())
@@ -180,7 +179,9 @@ impl<'a> Writer<'_, 'a> {
                     None if self.depth > 1 => 0,
                     None => return Err(Absence::NoBound.into()),
                 };
-                if !(is_byte_char(element) && length > 0 && self.string(object, element, length, true).is_ok()) {
+                let is_text =
+                    is_byte_char(element) && length > 0 && matches!(self.style, Style::Human | Style::Machine);
+                if !(is_text && self.string(object, element, length, true).is_ok()) {
                     self.elements(object, element, length, ["{", "}"]);
                 }
             }

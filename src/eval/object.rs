@@ -93,8 +93,11 @@ impl<'a> Object<'a> {
         Ok(Self::at(member.ty.get(), address.bits() as u64))
     }
 
-    /// The object `index` elements on from one of type `element` at this object's start.
+    /// The object `index` elements on from one of type `element` at this object's start. Bits follow bits directly.
     pub fn element(&self, frame: &Frame<'_, 'a>, element: &'a Type<'a>, index: i64) -> Result<Self, Failure> {
+        if self.bit_size == Some(1) {
+            return Ok(Self { bit_size: self.bit_size, ..self.part(element, index as u64) });
+        }
         let distance = if index == 0 { 0 } else { size_of(frame, element)?.wrapping_mul(index as u64) };
         Ok(self.part(element, distance.wrapping_mul(8)))
     }
@@ -195,6 +198,13 @@ impl<'a> Object<'a> {
         };
         let size = size_of(frame, container.element)?;
         let (start, length) = match container.layout {
+            Layout::Bits { start, end, bits_at_end } => {
+                let bytes = word(end)?.checked_sub(word(start)?).ok_or(NOT_SET_UP)?;
+                let rest = self.storage.bits(frame, self.bit_offset.wrapping_add(bits_at_end.wrapping_mul(8)), 32);
+                let rest = rest.failure.map_or(Ok(rest.value as u64), Err)?;
+                (word(start)?, bytes.saturating_mul(8).saturating_add(rest))
+            }
+            Layout::CountedBits { start, length } => (word(start)?, word(length)?),
             Layout::Counted { start, length } => (word(start)?, word(length)?),
             Layout::Bounded { start, end } => {
                 let bytes = word(end)?.checked_sub(word(start)?).filter(|bytes| size > 0 && bytes % size == 0);
@@ -204,12 +214,13 @@ impl<'a> Object<'a> {
             Layout::ShortOrLong => return Ok((self.part(container.element, 8), (word(0)? & 0xff) >> 1)),
         };
         // Before its constructor has run, a container holds garbage.
-        let last =
-            length.checked_mul(size).and_then(|bytes| start.checked_add(bytes.saturating_sub(1))).ok_or(NOT_SET_UP)?;
+        let has_bits = matches!(container.layout, Layout::Bits { .. } | Layout::CountedBits { .. });
+        let bytes = if has_bits { Some(length.div_ceil(8)) } else { length.checked_mul(size) };
+        let last = bytes.and_then(|bytes| start.checked_add(bytes.saturating_sub(1))).ok_or(NOT_SET_UP)?;
         if length > 0 && size > 0 && [start, last].iter().any(|address| frame.machine.load(*address, 1).is_none()) {
             return Err(NOT_SET_UP);
         }
-        Ok((Self::at(container.element, start), length))
+        Ok((Self { bit_size: has_bits.then_some(1), ..Self::at(container.element, start) }, length))
     }
 
     /// The first element and the length of a slice, a vector or a string, if it is one whose contents can be read.

@@ -141,6 +141,14 @@ impl<'a> Bound<'a> {
         Self { ty: member.ty.get(), node: Node::Member(Box::new(self), member) }
     }
 
+    /// Undoes [`Self::without_reference`].
+    pub fn with_reference(self) -> Self {
+        match self.node {
+            Node::Deref(inner) if matches!(inner.ty.shape(), Shape::Pointer { is_reference: true, .. }) => *inner,
+            _ => self,
+        }
+    }
+
     /// A C++ reference stands for what it refers to.
     pub fn without_reference(self) -> Self {
         match self.ty.shape() {

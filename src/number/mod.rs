@@ -88,6 +88,15 @@ impl Kind {
         })
     }
 
+    /// A kind that C has no keyword for keeps its own name.
+    pub fn c_name(self) -> String {
+        let integers = ["char", "short", "int", "long", "__int128"];
+        let unsigned = integers.map(|name| format!("unsigned {name}"));
+        let mut names =
+            integers.into_iter().chain(["float", "double", "long double"]).map(String::from).chain(unsigned);
+        names.find(|name| Self::named(name) == Some(self)).unwrap_or_else(|| self.to_string())
+    }
+
     fn c_integer(name: &str) -> Option<Self> {
         let mut bits = 32;
         let mut signed = true;

@@ -32,6 +32,8 @@ pub struct UnwindRow<'a> {
     range: AddrRange,
     pub cfa: CfaRule<'a>,
     pub registers: Vec<(Reg, RegisterRule<'a>)>,
+    /// Whether this is the code that a signal's handler returns to.
+    pub is_signal_frame: bool,
 }
 
 impl<'a> UnwindRow<'a> {
@@ -159,7 +161,8 @@ impl<'a> CallFrames<'a> {
                 };
                 registers.push((Reg(register.0), rule));
             }
-            rows.push(UnwindRow { range: AddrRange::new(row.start_address(), row.end_address()), cfa, registers });
+            let range = AddrRange::new(row.start_address(), row.end_address());
+            rows.push(UnwindRow { range, cfa, registers, is_signal_frame: description.is_signal_trampoline() });
         }
         Ok(rows)
     }

@@ -10,6 +10,7 @@ use crate::number::Kind;
 const MAX_DEPTH: usize = 8;
 /// clang only declares libstdc++'s string. Its ABI fixes the size, and the pointer and the length come first.
 const GNU_STRING_SIZE: u64 = 32;
+const GNU_BIT_ITERATOR_SIZE: u64 = 16;
 
 #[derive(Clone, Copy)]
 pub struct Container<'a> {
@@ -31,6 +32,16 @@ pub enum Layout {
     Bounded {
         start: u64,
         end: u64,
+    },
+    /// libstdc++'s vector of bool has whole words up to `end`, and then some more bits.
+    Bits {
+        start: u64,
+        end: u64,
+        bits_at_end: u64,
+    },
+    CountedBits {
+        start: u64,
+        length: u64,
     },
     /// libc++ keeps a short string in the object itself, and the lowest bit tells a long one.
     ShortOrLong,
@@ -75,7 +86,21 @@ impl<'a> Container<'a> {
                 let first = parameters.iter().find(|child| child.tag() == dw::DW_TAG_template_type_parameter)?;
                 container(first.reference(dw::DW_AT_type)?.as_type(0), layout, false)
             }
-            // A vector of bool has iterators over bits in the place of these pointers.
+            (Language::Cpp, "vector") if is_standard("std::") && ty.name().starts_with("vector<bool,") => {
+                let layout = match offset_of(&["__begin_"]) {
+                    Some(start) => Layout::CountedBits { start, length: offset_of(&["__size_"])? },
+                    None => {
+                        // The two iterators follow each other, and each has a pointer and a number of bits.
+                        let (start, bits) = (offset_of(&["_M_p"])?, offset_of(&["_M_offset"])?);
+                        Layout::Bits {
+                            start,
+                            end: start + GNU_BIT_ITERATOR_SIZE,
+                            bits_at_end: bits + GNU_BIT_ITERATOR_SIZE,
+                        }
+                    }
+                };
+                container(loader.builtin(Builtin::Number(Kind::U8, Flavor::Bool)), layout, false)
+            }
             (Language::Cpp, "vector") if is_standard("std::") => {
                 let (start, element) = pointer(&["_M_start", "__begin_"])?;
                 container(element, Layout::Bounded { start, end: offset_of(&["_M_finish", "__end_"])? }, false)

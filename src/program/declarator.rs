@@ -3,6 +3,7 @@
 use gimli::constants as dw;
 
 use super::die::{Die, Entry};
+use super::types::{Flavor, Shape, Type};
 
 const MAX_DEPTH: usize = 24;
 /// Parameter lists can nest to give text of exponential length.
@@ -23,6 +24,10 @@ fn base_name(name: &str) -> String {
     let is_sized = words.iter().any(|word| ["long", "short"].contains(word));
     let (sign, rest): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| **word == "unsigned");
     sign.into_iter().chain(rest.into_iter().filter(|word| !is_sized || *word != "int")).collect::<Vec<_>>().join(" ")
+}
+
+fn bracketed(inner: &str) -> String {
+    if inner.starts_with(['*', '&']) || inner.contains("::*") { format!("({inner})") } else { inner.into() }
 }
 
 struct Speller {
@@ -48,8 +53,6 @@ impl Speller {
             let (Some(found), 1..) = (entry, self.room) else {
                 return format!("{own}void {inner}").trim().into();
             };
-            let bracketed =
-                |inner: &str| if inner.starts_with(['*', '&']) { format!("({inner})") } else { inner.into() };
             match found.tag() {
                 dw::DW_TAG_const_type => _ = qualifiers.insert(0, "const"),
                 dw::DW_TAG_volatile_type => _ = qualifiers.insert(1, "volatile"),
@@ -64,6 +67,11 @@ impl Speller {
                     };
                     inner = format!("{sign}{}{own}{inner}", if own.is_empty() { "" } else { " " }).trim_end().into();
                     qualifiers.clear();
+                }
+                dw::DW_TAG_ptr_to_member_type => {
+                    let class = found.reference(dw::DW_AT_containing_type).and_then(Die::read);
+                    let class = class.and_then(|class| class.lineage().qualified_name()).unwrap_or_default();
+                    inner = format!("{class}::*{inner}");
                 }
                 dw::DW_TAG_array_type => {
                     let length = |range: &Entry<'_>| {
@@ -143,6 +151,27 @@ impl Speller {
 
 fn target<'a>(entry: &Entry<'a>) -> Option<Entry<'a>> {
     entry.reference(dw::DW_AT_type)?.read()
+}
+
+impl Type<'_> {
+    pub fn spelled(&self, spelling: Spelling) -> String {
+        self.spelled_around(String::new(), spelling)
+    }
+
+    /// The types that expressions make have no DIE.
+    fn spelled_around(&self, inner: String, spelling: Spelling) -> String {
+        let name = match (self.die, self.shape(), self.scalar) {
+            (Some(die), ..) => return Speller { spelling, room: MAX_LENGTH }.spell(die.read(), inner, 0),
+            (_, Shape::Pointer { target, .. }, _) => return target.get().spelled_around(format!("*{inner}"), spelling),
+            (_, Shape::Array { element, extent }, _) => {
+                let length = extent.constant().map(|count| count.to_string()).unwrap_or_default();
+                return element.spelled_around(format!("{}[{length}]", bracketed(&inner)), spelling);
+            }
+            (_, Shape::Number(Flavor::Plain | Flavor::Char), Some(kind)) => kind.c_name(),
+            _ => self.to_string(),
+        };
+        format!("{name} {inner}").trim_end().into()
+    }
 }
 
 impl Die<'_> {

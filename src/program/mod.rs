@@ -24,6 +24,7 @@ pub mod loops;
 pub mod names;
 mod op_text;
 pub mod ops;
+pub mod passing;
 pub mod producer;
 pub mod registers;
 pub mod slots;

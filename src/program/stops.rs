@@ -31,7 +31,6 @@ impl<'a> Point<'a> {
             && self.line.zip(variable.declared_at).is_some_and(|(here, declared)| declared.is_from(here))
     }
 
-    /// The same moment as seen from the function itself, outside all inlined calls.
     /// Whether it is on the line that its function's code starts on, or above. clang ends the prologue of some
     /// unoptimized functions there before it has stored their parameters.
     pub fn is_on_opening_line(self) -> bool {
@@ -39,6 +38,7 @@ impl<'a> Point<'a> {
         function.line_at(function.entry).is_some_and(|at| at.line >= self.line.map_or(0, |own| own.line))
     }
 
+    /// The same moment as seen from the function itself, outside all inlined calls.
     pub fn outermost(self) -> Self {
         self.frames().last().unwrap_or(self)
     }
@@ -88,8 +88,11 @@ impl<'a> Scope<'a> {
             Some((address, _)) => address,
             None => self.ranges().first()?.start,
         };
-        let own = function.stops_at(address).into_iter().rfind(|stop| stop.scope.routine_scope() == self);
-        Some(own.unwrap_or(function.point_at(address)))
+        let is_own = |point: &Point<'a>| point.scope.routine_scope() == self;
+        let instruction = function.point_at(address);
+        // A routine may begin with an inlined call.
+        let own = function.stops_at(address).into_iter().rfind(is_own).or_else(|| instruction.frames().find(is_own));
+        Some(own.unwrap_or(instruction))
     }
 }
 

@@ -174,10 +174,6 @@ impl<'a> Type<'a> {
         self.plain().name.as_deref().unwrap_or_default()
     }
 
-    pub fn spelled(&self, spelling: super::declarator::Spelling) -> String {
-        self.die.map_or_else(|| self.to_string(), |die| die.spelled(spelling))
-    }
-
     pub fn can_change_unseen(&'a self) -> bool {
         self.has_qualifier("volatile") || self.has_qualifier("_Atomic")
     }
@@ -204,12 +200,6 @@ impl<'a> Type<'a> {
             return None;
         }
         plain.container.get_or_init(|| Container::of(plain).map(Box::new)).as_deref()
-    }
-
-    /// Whether the debug info says that a class of C++ is passed and returned like a struct of C.
-    pub fn is_passed_by_value(&self) -> bool {
-        let convention = self.plain().die.and_then(|die| die.read()?.number(dw::DW_AT_calling_convention));
-        convention == Some(dw::DW_CC_pass_by_value.0.into())
     }
 
     /// The pointer and the length of a Rust slice or `str`.

@@ -40,9 +40,9 @@ use Action::{Do, Move};
 
 commands! {
     "run" "r" "[ARGUMENTS] [< FILE]" "Start the program, or start it again" => Do(|prompt, rest, _| prompt.start(rest));
-    "start" "" "[ARGUMENTS] [< FILE]" "The same, stopping in main" => Do(|prompt, rest, _| prompt.add_breakpoint("main", true).and_then(|_| prompt.start(rest)));
-    "break" "b" "[PLACE] [if EXPR]" "Stop at FILE:LINE, LINE, FUNCTION or *ADDRESS" => Do(|prompt, rest, _| prompt.add_breakpoint(rest, false));
-    "tbreak" "tb" "[PLACE] [if EXPR]" "The same, once" => Do(|prompt, rest, _| prompt.add_breakpoint(rest, true));
+    "start" "" "[ARGUMENTS] [< FILE]" "The same, stopping in main" => Do(|prompt, rest, live| prompt.add_breakpoint("main", true, live).and_then(|_| prompt.start(rest)));
+    "break" "b" "[PLACE] [if EXPR]" "Stop at FILE:LINE, LINE, FUNCTION or *ADDRESS" => Do(|prompt, rest, live| prompt.add_breakpoint(rest, false, live));
+    "tbreak" "tb" "[PLACE] [if EXPR]" "The same, once" => Do(|prompt, rest, live| prompt.add_breakpoint(rest, true, live));
     "watch" "" "EXPR" "Stop when a value changes" => Do(|prompt, rest, live| prompt.add_watch(rest, live));
     "display" "" "[EXPR]" "Print at each stop" => Do(|prompt, rest, live| prompt.add_display(rest, live));
     "delete" "d" "[NUMBER...]" "Remove breakpoints, watches or displays" => Do(|prompt, rest, _| prompt.delete(rest));

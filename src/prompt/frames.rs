@@ -47,7 +47,13 @@ impl<'a> Prompt<'_, 'a> {
     pub(super) fn backtrace(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
         let (options, numbers): (Vec<&str>, Vec<&str>) =
             rest.split_whitespace().partition(|word| word.ends_with("full"));
-        for (depth, row) in self.rows(live)?.take(count(&numbers.concat(), u64::MAX)? as usize).enumerate() {
+        let limit = numbers.concat();
+        // A negative number asks for the outermost frames.
+        let (skipped, shown) = match limit.strip_prefix('-') {
+            Some(digits) => (self.rows(live)?.count().saturating_sub(count(digits, 0)? as usize), usize::MAX),
+            None => (0, count(&limit, u64::MAX)? as usize),
+        };
+        for (depth, row) in self.rows(live)?.enumerate().skip(skipped).take(shown) {
             say(format!("#{depth:<3}{}", self.describe(&row, live)))?;
             if let (Row::Frame(level), false) = (&row, options.is_empty()) {
                 for local in self.locals(level, live, |variable| !variable.is_parameter) {
@@ -68,6 +74,9 @@ impl<'a> Prompt<'_, 'a> {
             }
             Row::TailCall(point) => format!("{} (...){} [tail call]", point.scope.routine().name, place_of(*point)),
             Row::Library(LibraryFrame { program, address }) => {
+                if program.call_frames().row_at(*address).is_some_and(|row| row.is_signal_frame) {
+                    return "<signal handler called>".into();
+                }
                 let name = program.symbol_around(*address).unwrap_or("??".into());
                 format!("{name} () from {}", program.path.display())
             }
@@ -87,6 +96,8 @@ impl<'a> Prompt<'_, 'a> {
         let Some((depth, level)) = chosen else { return Ok(Next::Ask) };
         if depth < wanted && wanted > self.depth {
             say("This is the outermost frame that the debug info reaches.")?;
+        } else if depth != wanted {
+            say(format!("Frame {wanted} is a tail call or has no debug info, so frame {depth} is selected."))?;
         }
         self.depth = depth;
         self.listed_until = None;

@@ -82,7 +82,7 @@ impl<'a> Prompt<'_, 'a> {
         let here = self.level(live).ok().map(|level| level.point);
         let point = match here {
             Some(_) if rest.is_empty() => here,
-            _ => self.points(if rest.is_empty() { "main" } else { rest })?.first().copied(),
+            _ => self.points(if rest.is_empty() { "main" } else { rest }, live)?.first().copied(),
         };
         let Some((point, at)) = point.and_then(|point| Some((point, point.line?))) else {
             return refuse("that has no line");
@@ -105,7 +105,7 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     pub(super) fn disassemble(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
-        let points = if rest.is_empty() { vec![self.level(live)?.point] } else { self.points(rest)? };
+        let points = if rest.is_empty() { vec![self.level(live)?.point] } else { self.points(rest, live)? };
         let Some(function) = points.first().map(|point| point.function()) else { return refuse("that has no code") };
         let here =
             self.level(live).ok().map(|level| level.point).filter(|point| std::ptr::eq(point.function(), function));

@@ -139,10 +139,13 @@ impl Prompt<'_, '_> {
         }
         self.repeats = 0;
         if self.replay.point.is_none() {
-            Ok(Next::Start(Goal::Finding))
-        } else {
-            self.move_towards(Goal::Finding, true, live)
+            return Ok(Next::Start(Goal::Finding));
+        } else if !self.replay.has_finding_ahead() {
+            say("No finding first shows after this step, so this goes back to the first.")?;
+            self.replay.history.seek(self.replay.history.first);
+            self.replay.point = Some(self.replay.history.spot().point);
         }
+        self.move_towards(Goal::Finding, true, live)
     }
 
     pub(super) fn salvage(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {

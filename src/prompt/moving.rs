@@ -36,7 +36,7 @@ impl<'a> Prompt<'_, 'a> {
         if place.is_empty() {
             return self.move_towards(Goal::LaterLine, true, live);
         }
-        self.replay.destinations = self.points(place)?;
+        self.replay.destinations = self.points(place, live)?;
         self.move_towards(Goal::Destination { is_in_own_frame }, true, live)
     }
 
@@ -65,6 +65,9 @@ impl<'a> Prompt<'_, 'a> {
             self.depth = 0;
         }
         let (level, inner) = (self.level(live)?, self.replay.history.call());
+        if goal == Goal::Out && is_forward && level.point.scope.routine().name == "main" {
+            return refuse("`finish` is not meaningful in the outermost frame; `continue` runs to the end");
+        }
         let call = self.frame_of(&level, live).filter(|frame| self.depth > 0 && *frame != inner.frame);
         let call = call.map_or(inner, |frame| Call { frame, serial: 0, ..inner });
         self.depth = 0;
@@ -134,6 +137,7 @@ impl<'a> Prompt<'_, 'a> {
         let (Some(ty), None) = (ty, from.frames().nth(1)) else { return Ok(Next::Ask) };
         let arrival = self.replay.history.now;
         let is_back_in_caller = self.replay.history.word(Reg::RSP) == Some(call.frame);
+        let first_argument = self.replay.history.first_argument_of(call, function, self.departure);
         if !is_back_in_caller {
             self.replay.history.seek(self.departure);
             while self.replay.history.now < arrival && !self.replay.history.is_at_return_of(call) {
@@ -143,7 +147,10 @@ impl<'a> Prompt<'_, 'a> {
         let (moment, is_found) = (self.moment(live), is_back_in_caller || self.replay.history.now < arrival);
         let level = moment.innermost(self.replay.history.spot().point);
         let language = from.scope.routine().language;
-        let read = || moment.read(&level, |frame| Some(self.copy_of(frame, ty, Ok(frame.returned(ty, language)?))));
+        let read = || {
+            moment
+                .read(&level, |frame| Some(self.copy_of(frame, ty, Ok(frame.returned(ty, language, first_argument)?))))
+        };
         let shown =
             if is_found { read() } else { None }.map(|value| (moment.text(&level, &value, Style::Human), value));
         self.replay.history.seek(arrival);

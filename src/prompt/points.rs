@@ -54,8 +54,15 @@ fn calls_of<'a>(program: &'a Program<'a>, name: &str) -> Vec<Point<'a>> {
 }
 
 impl<'a> Prompt<'_, 'a> {
-    /// A line alone is in the current file, and no place at all is the current line.
-    fn complete_place(&self, place: &str) -> Result<String, Error> {
+    /// A line alone is in the current file, and no place at all is the current line. An address in the process becomes
+    /// the one in its file.
+    fn complete_place(&self, place: &str, live: Live<'_>) -> Result<String, Error> {
+        if let Some(text) = place.strip_prefix('*')
+            && let Ok(address) = self.address_of(text, live)
+            && let Some(module) = self.replay.history.spot().modules.at(address)
+        {
+            return Ok(format!("*{}", module.bias.file(address)));
+        }
         if !place.is_empty() && place.parse::<u32>().is_err() {
             return Ok(place.into());
         }
@@ -67,8 +74,8 @@ impl<'a> Prompt<'_, 'a> {
         Ok(format!("{}:{}", file.display(), if place.is_empty() { here.line.to_string() } else { place.into() }))
     }
 
-    pub(super) fn points(&self, place: &str) -> Result<Vec<Point<'a>>, Error> {
-        let place = self.complete_place(place)?;
+    pub(super) fn points(&self, place: &str, live: Live<'_>) -> Result<Vec<Point<'a>>, Error> {
+        let place = self.complete_place(place, live)?;
         let found = self.programs.iter().map(|program| points_in(program, &place));
         let join = |all: Result<Vec<_>, Error>, more: Result<Vec<_>, Error>| match (all, more) {
             (Ok(all), Ok(more)) => Ok([all, more].concat()),
@@ -93,13 +100,13 @@ impl<'a> Prompt<'_, 'a> {
         self.replay.forget_traps();
     }
 
-    pub(super) fn add_breakpoint(&mut self, rest: &str, is_temporary: bool) -> Result<Next, Error> {
+    pub(super) fn add_breakpoint(&mut self, rest: &str, is_temporary: bool, live: Live<'_>) -> Result<Next, Error> {
         let padded = format!(" {rest}");
         let (place, condition) =
             padded.split_once(" if ").map_or((rest, None), |(place, text)| (place.trim(), Some(text)));
         let condition = condition.map(Expr::parse).transpose()?;
-        let place = self.complete_place(place)?;
-        let found = self.points(&place);
+        let place = self.complete_place(place, live)?;
+        let found = self.points(&place, live);
         let calls: Vec<Point<'a>> = match found {
             Ok(_) => Vec::new(),
             Err(_) => self.programs.iter().flat_map(|program| calls_of(program, &place)).collect(),
@@ -153,10 +160,14 @@ impl<'a> Prompt<'_, 'a> {
 
     /// Tells which of the `known` numbers a command names. With no number it names them all.
     fn named(text: &str, known: Vec<usize>, noun: &str) -> Result<Vec<usize>, Error> {
-        let numbers =
-            text.split_whitespace().map(|word| Ok(count(word, 0)? as usize)).collect::<Result<Vec<_>, Error>>()?;
-        if let Some(unknown) = numbers.iter().find(|number| !known.contains(number)) {
-            return refuse(format!("no {noun} has the number {unknown}"));
+        let mut numbers = Vec::new();
+        for word in text.split_whitespace() {
+            let (first, last) = word.split_once('-').unwrap_or((word, word));
+            let range = count(first, 0)? as usize..=count(last, 0)? as usize;
+            if !known.iter().any(|number| range.contains(number)) {
+                return refuse(format!("no {noun} has the number {word}"));
+            }
+            numbers.extend(known.iter().filter(|number| range.contains(number)));
         }
         Ok(if numbers.is_empty() { known } else { numbers })
     }

@@ -79,7 +79,7 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     fn points_or_here(&self, place: &str, live: Live<'_>) -> Result<Vec<Point<'a>>, Error> {
-        if place.is_empty() { Ok(vec![self.context(live)?]) } else { self.points(place) }
+        if place.is_empty() { Ok(vec![self.context(live)?]) } else { self.points(place, live) }
     }
 
     pub(super) fn describe_scope(&self, place: &str, live: Live<'_>) -> Result<Vec<String>, Error> {

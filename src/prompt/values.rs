@@ -69,7 +69,8 @@ impl<'a> Prompt<'_, 'a> {
             let (name, rest) = part.split_at(part.find(|c| !is_word_char(c)).unwrap_or(part.len()));
             if name.starts_with(char::is_alphabetic) {
                 let value = self.moment(live).read(&self.level(live)?, |frame| register(frame, name))?;
-                done += &format!("((long){value:#x}){rest}");
+                let ty = if ["pc", "sp", "fp", "rip", "rsp", "rbp"].contains(&name) { "void *" } else { "long" };
+                done += &format!("(({ty}){value:#x}){rest}");
                 continue;
             }
             let last = self.values.len() as u64;
@@ -111,10 +112,10 @@ impl<'a> Prompt<'_, 'a> {
     fn bind_formatted<'t>(&self, rest: &'t str, live: Live<'_>) -> Result<(&'t str, Bound<'a>, Style), Error> {
         let (format, text) = split_format(rest);
         let style = match format {
-            "" => Style::Human,
+            "" | "s" | "f" => Style::Human,
             "d" => Style::Machine,
             "u" => Style::Unsigned,
-            "x" | "a" => Style::Hex,
+            "x" | "a" | "z" => Style::Hex,
             "o" => Style::Octal,
             "t" => Style::Binary,
             "c" => Style::Character,
@@ -131,6 +132,12 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     pub(super) fn print(&mut self, rest: &str, live: Live<'_>) -> Result<Next, Error> {
+        let function = rest.trim_start_matches('&');
+        if self.bind(function, live).is_err()
+            && let Ok(lines) = self.describe_address(function, live)
+        {
+            return say(lines.join("\n"));
+        }
         let (line, level) = (self.value_line(rest, live)?, self.level(live)?);
         let (_, bound, _) = self.bind_formatted(rest, live)?;
         let kept = self.moment(live).read(&level, |frame| self.copy_of(frame, bound.ty, bound.object(frame)));
@@ -207,7 +214,7 @@ impl<'a> Prompt<'_, 'a> {
     }
 
     /// A number is an address, and an aggregate or a function stands for its own.
-    fn address_of(&self, text: &str, live: Live<'_>) -> Result<u64, Error> {
+    pub(super) fn address_of(&self, text: &str, live: Live<'_>) -> Result<u64, Error> {
         let level = self.level(live)?;
         let bound = match self.bind(text, live) {
             Ok((_, bound)) => bound,

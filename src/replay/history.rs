@@ -13,6 +13,7 @@ use crate::engine::Written;
 use crate::eval::frame::Code;
 use crate::eval::modules::Modules;
 use crate::machine::{Machine, RegisterBytes, register_bytes};
+use crate::program::function::Function;
 use crate::program::function::InstructionId;
 use crate::program::stops::Point;
 use crate::run::BySite;
@@ -191,9 +192,9 @@ impl<'a> History<'a> {
         all
     }
 
-    /// How often the run has been at the cursor's instruction, up to the cursor.
-    pub fn hits(&self) -> u64 {
-        self.spots[self.spot().first].hits
+    /// How often the run has been at an instruction, up to the cursor.
+    pub fn hits_of(&self, spot: &Spot<'a>) -> u64 {
+        self.spots[spot.first].hits
     }
 
     #[inline]
@@ -203,11 +204,31 @@ impl<'a> History<'a> {
         Call { serial, frame, thread: thread as u32, number: Some(number).filter(|number| *number > 0) }
     }
 
+    pub fn is_in_frame_of(&self, call: Call) -> bool {
+        (self.call().thread, self.call().frame) == (call.thread, call.frame)
+    }
+
     /// Whether the next instruction returns from the frame of a call.
     pub fn is_at_return_of(&self, call: Call) -> bool {
-        let (code, own) = (self.spot().code, self.call());
-        (own.thread, own.frame) == (call.thread, call.frame)
-            && x86::is_return(&code.module.program.instruction_at(code.address))
+        let code = self.spot().code;
+        self.is_in_frame_of(call) && x86::is_return(&code.module.program.instruction_at(code.address))
+    }
+
+    /// What rdi held at the start of a call that is under way at a step. The cursor stays where it is.
+    pub fn first_argument_of(&mut self, call: Call, function: &Function<'_>, step: u64) -> Option<u64> {
+        let now = self.now;
+        self.seek(step);
+        let mut argument = None;
+        loop {
+            if self.spot().code.address == function.entry && self.is_in_frame_of(call) {
+                argument = self.word(Reg::RDI);
+                break;
+            } else if !self.shift(false) {
+                break;
+            }
+        }
+        self.seek(now);
+        argument
     }
 
     #[cold]

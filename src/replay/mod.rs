@@ -106,6 +106,16 @@ pub struct Replay<'a> {
     traps: PrimaryMap<SpotId, Vec<(Point<'a>, Trap)>>,
 }
 
+/// Where a finding shows, if that is at this instruction.
+fn stop_of<'a>(Finding { place, .. }: &Finding, spot: &Spot<'a>) -> Option<Point<'a>> {
+    let name = place.inlined_into.as_ref().or(place.function.as_ref())?;
+    if place.pc != Some(spot.code.address) || name != spot.code.function.name() {
+        return None;
+    }
+    let mut frames = spot.stops.iter().flat_map(|stop| stop.frames());
+    Some(frames.find(|frame| frame.line.map(|at| at.line) == place.line).unwrap_or(spot.point))
+}
+
 impl<'a> Motion<'a> {
     /// Where the goal is met at this step, among the views that `is_ahead` accepts.
     #[inline]
@@ -165,7 +175,9 @@ impl<'a> Replay<'a> {
             watch.value = None;
             watch.change(Moment { history: &self.history, live });
         }
-        let mut reason = self.stop(live, |other| if motion.is_forward { other > view } else { other < view });
+        // Other statements of this instruction may be ahead, but the instruction itself has been reached.
+        let is_ahead = |other| if motion.is_forward { other > view && other != View::LAST } else { other < view };
+        let mut reason = self.stop(live, is_ahead);
         while reason.is_none() && self.history.shift(motion.is_forward) {
             reason = self.look(live, interrupt);
         }
@@ -277,12 +289,21 @@ impl<'a> Replay<'a> {
                 !condition.as_ref().is_some_and(is_false) && ignored.replace(ignored.get().saturating_sub(1)) == 0
             }
             Trap::Destination => {
-                let (call, own) = (self.history.call(), self.motion.call);
                 self.motion.goal == (Goal::Destination { is_in_own_frame: false })
-                    || (call.thread, call.frame) == (own.thread, own.frame)
+                    || self.history.is_in_frame_of(self.motion.call)
             }
-            Trap::Finding(index) => self.findings[index].place.hit == Some(self.history.hits()),
+            Trap::Finding(index) => self.findings[index].place.hit == Some(self.history.hits_of(spot)),
         }
+    }
+
+    /// Whether any finding first shows after the cursor's step.
+    pub fn has_finding_ahead(&self) -> bool {
+        let has_come = |finding: &Finding| {
+            let is_there = |spot: &&Spot<'a>| stop_of(finding, spot).is_some();
+            let spot = self.history.spots.values().find(is_there);
+            spot.is_some_and(|spot| finding.place.hit <= Some(self.history.hits_of(spot)))
+        };
+        !self.findings.iter().all(has_come)
     }
 
     /// A library has come, and with it more places for breakpoints.
@@ -296,15 +317,7 @@ impl<'a> Replay<'a> {
         match self.motion.goal {
             Goal::Step(_) => Vec::new(),
             Goal::Finding => {
-                let here = |(index, Finding { place, .. }): (usize, &Finding)| {
-                    let name = place.inlined_into.as_ref().or(place.function.as_ref())?;
-                    if place.pc != Some(address) || name != function.name() {
-                        return None;
-                    }
-                    let mut frames = spot.stops.iter().flat_map(|stop| stop.frames());
-                    let stop = frames.find(|frame| frame.line.map(|at| at.line) == place.line);
-                    Some((stop.unwrap_or(spot.point), Trap::Finding(index)))
-                };
+                let here = |(index, finding)| Some((stop_of(finding, spot)?, Trap::Finding(index)));
                 self.findings.iter().enumerate().filter_map(here).collect()
             }
             _ => {

@@ -167,6 +167,16 @@ fn an_address_is_bound_only_by_the_alternative_that_is_chosen() {
 }
 
 #[test]
+fn what_a_null_pointer_points_to_has_a_type_and_a_static_is_no_local() {
+    let scratch = Scratch::new();
+    let script = "/*\n---\n!where {lines: 3}:\n  ? !type/all Locals\n...\n*/\n";
+    scratch
+        .write("t.c", format!("int main(void) {{\n  static int count; int *none = 0;\n  return count;\n}}\n{script}"));
+    scratch.text("t.c check --update --cc 'cc -O0'").exits(0);
+    scratch.shell("cat t.c").says("\n: !type 'none':\n    '*none': int\n...");
+}
+
+#[test]
 fn missing_and_unexpected_lines_are_counted_once_each() {
     let script = "---\n!where {function: twice}:\n  !step exactly: [1, 1, 1]\n...";
     dexter(script).text("a.out check --format dexter").says("missing_lines: 1\n").says("unexpected_lines: 2\n");

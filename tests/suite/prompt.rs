@@ -2,7 +2,7 @@
 
 use crate::support::{ROOT, Run, Scratch};
 
-fn session(target: &str, commands: &str) -> Run {
+pub fn session(target: &str, commands: &str) -> Run {
     Scratch::new().write("commands", commands.replace("; ", "\n")).text(&format!("{target} < commands"))
 }
 
@@ -15,7 +15,7 @@ fn lines_of_stops(run: &Run) -> Vec<u32> {
     headings.map(|line| line.split(".c:").nth(1).unwrap().split(',').next().unwrap().parse().unwrap()).collect()
 }
 
-fn printed(run: &Run) -> Vec<&str> {
+pub fn printed(run: &Run) -> Vec<&str> {
     run.stdout.lines().filter(|line| line.split_once(" = ").is_some_and(|(name, _)| !name.contains(' '))).collect()
 }
 
@@ -194,4 +194,28 @@ fn judging_is_of_the_run_on_the_screen() {
     let pid = printed(&run)[0].strip_prefix("pid = ").unwrap().to_string();
     run.says(&format!("`pid` reads {pid}"));
     assert_eq!(scratch.shell("cat log").stdout, "x");
+}
+
+#[test]
+fn a_breakpoint_stops_in_its_own_function_when_that_begins_with_an_inlined_call() {
+    let source = "static inline __attribute__((always_inline)) int one(void) { volatile int n = 1; return n; }\n\
+        int f(int a) {\n  return one() + a;\n}\nint main(void) { return f(2) - 3; }\n";
+    let scratch = Scratch::new();
+    scratch.write("t.c", source).write("commands", "b f\nr\np a\nfinish\nfinish\n");
+    scratch.text("t.c debug --cc 'cc -O0' < commands").says("a = 2").says("$2 = 3").says("outermost frame");
+}
+
+#[test]
+fn an_address_in_the_process_is_a_place_and_types_have_their_names_in_c() {
+    let run = journey(
+        "b 16; r; d 1-1; b *$pc; c; p i; info line *$pc; p $sp; p twice; whatis i + 1L; whatis &p->name; bt -1",
+    );
+    let run = run.exits(0).says("Breakpoint 2\n").says("i = 1").says("Line journey.c:16").says("$sp = 0x7ff");
+    run.says("`twice` is a function").says("type = long\n").says("type = char (*)[8]").says("main (");
+}
+
+#[test]
+fn next_finding_goes_back_to_a_finding_that_the_run_has_passed() {
+    let run = journey("b 19; r; expect sum = 0; next-finding").exits(0);
+    assert!(run.says("goes back to the first").says("error[wrong-value]").stdout.contains("The whole run has 1"));
 }

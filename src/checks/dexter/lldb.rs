@@ -78,12 +78,14 @@ impl<'a> LldbStop<'_, 'a> {
 
     /// The value or the type of an expression, or of the descendant of it that `path` names.
     pub fn read(&self, depth: usize, expr: &Expr, path: &[&str], aspect: Aspect) -> Printed {
-        let Some(bound) = self.bind(depth, expr) else { return Printed::NotEvaluable };
+        let Some(bound) = self.bind(depth, expr).map(Bound::with_reference) else { return Printed::NotEvaluable };
         self.levels[depth].read(&self.step.frame, |frame| {
             printed(frame, || {
                 let object = descendant(frame, bound.object(frame)?, path)?;
                 let ty = object.ty;
-                let text = text_of(frame, object)?;
+                // A child has its type even where a null pointer leads to it.
+                let text =
+                    if aspect == Aspect::Type && !path.is_empty() { String::new() } else { text_of(frame, object)? };
                 Ok(if aspect == Aspect::Type { ty.spelled(Spelling::Named) } else { text })
             })
         })
@@ -95,7 +97,7 @@ impl<'a> LldbStop<'_, 'a> {
     }
 
     pub fn tree(&self, depth: usize, expr: &Expr) -> ValueTree {
-        let bound = self.bind(depth, expr).ok_or(Failure::Unsupported("this expression"));
+        let bound = self.bind(depth, expr).map(Bound::with_reference).ok_or(Failure::Unsupported("this expression"));
         self.levels[depth].read(&self.step.frame, |frame| {
             let mut maker = TreeMaker { frame, ancestors: Vec::new(), room: MAX_TREE_SIZE };
             maker.tree(expr.text.clone(), bound.and_then(|bound| bound.object(frame)))
@@ -113,7 +115,10 @@ impl<'a> LldbStop<'_, 'a> {
             name => name.to_string(),
         };
         let mut names: Vec<String> = match scope {
-            "Locals" => point.locals().filter(is_declared).map(|variable| variable.name.to_string()).collect(),
+            "Locals" => {
+                let automatic = point.locals().filter(|variable| !variable.is_static());
+                automatic.filter(is_declared).map(|variable| variable.name.to_string()).collect()
+            }
             "Globals" => point.function().unit().globals().iter().filter(is_declared).map(global).collect(),
             _ => Vec::new(),
         };

@@ -106,11 +106,12 @@ fn elements<'a>(frame: &Frame<'_, 'a>, first: &Object<'a>, length: u64) -> Vec<C
 fn members<'a>(frame: &Frame<'_, 'a>, object: &Object<'a>, record: &'a Record<'a>) -> Vec<Child<'a>> {
     let mut all = Vec::new();
     for member in record.members.iter().filter(|member| !member.name.starts_with("_vptr")) {
-        match (object.member(frame, member), member.ty.get().shape()) {
-            (base, _) if member.is_base => all.push((member.ty.get().spelled(Spelling::Named), base)),
-            (Ok(inner), Shape::Record(record)) if member.name.is_empty() => all.extend(members(frame, &inner, record)),
-            (value, _) => all.push((member.name.to_string(), value)),
-        }
+        let name = match &*member.name {
+            _ if member.is_base => member.ty.get().spelled(Spelling::Named),
+            "" => "<null>".into(),
+            name => name.into(),
+        };
+        all.push((name, object.member(frame, member)));
     }
     all
 }

@@ -9,6 +9,9 @@ use super::yaml::{Body, Yaml};
 use super::{Aspect, Check, Demand, Visiting};
 use crate::report::{DebuggerStop, Printed, ValueTree};
 
+/// The first and the last line of a stretch, or `None` for all lines.
+type Stretch = Option<(u32, u32)>;
+
 /// The values that one stop shows to one check.
 struct Sighting<'s> {
     line: u32,
@@ -26,8 +29,12 @@ pub struct Filler<'f> {
 
 /// A value's children say more than its own text does, so they take its place.
 fn expectation(value: &ValueTree, aspect: Aspect, line: u32) -> Option<Yaml> {
-    let children: BTreeMap<&str, Yaml> =
-        value.children.iter().filter_map(|child| Some((&*child.name, expectation(child, aspect, line)?))).collect();
+    let mut children: BTreeMap<&str, Yaml> = BTreeMap::new();
+    for child in &value.children {
+        // What a null pointer points to has a type, and no value.
+        let type_alone = || (aspect == Aspect::Type).then(|| Yaml::string(line, &child.type_name));
+        children.extend(expectation(child, aspect, line).or_else(type_alone).map(|own| (&*child.name, own)));
+    }
     if !children.is_empty() {
         return Some(Yaml::map(
             line,
@@ -46,12 +53,7 @@ fn without_repeats(mut values: Vec<Yaml>) -> Option<Yaml> {
 
 /// The stretches of lines in which a variable has a value, each with those values. A variable that has one at every
 /// stop needs no lines.
-fn live_ranges(
-    name: &str,
-    sightings: &[Sighting<'_>],
-    aspect: Aspect,
-    at: u32,
-) -> Vec<(Option<(u32, u32)>, Vec<Yaml>)> {
+fn live_ranges(name: &str, sightings: &[Sighting<'_>], aspect: Aspect, at: u32) -> Vec<(Stretch, Vec<Yaml>)> {
     let mut ranges: Vec<((u32, u32), Vec<Yaml>)> = Vec::new();
     let mut is_live = false;
     let mut is_always_live = true;
@@ -142,7 +144,7 @@ impl<'f> Filler<'f> {
         sightings.sort_by_key(|sighting| sighting.line);
         let names: BTreeSet<&str> =
             sightings.iter().flat_map(|sighting| sighting.values).map(|value| &*value.name).collect();
-        let mut by_lines: BTreeMap<Option<(u32, u32)>, Vec<(Yaml, Yaml)>> = BTreeMap::new();
+        let mut by_lines: BTreeMap<Stretch, Vec<(Yaml, Yaml)>> = BTreeMap::new();
         for name in names {
             for (lines, values) in live_ranges(name, &sightings, aspect, at) {
                 let key = Yaml::string(at, name).tagged(aspect.tag());

@@ -4,6 +4,7 @@ mod builds;
 mod diff;
 mod gdb;
 mod page;
+mod prompt;
 mod recipes;
 mod salvage;
 mod scenarios;
