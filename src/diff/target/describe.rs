@@ -49,7 +49,9 @@ impl<'r, 'a> Judge<'r, 'a> {
         if possible.len() > MAX_LISTED {
             listed.push("...".into());
         }
-        let expected = (!listed.is_empty()).then(|| listed.join(", "));
+        // A wrong reading may have led the cursor astray, and then what lies ahead of it means nothing.
+        let is_astray = matches!(test, Test::OutOfOrder { .. }) && course.leap.is_some();
+        let expected = (!listed.is_empty() && !is_astray).then(|| listed.join(", "));
         let operands = probe.operands.iter().map(|&id| &self.planner.tracks[id]);
         let reason = match (test, &possible[..]) {
             (Test::NeverTogether, _) => {
@@ -61,11 +63,15 @@ impl<'r, 'a> Judge<'r, 'a> {
                     operands.clone().map(shown).collect::<Vec<_>>().join(", ")
                 )
             }
-            (Test::OutOfOrder { .. }, _) => match course.leap.filter(|leap| leap.bits != sighting.bits) {
-                Some(Leap { address: pc, line, bits, .. }) => format!(
-                    "and has read {} on line {line}, at {pc}; the reference has those in the other order, so one is wrong",
+            (Test::OutOfOrder { .. }, _) => match course.leap {
+                Some(Leap { address: pc, line, bits, .. }) if bits != sighting.bits => format!(
+                    "and has read {} on line {line}, at {pc}; the reference has those in the other order, so this \
+                     reading or an earlier one is wrong",
                     text_of(track, track.leaf.number(bits))
                 ),
+                Some(_) => {
+                    "out of the reference's order, so this reading or an earlier one of this call is wrong".into()
+                }
                 None => "which the reference has replaced several times by now".into(),
             },
             (_, [only]) => format!("where the reference has {}", text_of(track, *only)),
