@@ -89,6 +89,18 @@ fn by_routine<'a>(functions: &[&'a Function<'a>]) -> FxHashMap<(String, String),
     found
 }
 
+/// Padding is left out, except where a finding's range starts in it.
+fn instructions_with_padding<'a>(function: &'a Function<'a>, findings: &[&Finding]) -> Vec<iced_x86::Instruction> {
+    let mut all = function.instructions();
+    for pc in findings.iter().filter_map(|finding| finding.place.pc).filter(|pc| function.contains(*pc)) {
+        let index = all.partition_point(|instruction| instruction.next_ip() <= pc.0);
+        if all.get(index).is_none_or(|instruction| pc.0 < instruction.ip()) {
+            all.insert(index, function.unit().program.instruction_at(pc));
+        }
+    }
+    all
+}
+
 /// The indexes of the instructions that are drawn.
 fn drawn_indexes(all: &[FileAddr], findings: &[&Finding]) -> BTreeSet<usize> {
     let mut drawn = BTreeSet::new();
@@ -104,7 +116,7 @@ fn drawn_indexes(all: &[FileAddr], findings: &[&Finding]) -> BTreeSet<usize> {
 
 fn chart<'a>(function: &'a Function<'a>, sources: &Sources, findings: &[&Finding], all_series: &AllSeries) -> Chart {
     let program = function.unit().program;
-    let decoded = function.instructions();
+    let decoded = instructions_with_padding(function, findings);
     let all: Vec<FileAddr> = decoded.iter().map(|instruction| FileAddr(instruction.ip())).collect();
     let drawn = drawn_indexes(&all, findings);
     let extents: Vec<_> = drawn.iter().map(|&index| all[index]..FileAddr(decoded[index].next_ip())).collect();

@@ -1,6 +1,7 @@
 //! Gathering what a page needs beyond the findings: where each variable was right, and its values over the run.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -133,6 +134,24 @@ impl Trace {
         self.series.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Gives `None` for a new stop that there is no room for.
+    fn verdicts_at<'s, 'a>(
+        &self,
+        series: &'s mut Series,
+        step: &Step<'_, 'a>,
+        point: Point<'a>,
+        variable: &'a Variable<'a>,
+    ) -> Option<&'s mut StopVerdicts> {
+        match series.by_stop.entry((point.address, point.view)) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(_) if self.stops.load(Ordering::Relaxed) >= MAX_STOPS => None,
+            Entry::Vacant(new) => {
+                self.stops.fetch_add(1, Ordering::Relaxed);
+                Some(new.insert(StopVerdicts { narration: narrate(step, point, variable), ..StopVerdicts::default() }))
+            }
+        }
+    }
+
     /// Notes a subject at a stop. Any verdict on it comes after this.
     pub fn note_reading<'a>(&self, step: &Step<'_, 'a>, subject: &Subject<'a>) {
         let (Some(bound), Some(variable)) = (&subject.bound, subject.first_variable()) else { return };
@@ -142,12 +161,7 @@ impl Trace {
         let point = subject.point;
         let mut all = self.lock();
         let series = series_of(&mut all, step, variable, &subject.name);
-        if self.stops.load(Ordering::Relaxed) < MAX_STOPS {
-            series.by_stop.entry((point.address, point.view)).or_insert_with(|| {
-                self.stops.fetch_add(1, Ordering::Relaxed);
-                StopVerdicts { narration: narrate(step, point, variable), ..StopVerdicts::default() }
-            });
-        }
+        self.verdicts_at(series, step, point, variable);
         series.keep_latest();
         let actual = bound.ty.scalar.and_then(|_| bound.number(&step.frame.at_view(point.view)).ok());
         series.latest = Some(Sample { step: step.number, pc: point.address, actual, verdict: None });
@@ -166,21 +180,23 @@ impl Trace {
         let mut all = self.lock();
         let series = series_of(&mut all, step, variable, name);
         let stop = (point.address, point.view);
-        let latest = series.latest.as_mut().filter(|latest| latest.step == step.number);
+        // A job that has no subjects notes no readings, so the verdict is the first that is heard of this one.
+        if series.latest.as_ref().is_none_or(|latest| latest.step != step.number) {
+            series.keep_latest();
+            let whole = || Bound::variable(variable).number(&step.frame.at_view(point.view)).ok();
+            let actual = if name == variable.name && variable.ty().scalar.is_some() { whole() } else { None };
+            series.latest = Some(Sample { step: step.number, pc: point.address, actual, verdict: None });
+        }
         let Verdict::Differs { actual, is_excusable, .. } = verdict else {
-            series.by_stop.entry(stop).and_modify(|verdicts| verdicts.right += 1);
-            if let Some(latest) = latest {
+            if let Some(verdicts) = self.verdicts_at(series, step, point, variable) {
+                verdicts.right += 1;
+            }
+            if let Some(latest) = &mut series.latest {
                 latest.verdict.get_or_insert(verdict);
             }
             return;
         };
-        let mut actual = actual.or(latest.as_ref().and_then(|latest| latest.actual));
-        if actual.is_none() && name == variable.name {
-            actual = Bound::variable(variable).number(&step.frame.at_view(point.view)).ok();
-        }
-        if latest.is_none() {
-            series.keep_latest();
-        }
+        let actual = actual.or(series.latest.as_ref().and_then(|latest| latest.actual));
         series.latest = Some(Sample { step: step.number, pc: point.address, actual, verdict: Some(verdict) });
         let verdicts = series.by_stop.entry(stop).or_default();
         if verdicts.doubted + verdicts.ruled_out == 0 {

@@ -63,6 +63,25 @@ fn every_finding_of_a_real_program_is_shown_where_it_is() {
 }
 
 #[test]
+fn every_error_in_the_c_library_has_its_range_marked() {
+    let actions = "
+        const errors = data.findings.filter(it => it.level == 'error'), missed = [];
+        for (const finding of errors) {
+          await go(() => location.hash = finding.address);
+          if (!$('.focus .span.wrong')) missed.push(finding.address);
+        }
+        return [errors.length > 0, missed];";
+    assert_eq!(in_browser(&Scratch::new(), "/lib/x86_64-linux-gnu/libc.so.6 lint", 1280, actions), "[true,[]]");
+}
+
+#[test]
+fn a_check_plots_its_right_readings_too() {
+    let actions =
+        "await go(() => $('.findings a').click()); return [$$('.sample.right').length, $$('.sample.wrong').length];";
+    assert_eq!(in_browser(&Scratch::new(), "$F/compiled/less.s check", 1280, actions), "[3,3]");
+}
+
+#[test]
 fn a_comparison_plots_the_reference_s_value_and_marks_only_what_is_wrong() {
     let scratch = Scratch::new();
     let wrong = "await go(() => $('.findings a').click()); return $('.sample.wrong title').textContent.split(': ')[1];";
