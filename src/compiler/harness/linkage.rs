@@ -7,6 +7,7 @@ use std::path::Path;
 use object::{NameOrOrdinal, Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SymbolKind};
 
 use super::{Error, Role, WRAPPED};
+use crate::compiler::passes::demangled;
 use crate::files;
 
 /// A variable that is only declared gets this many bytes of zeros. It has as many before it, where no sanitizer guards it.
@@ -75,14 +76,18 @@ impl Linkage {
         Ok(linkage)
     }
 
-    /// The function that another build of a Rust source has under a symbol. Its hash depends on whether it may be inlined.
-    pub(super) fn namesake<'l>(&'l self, symbol: &'l str) -> &'l str {
-        let stem = |symbol: &'l str| symbol.rsplit_once("17h").map_or(symbol, |(stem, _)| stem);
-        let mut namesakes = self.exported.iter().filter(|own| stem(own) == stem(symbol));
-        match (namesakes.next(), namesakes.next()) {
-            (Some(only), None) => only,
-            _ => symbol,
+    /// This object's symbols for the functions that another build of a Rust source has under `symbols`. How a name is
+    /// mangled depends on whether its function may be inlined.
+    pub(super) fn namesakes<'l>(&'l self, symbols: &[&'l str]) -> Vec<&'l str> {
+        let mut by_name: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for own in &self.exported {
+            by_name.entry(demangled(own)).or_default().push(own);
         }
+        let namesake = |symbol: &&'l str| match by_name.get(&demangled(symbol)).map(Vec::as_slice) {
+            Some(&[only]) => only,
+            _ => *symbol,
+        };
+        symbols.iter().map(namesake).collect()
     }
 
     /// Assembly that asks for all that this object needs, whatever its visibility, so that a link shows what is there.

@@ -245,7 +245,9 @@ impl Objects {
                     .into_iter()
                     .flat_map(|input| ["-C".into(), [OsString::from("link-arg="), input].into_iter().collect()]),
             );
-            let rustc = Compiler::of_words(self.compiler.words[..1].to_vec());
+            // The objects need the library of their own toolchain, which a word such as `+nightly` picks.
+            let has_toolchain = self.compiler.words.get(1).is_some_and(|word| word.starts_with('+'));
+            let rustc = Compiler::of_words(self.compiler.words[..1 + usize::from(has_toolchain)].to_vec());
             return rustc.invoke(&arguments, &self.source, limits).map(drop);
         }
         let (libraries, options): (Vec<String>, Vec<String>) =
@@ -262,8 +264,8 @@ impl Objects {
             for_each_role(|role| {
                 let own =
                     if self.kind == SourceKind::RUST { Linkage::of(&self.path(role))? } else { Linkage::default() };
-                let symbols: Vec<&str> = symbols.iter().map(|symbol| own.namesake(symbol)).collect();
-                let stubs = probed.map(|probed| linkage.stubs(probed, role)).unwrap_or_default();
+                let symbols = own.namesakes(symbols);
+                let stubs = probed.map_or_default(|probed| linkage.stubs(probed, role));
                 compile_own(&self.table(role), &(linkage::table(&symbols, &linkage.variables) + &stubs), &[], limits)?;
                 self.link_one(role, &self.path(role), runtime, &[], limits)
             })
