@@ -80,7 +80,7 @@ impl<'s> Excerpts<'s> {
         let excerpt = |shown: Shown<'_>| Excerpt {
             name: shown.file.name.clone(),
             path: shown.path(),
-            lines: shown.source.map(|source| texts(source, shown.lines)).unwrap_or_default(),
+            lines: shown.source.map_or_default(|source| texts(source, shown.lines)),
         };
         self.files.into_iter().map(excerpt).collect()
     }

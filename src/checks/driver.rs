@@ -47,7 +47,7 @@ pub enum Subjects<'c> {
 
 /// The checks that have work at a site.
 struct Active {
-    checks: SmallVec<[usize; 4]>,
+    checks: SmallVec<usize, 4>,
     hits: u64,
     keeps_plans: bool,
 }

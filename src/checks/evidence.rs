@@ -25,7 +25,7 @@ pub fn evidence<'a>(frame: &Frame<'_, 'a>, subject: &Bound<'a>, operands: &[&Bou
         evidence.operands.push(Operand {
             name: variable.name.to_string(),
             value: value_text(frame, &operand, Style::Human),
-            location: frame.select(location).map(readable).unwrap_or_default(),
+            location: frame.select(location).map_or_default(readable),
         });
     }
     evidence

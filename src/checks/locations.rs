@@ -102,7 +102,7 @@ impl<'a> LocationProbe<'a> {
     }
 
     /// Gives the findings that the location has met.
-    pub fn judge(&self, step: &Step<'_, 'a>, context: &mut Context<'_, 'a>) -> SmallVec<[FindingId; 2]> {
+    pub fn judge(&self, step: &Step<'_, 'a>, context: &mut Context<'_, 'a>) -> SmallVec<FindingId, 2> {
         let mut findings = SmallVec::new();
         if self.is_constant && self.was_judged.replace(true) {
             return findings;

@@ -81,7 +81,7 @@ pub struct StopVerdicts {
 
 fn narrate<'a>(step: &Step<'_, 'a>, point: Point<'a>, variable: &'a Variable<'a>) -> Vec<Narrated> {
     let frame = step.frame.at_view(point.view);
-    frame.select(variable.location()).map(|expression| frame.narrate(expression).0).unwrap_or_default()
+    frame.select(variable.location()).map_or_default(|expression| frame.narrate(expression).0)
 }
 
 /// Readings that are right are noted at an address's first 32 hits, and then at 16 in each doubling of their number.

@@ -110,7 +110,7 @@ pub fn run(path: &Path, mut arguments: Arguments) -> Result<u8, Error> {
     }
     let Bisected { report, dossier } = bisected;
     if report.outcome() == Outcome::Clean && report.findings.is_empty() {
-        let with_name = arguments.name.as_ref().map(|name| format!(" with `{name}`")).unwrap_or_default();
+        let with_name = arguments.name.as_ref().map_or_default(|name| format!(" with `{name}`"));
         remark(&format!("nothing is wrong{with_name}, so there is no pass to name"));
     }
     file.write(dossier)?;

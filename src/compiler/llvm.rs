@@ -67,6 +67,6 @@ impl Llvm {
                 messages: finished.errors.lines().take(MAX_LINES).collect::<Vec<_>>().join("\n"),
             });
         }
-        Ok(String::from_utf8_lossy(&finished.output).into_owned())
+        Ok(String::from_utf8_lossy_owned(finished.output))
     }
 }

@@ -170,7 +170,7 @@ impl Compiler {
     /// What the compiler prints, in English, when it is given these options and no source.
     fn ask(&self, options: &[&str], limits: Limits<'_>) -> Result<String, Error> {
         let finished = tool::run(self.command().args(options).env("LC_ALL", "C"), limits)?;
-        Ok(String::from_utf8_lossy(&finished.output).into_owned())
+        Ok(String::from_utf8_lossy_owned(finished.output))
     }
 
     /// Runs the command with more arguments, and gives its output. A failure is told as that of building `source`.
@@ -191,7 +191,7 @@ impl Compiler {
         };
         let output =
             self.with(options).invoke(&[target::as_operand(source), "-o".into(), "-".into()], source, limits)?;
-        Ok(String::from_utf8_lossy(&output).into_owned())
+        Ok(String::from_utf8_lossy_owned(output))
     }
 
     /// Compiles a source, with debug info, into an object file.

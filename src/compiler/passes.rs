@@ -65,7 +65,7 @@ impl LlvmPasses {
                 first_of_linker = Some(all.len());
             }
             let (name, unit) = rest.split_once(" on ").unwrap_or((rest, ""));
-            let unit = unit.strip_prefix("function (").and_then(|name| name.strip_suffix(')')).unwrap_or(unit);
+            let unit = unit.strip_circumfix("function (", ')').unwrap_or(unit);
             let unit = match unit.rsplit_once(" in function ") {
                 Some((_, own)) => format!("a loop of {}", demangled(own)),
                 None if unit == "loop" => format!("a loop of {function}"),

@@ -36,7 +36,7 @@ pub fn run(command: &mut Command, limits: Limits<'_>) -> Result<Finished, Error>
         None if limits.is_interrupted() => return Err(Error::Interrupted),
         None => return Err(Error::Timeout { program, limit: limits.timeout.unwrap_or_default() }),
     };
-    let errors = String::from_utf8_lossy(&contents(&mut errors).map_err(failed)?).into_owned();
+    let errors = String::from_utf8_lossy_owned(contents(&mut errors).map_err(failed)?);
     Ok(Finished { succeeded, output: contents(&mut output).map_err(failed)?, errors })
 }
 
@@ -73,7 +73,7 @@ fn contents(file: &mut File) -> io::Result<Vec<u8>> {
 /// All that a program prints for `--version`.
 pub fn describe(program: &str, limits: Limits<'_>) -> Result<String, Error> {
     let finished = run(Command::new(program).arg("--version"), limits)?;
-    Ok(String::from_utf8_lossy(&finished.output).into_owned())
+    Ok(String::from_utf8_lossy_owned(finished.output))
 }
 
 /// The Debian package that has a tool.

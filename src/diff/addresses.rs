@@ -26,7 +26,7 @@ pub struct AddressSpace<'a> {
     images: Vec<Range<u64>>,
     /// These come in order of address.
     symbols: Vec<Symbol>,
-    starts: FxHashMap<Key, SmallVec<[u64; 1]>>,
+    starts: FxHashMap<Key, SmallVec<u64, 1>>,
     /// The sections of data that never changes, each with its address.
     constants: Vec<(u64, &'a [u8])>,
     pub heap_start: u64,

@@ -77,7 +77,7 @@ impl<'a> Frame<'_, 'a> {
         let caller = self.caller(self.code()?, self.unwound().ok()?.return_address().ok()?)?;
         let (code, site) = caller.calls.last()?;
         let value = site.details().arguments.iter().find(|argument| is_passed_in(argument, reg))?.value.as_ref()?;
-        let line = code.function.line_at(code.address).map(|line| format!(" ({line})")).unwrap_or_default();
+        let line = code.function.line_at(code.address).map_or_default(|line| format!(" ({line})"));
         Some(format!("the call in {} at {}{line} gives {reg} as {value}", code.function.name(), site.address()?))
     }
 

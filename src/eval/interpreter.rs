@@ -9,7 +9,7 @@ use super::{Absence, Failure, Marks};
 use crate::number::{Arithmetic, ArithmeticError, Kind, Number, little_endian};
 use crate::program::ops::{Expression, Fault, Op, OpKind};
 
-pub type Stack = SmallVec<[Number; 6]>;
+pub type Stack = SmallVec<Number, 6>;
 
 /// Follows an evaluation operation by operation. Changing the stack asks what another reading would have given.
 pub trait Listener<'a> {

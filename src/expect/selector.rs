@@ -109,7 +109,7 @@ impl Choice {
             };
             choice.family = Some(Family::ALL.into_iter().find(|family| family.name() == name).ok_or_else(unknown)?);
         }
-        let is_version = |text: &str| text.strip_prefix('-').unwrap_or(text).starts_with(|c: char| c.is_ascii_digit());
+        let is_version = |text: &str| text.trim_prefix('-').starts_with(|c: char| c.is_ascii_digit());
         if is_version(scanner.rest()) || scanner.rest().starts_with(['<', '>']) {
             let orders =
                 COMPARISONS.iter().find(|(symbol, _)| scanner.eat(symbol)).map_or(&[][..], |(_, orders)| orders);

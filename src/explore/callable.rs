@@ -125,10 +125,10 @@ impl Leaf {
 
     fn text(&self, value: u64) -> String {
         match &self.domain {
-            Domain::Number(_) => self.number(value).map(|number| number.to_string()).unwrap_or_default(),
+            Domain::Number(_) => self.number(value).map_or_default(|number| number.to_string()),
             Domain::Character { .. } => format!("'{}'", (value as u8).escape_ascii()),
             Domain::Among(values) => {
-                values.iter().find(|(known, _)| *known == value).map(|(_, name)| name.clone()).unwrap_or_default()
+                values.iter().find(|(known, _)| *known == value).map_or_default(|(_, name)| name.clone())
             }
             Domain::Pointer { .. } | Domain::Callback if value == 0 => "NULL".into(),
             Domain::Pointer { .. } => "&{}".into(),

@@ -90,7 +90,7 @@ impl<'a> Binder<'_, 'a> {
                     format!(
                         "`{}`{}",
                         global.qualified_name(),
-                        global.declared_at.map(|at| format!(" at {at}")).unwrap_or_default()
+                        global.declared_at.map_or_default(|at| format!(" at {at}"))
                     )
                 };
                 let choices = format!("{} or {}", describe(first), describe(other));

@@ -235,7 +235,7 @@ impl<'t> Parser<'_, 't> {
 
     fn primary(&mut self) -> Parsed {
         let rest = self.scanner.rest();
-        if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
+        if rest.trim_prefix('.').starts_with(|c: char| c.is_ascii_digit()) {
             return literal::number(self.scanner, self.dialect).map(Ast::Literal);
         }
         if rest.starts_with('(') {

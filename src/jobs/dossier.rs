@@ -70,10 +70,7 @@ impl Dossier {
         let mut paths: Vec<&Path> = built.into_iter().chain(finding.place.file.as_deref().map(Path::new)).collect();
         paths.dedup_by_key(|path| path.file_name());
         let read = |path: &Path| {
-            Some(SourceText {
-                name: file_name(path),
-                text: String::from_utf8_lossy(&files::read(path).ok()?).into_owned(),
-            })
+            Some(SourceText { name: file_name(path), text: String::from_utf8_lossy_owned(files::read(path).ok()?) })
         };
         let opinions = debuggers::ask(&target.program, settings.arguments, &finding, settings.limits());
         settings.require_going()?;

@@ -250,7 +250,7 @@ pub(super) fn of_objects(
             function: without_arguments(&routine.name),
             not_called: index.err(),
             calls: index.map_or(0, |index| counts.get(&index).copied().unwrap_or(0)),
-            dropped: index.map(|index| std::mem::take(&mut drops[index])).unwrap_or_default(),
+            dropped: index.map_or_default(|index| std::mem::take(&mut drops[index])),
             lines: lines.len() as u64,
             unreached_lines: lines.into_iter().filter(|line| !judged.lines_run.has(routine, *line)).collect(),
         });

@@ -106,7 +106,7 @@ impl Trial {
         match tool::run(reducer.current_dir(self.folder.path()), limits) {
             Ok(finished) if !finished.succeeded => Ok(Err(NotReduced::ReducerFailed(finished.errors))),
             Ok(_) | Err(compiler::Error::Timeout { .. }) => {
-                Ok(Ok(String::from_utf8_lossy(&files::read(&self.candidate)?).into_owned()))
+                Ok(Ok(String::from_utf8_lossy_owned(files::read(&self.candidate)?)))
             }
             Err(error) => Err(error.into()),
         }
@@ -140,8 +140,7 @@ impl Reducer<'_> {
             "--",
         ];
         let judge = tool::join(words.into_iter().chain(arguments.iter().map(String::as_str)));
-        let variable =
-            finding.root_variable().map(|name| format!(".*\"variable\":\"{name}[\".[-]")).unwrap_or_default();
+        let variable = finding.root_variable().map_or_default(|name| format!(".*\"variable\":\"{name}[\".[-]"));
         let pattern = tool::join([format!("\"rule\":\"{}\"{variable}", finding.rule.name)]);
         let trial =
             Trial::new(&name, &files::read(source)?, &format!("{guard}{judge} </dev/null | grep -q {pattern}\n"))?;

@@ -14,7 +14,7 @@ use crate::report::{Finding, Report, Rule, Shortfall};
 pub const CALLS_TO_FIT: usize = 60;
 
 #[derive(Debug, thiserror::Error)]
-#[error("`explore` finds no call that shows a fault{}", .0.as_ref().map(|name| format!(" in `{name}`")).unwrap_or_default())]
+#[error("`explore` finds no call that shows a fault{}", .0.as_ref().map_or_default(|name| format!(" in `{name}`")))]
 pub struct NothingFound(pub Option<String>);
 
 #[derive(Debug, thiserror::Error)]
@@ -71,9 +71,7 @@ pub fn bisect(
         }
         let name = source.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         dossier.sources.truncate(1);
-        dossier
-            .sources
-            .push(SourceText { name, text: String::from_utf8_lossy(&files::read(&source.path)?).into_owned() });
+        dossier.sources.push(SourceText { name, text: String::from_utf8_lossy_owned(files::read(&source.path)?) });
     }
     Ok(bisected)
 }

@@ -221,7 +221,7 @@ fn complete(
 ) {
     let records = |module| ir::records_of(module, |_| true, |name| variable_number(name) == Some(variable));
     let (place, evidence) = (&mut finding.place, &mut finding.evidence);
-    let function = place.function.as_deref().map(written_name).unwrap_or_default();
+    let function = place.function.as_deref().map_or_default(written_name);
     let line = line_of(test.1, &function, &transformed.variables[variable].name);
     evidence.input = Some(callables[call.function].describe(&call.input));
     (evidence.records_before, evidence.records_after) = (records(&transformed.before), records(&transformed.after));

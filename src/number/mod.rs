@@ -3,6 +3,7 @@
 
 mod float;
 
+use core::fmt::NumBuffer;
 use std::cmp::Ordering;
 use std::fmt;
 
@@ -65,7 +66,7 @@ impl Kind {
         let width = |prefix: &str| name.strip_prefix(prefix)?.parse().ok().filter(|bits| (1..=128).contains(bits));
         // LLVM's synthetic types have no bit size, so `DW_ATE_unsigned_1` is a whole byte.
         let whole_bytes = |bits: u8| bits.next_multiple_of(8);
-        let stdint = |prefix: &str| name.strip_suffix("_t")?.strip_prefix(prefix)?.parse().ok();
+        let stdint = |prefix: &str| name.strip_circumfix(prefix, "_t")?.parse().ok();
         let stdint = |prefix: &str| stdint(prefix).filter(|bits| [8, 16, 32, 64, 128].contains(bits));
         if let Some(bits) = width("DW_ATE_signed_").map(whole_bytes).or(width("i")).or(stdint("int")) {
             return Some(Self::signed(bits));
@@ -214,7 +215,7 @@ impl Number {
         if let Kind::Float(format) = kind {
             return format.parse(text).map(|bits| Self::new(kind, bits));
         }
-        let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let digits = text.trim_prefix(['-', '+']);
         if digits.contains('+') {
             return None;
         }
@@ -353,12 +354,13 @@ impl Number {
 /// Numbers print in decimal. A float prints as the shortest text that reads back to the same number of its kind.
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = itoa::Buffer::new();
         match (self.kind, i64::try_from(self.extended() as i128)) {
             (Kind::Float(format), _) => format.write(self.bits, f),
-            (kind, Ok(small)) if kind.is_signed() || small >= 0 => f.write_str(digits.format(small)),
-            (kind, _) if kind.is_signed() => f.write_str(digits.format(self.as_signed())),
-            _ => f.write_str(digits.format(self.bits)),
+            (kind, Ok(small)) if kind.is_signed() || small >= 0 => {
+                f.write_str(small.format_into(&mut NumBuffer::new()))
+            }
+            (kind, _) if kind.is_signed() => f.write_str(self.as_signed().format_into(&mut NumBuffer::new())),
+            _ => f.write_str(self.bits.format_into(&mut NumBuffer::new())),
         }
     }
 }

@@ -105,7 +105,7 @@ fn name_of<'a>(entry: &Entry<'a>, origins: &mut FxHashMap<DieId, Named<'a>>) -> 
     match entry.reference(dw::DW_AT_abstract_origin) {
         Some(origin) => *origins
             .entry(origin.id())
-            .or_insert_with(|| origin.read().map(|origin| from(origin.lineage().entries())).unwrap_or_default()),
+            .or_insert_with(|| origin.read().map_or_default(|origin| from(origin.lineage().entries()))),
         None if entry.has(dw::DW_AT_specification) => from(entry.clone().lineage().entries()),
         None => from(std::slice::from_ref(entry)),
     }

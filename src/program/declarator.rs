@@ -127,7 +127,7 @@ impl Speller {
             return format!("{head} {{{}}}", children.iter().map(name_of).collect::<Vec<_>>().join(", "));
         }
         let member = |child: &Entry<'_>| {
-            let width = child.number(dw::DW_AT_bit_size).map(|bits| format!(" : {bits}")).unwrap_or_default();
+            let width = child.number(dw::DW_AT_bit_size).map_or_default(|bits| format!(" : {bits}"));
             format!("{}{width}; ", self.part(child, &name_of(child), depth))
         };
         let base = |child: &Entry<'_>| {
@@ -164,7 +164,7 @@ impl Type<'_> {
             (Some(die), ..) => return Speller { spelling, room: MAX_LENGTH }.spell(die.read(), inner, 0),
             (_, Shape::Pointer { target, .. }, _) => return target.get().spelled_around(format!("*{inner}"), spelling),
             (_, Shape::Array { element, extent }, _) => {
-                let length = extent.constant().map(|count| count.to_string()).unwrap_or_default();
+                let length = extent.constant().map_or_default(|count| count.to_string());
                 return element.spelled_around(format!("{}[{length}]", bracketed(&inner)), spelling);
             }
             (_, Shape::Number(Flavor::Plain | Flavor::Char), Some(kind)) => kind.c_name(),

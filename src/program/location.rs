@@ -120,7 +120,7 @@ fn read_list<'a>(
 
 /// GCC writes one pair of views for each entry, in the same section as the list.
 fn view_pairs<'a>(unit: &'a Unit<'a>, start: usize) -> gimli::Result<Slice<'a>> {
-    let mut sections = smallvec::SmallVec::<[_; 2]>::new();
+    let mut sections = smallvec::SmallVec::<_, 2>::new();
     unit.file.dwarf.locations.borrow(|section| sections.push(*section));
     let mut pairs = sections[usize::from(unit.raw.header.version() >= 5)];
     // In a split unit of DWARF 5, GCC counts from the end of the section's header.

@@ -39,7 +39,7 @@ pub fn last_component(name: &str) -> &str {
 
 /// Whether `written` is `qualified`, or its last components. A leading `::` asks for all of it.
 fn ends_with_path(qualified: &str, written: &str) -> bool {
-    let written = written.strip_prefix("crate::").unwrap_or(written);
+    let written = written.trim_prefix("crate::");
     match written.strip_prefix("::") {
         Some(whole) => qualified == whole,
         None => qualified.strip_suffix(written).is_some_and(|before| before.is_empty() || before.ends_with("::")),

@@ -226,7 +226,7 @@ impl<'a> Program<'a> {
     /// Where gdb's `break FILE:LINE` stops. As there, a line without code stands for the next one that has some.
     pub fn breakpoints(&'a self, file: &Path, line: u32) -> Result<Vec<Point<'a>>, LineError> {
         let statements = self.statements_of(file);
-        let points = statements.first_line_from(line).map(|line| statements.breakpoints(line)).unwrap_or_default();
+        let points = statements.first_line_from(line).map_or_default(|line| statements.breakpoints(line));
         if !points.is_empty() {
             return Ok(points);
         }

@@ -218,7 +218,7 @@ impl<'a> Type<'a> {
             _ if depth > MAX_DEPTH => f.write_str("..."),
             (Some(name), Shape::Number(_) | Shape::Pointer { .. }) => f.write_str(name),
             (Some(name), _) => {
-                write!(f, "{}{name}", self.die.map(|die| die.unit.index().qualifier(die)).unwrap_or_default())
+                write!(f, "{}{name}", self.die.map_or_default(|die| die.unit.index().qualifier(die)))
             }
             (_, Shape::Alias { target, qualifier }) => {
                 if let Some(qualifier) = qualifier {

@@ -259,7 +259,7 @@ impl<'a> Unit<'a> {
     }
 
     pub fn ranges(&'a self) -> Vec<AddrRange> {
-        let stated = self.root().map(|root| root.ranges()).unwrap_or_default();
+        let stated = self.root().map_or_default(|root| root.ranges());
         // DWARF 2 cannot state the ranges of a unit whose code is in several sections.
         if stated.is_empty() { self.functions().iter().flat_map(|f| f.ranges.clone()).collect() } else { stated }
     }

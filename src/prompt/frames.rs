@@ -18,7 +18,7 @@ pub(super) enum Row<'a> {
 }
 
 pub(super) fn place_of(point: Point<'_>) -> String {
-    point.line.map(|line| format!(" at {line}")).unwrap_or_default()
+    point.line.map_or_default(|line| format!(" at {line}"))
 }
 
 impl<'a> Prompt<'_, 'a> {

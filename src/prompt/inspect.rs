@@ -167,8 +167,8 @@ impl<'a> Prompt<'_, 'a> {
             say(format!("  ({} left out; `goto` an earlier step to see them)", counted(left_out, "earlier value")))?;
         }
         for (step, spot, call, text) in values {
-            let line = self.replay.history.spots[spot].point.line.map(|line| line.to_string()).unwrap_or_default();
-            let call = call.number.map(|number| format!("call {number}")).unwrap_or_default();
+            let line = self.replay.history.spots[spot].point.line.map_or_default(|line| line.to_string());
+            let call = call.number.map_or_default(|number| format!("call {number}"));
             say(format!("  step {step:<8} {call:<9} {line:<16} {rest} = {text}"))?;
         }
         Ok(Next::Ask)

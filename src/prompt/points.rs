@@ -243,12 +243,12 @@ fn state(is_enabled: bool) -> &'static str {
 
 fn describe(breakpoint: &Breakpoint<'_>) -> String {
     let Breakpoint { number, place, points, condition, .. } = breakpoint;
-    let condition = condition.as_ref().map(|expr| format!(" if {}", expr.text)).unwrap_or_default();
+    let condition = condition.as_ref().map_or_default(|expr| format!(" if {}", expr.text));
     let Some(first) = points.first() else {
         return format!("Breakpoint {number} waits for a library that has {place}");
     };
     let others = (points.len() > 1).then(|| format!(", and {}", counted(points.len() - 1, "more place")));
-    let line = first.line.map(|line| format!(": {line}")).unwrap_or_default();
+    let line = first.line.map_or_default(|line| format!(": {line}"));
     let mut text = format!("Breakpoint {number} at {}{line}{}{condition}", first.address, others.unwrap_or_default());
     if breakpoint.is_at_calls {
         text += &format!("; {place} has no debug info, so it stops at each call of that");

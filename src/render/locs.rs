@@ -75,7 +75,7 @@ fn write_variable<'a>(out: &mut dyn Write, column: char, local: Local<'a>, addre
 
 fn write_function<'a>(out: &mut dyn Write, function: &'a Function<'a>, locals: &[Local<'a>]) -> io::Result<()> {
     let ranges: Vec<String> = function.ranges.iter().map(AddrRange::to_string).collect();
-    let declared = function.root().routine().declared_at.map(|at| format!("  {at}")).unwrap_or_default();
+    let declared = function.root().routine().declared_at.map_or_default(|at| format!("  {at}"));
     writeln!(out, "{}  {}", inert(&format!("{}{declared}", function.name())), ranges.join(" "))?;
     let addresses: Vec<FileAddr> =
         function.instructions().iter().map(|instruction| FileAddr(instruction.ip())).collect();
@@ -94,7 +94,7 @@ fn write_function<'a>(out: &mut dyn Write, function: &'a Function<'a>, locals: &
             let identity = now.map_or(std::ptr::null(), std::ptr::from_ref);
             if identity != *last {
                 *last = identity;
-                let before = std::mem::replace(text, now.map(readable).unwrap_or_default());
+                let before = std::mem::replace(text, now.map_or_default(readable));
                 if before != *text && now.is_some() {
                     changes.push(format!("{} = {text}", local.variable.name));
                 }

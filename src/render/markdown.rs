@@ -31,7 +31,7 @@ pub fn report(dossier: &Dossier) -> String {
     let (place, evidence) = (&finding.place, &finding.evidence);
     let [variable, function, file] =
         [&place.variable, &place.function, &place.file].map(|name| name.as_deref().unwrap_or("?"));
-    let after = culprit.as_ref().map(|culprit| format!(" after {}", code(&culprit.pass))).unwrap_or_default();
+    let after = culprit.as_ref().map_or_default(|culprit| format!(" after {}", code(&culprit.pass)));
     let mut out = format!("{TITLE}{} in {}{after}\n\n", code(variable), code(function));
     out += &block("text", &format!("{}: {}", finding.rule.name, finding.message));
     let line = format!("{}:{}", file.rsplit('/').next().unwrap_or(file), place.line.unwrap_or(0));
@@ -73,7 +73,7 @@ pub fn report(dossier: &Dossier) -> String {
     }
     let _ = match culprit {
         Ok(culprit) => {
-            let unit = culprit.unit.as_ref().map(|unit| format!(" on {}", code(unit))).unwrap_or_default();
+            let unit = culprit.unit.as_ref().map_or_default(|unit| format!(" on {}", code(unit)));
             let both = format!("{}  # no finding\n{}  # the finding", culprit.good, culprit.bad);
             write!(
                 out,

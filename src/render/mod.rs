@@ -88,11 +88,7 @@ impl<'r> Section<'r> {
     }
 
     fn name(&self) -> String {
-        format!(
-            "{}{}",
-            self.target.display(),
-            self.compiler.map(|compiler| format!(" ({compiler})")).unwrap_or_default()
-        )
+        format!("{}{}", self.target.display(), self.compiler.map_or_default(|compiler| format!(" ({compiler})")))
     }
 }
 

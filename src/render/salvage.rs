@@ -85,7 +85,7 @@ pub fn range_text(range: &Range) -> String {
                 (Basis::Construction, 0) => "right by construction".into(),
                 (Basis::Construction, _) => format!("right by construction, and confirmed on {confirmed}"),
             };
-            let llvm = written.di_expression.as_ref().map(|text| format!("{:14}{text}\n", "")).unwrap_or_default();
+            let llvm = written.di_expression.as_ref().map_or_default(|text| format!("{:14}{text}\n", ""));
             format!("{text}{}{llvm}    evidence: {evidence}\n", lines_text("suggestion", written))
         }
     }
@@ -93,7 +93,7 @@ pub fn range_text(range: &Range) -> String {
 
 pub fn write_text(out: &mut dyn Write, all: &[Salvaged], report: &Report) -> io::Result<()> {
     for Salvaged { function, variable, relation, ranges, tally } in all {
-        let relation = relation.as_ref().map(|text| format!(" = {text}")).unwrap_or_default();
+        let relation = relation.as_ref().map_or_default(|text| format!(" = {text}"));
         writeln!(out, "{}\n", inert(&format!("{variable}{relation}, in {function}: {}", stops_text(*tally))))?;
         for range in ranges {
             writeln!(out, "{}", inert(&range_text(range)))?;

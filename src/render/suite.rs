@@ -33,7 +33,7 @@ pub fn write_case(out: &mut dyn Write, finished: &Finished, number: usize, cases
     let (_, word, _, color) = STATUSES[finished.status() as usize];
     let Finished { case, duration, .. } = finished;
     let width = cases.to_string().len();
-    let death = finished.death().map(|death| format!(": the program {death}")).unwrap_or_default();
+    let death = finished.death().map_or_default(|death| format!(": the program {death}"));
     let name = format!("{} ({})", case.source.display(), case.compiler);
     let refusal = match &finished.report.findings[..] {
         [only] if finished.status() == Status::Skipped && crate::ir::is_ir(&case.source) => {

@@ -35,7 +35,7 @@ pub fn write(out: &mut dyn Write, section: &Section<'_>) -> io::Result<()> {
         writeln!(out, "{}", inert(&hint))?;
     }
     for culprit in &section.report.culprits {
-        let unit = culprit.unit.as_ref().map(|unit| format!(" on {unit}")).unwrap_or_default();
+        let unit = culprit.unit.as_ref().map_or_default(|unit| format!(" on {unit}"));
         let mut text = format!("The pass: {}{unit}\n  good: {}\n   bad: {}\n", culprit.pass, culprit.good, culprit.bad);
         text += &records_around(culprit);
         writeln!(out, "{}", inert(&text))?;

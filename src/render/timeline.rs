@@ -1,5 +1,6 @@
 //! The timeline as text: one row for each observation, under a heading for each call.
 
+use core::fmt::NumBuffer;
 use std::cell::Cell;
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
@@ -50,7 +51,7 @@ pub struct TextTimeline<W> {
 impl Template {
     fn of(label: &Label<'_>) -> Self {
         let point = label.point;
-        let line = point.line.map(|line| line.to_string()).unwrap_or_default();
+        let line = point.line.map_or_default(|line| line.to_string());
         let instruction = point.function().unit().program.disassemble(point.address);
         let routine = point.scope.routine_scope();
         let inlined = (routine != point.function().root()).then(|| format!("  (in {})", routine.routine().name));
@@ -90,7 +91,7 @@ impl<W: Write> TextTimeline<W> {
     fn write_row(&mut self, row: &Row) -> io::Result<()> {
         let Some(template) = self.templates.get(row.label) else { return Ok(()) };
         let (line, call) = (&mut self.line, row.call);
-        let mut digits = itoa::Buffer::new();
+        let mut digits = NumBuffer::new();
         line.clear();
         if self.last_call.is_none() {
             writeln!(
@@ -102,17 +103,17 @@ impl<W: Write> TextTimeline<W> {
         if self.last_call.replace((call.serial, call.thread)) != Some((call.serial, call.thread)) {
             line.extend(template.function.bytes());
             if let Some(number) = call.number {
-                line.extend(", call ".bytes().chain(digits.format(number).bytes()));
+                line.extend(", call ".bytes().chain(number.format_into(&mut digits).bytes()));
             }
             if call.thread > 1 {
-                line.extend(", thread ".bytes().chain(digits.format(call.thread).bytes()));
+                line.extend(", thread ".bytes().chain(u64::from(call.thread).format_into(&mut digits).bytes()));
             }
             line.push(b'\n');
         }
         if let Some(quotation) = template.quotation.take().filter(|text| self.quoted.insert(text.clone())) {
             line.extend_from_slice(quotation.as_bytes());
         }
-        let step = digits.format(row.step);
+        let step = row.step.format_into(&mut digits);
         line.resize(line.len() + STEP_WIDTH.saturating_sub(step.len()), b' ');
         line.extend_from_slice(step.as_bytes());
         line.extend_from_slice(template.before_value.as_bytes());

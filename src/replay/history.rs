@@ -256,7 +256,7 @@ impl<'a> History<'a> {
     #[cold]
     fn add_chunk(&mut self) {
         // Growing by doubling would leave gaps in the heap, beyond the budget.
-        let next = self.chunks.back_mut().map(Chunk::successor).unwrap_or_default();
+        let next = self.chunks.back_mut().map_or_default(Chunk::successor);
         let mut size = self.memory.size() + self.chunks.iter().map(Chunk::size).sum::<usize>();
         while size + self.budget / CHUNKS > self.budget
             && let Some(oldest) = self.chunks.pop_front()

@@ -164,7 +164,7 @@ impl<'a> Case<'a> {
         instructions: &[Instruction],
         is_thorough: bool,
     ) -> Vec<Range> {
-        let mut tally = stop.map(|stop| stop.tally).unwrap_or_default();
+        let mut tally = stop.map_or_default(|stop| stop.tally);
         let relation = self.relations.iter().find(|relation| relation.holds_at(point));
         let is_refuted = stop.is_some_and(|stop| stop.refuted > 0);
         let compiled = |point| {

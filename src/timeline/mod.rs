@@ -208,7 +208,7 @@ impl<'s> Timeline<'s> {
 
     fn item<'a>(&mut self, site: &Site<'a>, subject: Subject<'a>, sources: &Sources) -> Item<'a> {
         let point = subject.point;
-        let variables = subject.bound.as_ref().map(Bound::variables).unwrap_or_default();
+        let variables = subject.bound.as_ref().map_or_default(Bound::variables);
         let in_force: Vec<_> = variables
             .iter()
             .map(|(variable, location)| (&*variable.name, location.at(point.address, point.view)))
@@ -255,7 +255,7 @@ impl<'s> Timeline<'s> {
             .collect();
         let text = self.texts.entry(key).or_insert_with(|| {
             let list = |write: fn(&Expression<'_>) -> String| match in_force {
-                [(_, only)] => only.map(write).unwrap_or_default(),
+                [(_, only)] => only.map_or_default(write),
                 _ => in_force
                     .iter()
                     .filter_map(|(name, found)| Some(format!("{name}: {}", write((*found)?))))

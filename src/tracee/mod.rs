@@ -181,7 +181,7 @@ impl Tracee {
             is_spared_ctrl_c: launch.is_spared_ctrl_c,
             twin_trees: launch.twin_trees,
         };
-        let births = Births::new(launch.world.log().map(|log| log.numbering.clone()).unwrap_or_default());
+        let births = Births::new(launch.world.log().map_or_default(|log| log.numbering.clone()));
         let mut first = Self::of_thread(Thread::new(pid, Some(FIRST_THREAD)), Rc::new(kin), Rc::new(births));
         sys::wait(Some(pid), true)?;
         ptrace::setoptions(pid, options)?;

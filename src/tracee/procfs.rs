@@ -83,20 +83,20 @@ fn has_signal(status: &str, field: &str, signal: i32) -> bool {
 
 /// Whether a signal is pending that the thread does not block.
 pub fn has_deliverable_signal(tid: Pid) -> bool {
-    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
+    let status = String::from_utf8_lossy_owned(read(tid, "status"));
     (signal_set(&status, "SigPnd:") | signal_set(&status, "ShdPnd:")) & !signal_set(&status, "SigBlk:") != 0
 }
 
 /// Whether no `SIGCONT` is waiting for a process.
 pub fn awaits_continuation(pid: Pid) -> bool {
-    let status = String::from_utf8_lossy(&read(pid, "status")).into_owned();
+    let status = String::from_utf8_lossy_owned(read(pid, "status"));
     !["ShdPnd:", "SigPnd:"].iter().any(|field| has_signal(&status, field, libc::SIGCONT))
 }
 
 /// Whether the process handles a signal of a CPU-time timer or limit, or has a POSIX timer on a CPU-time clock.
 pub fn may_await_cpu_timer(tid: Pid) -> bool {
-    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
-    let timers = String::from_utf8_lossy(&read(tid, "timers")).into_owned();
+    let status = String::from_utf8_lossy_owned(read(tid, "status"));
+    let timers = String::from_utf8_lossy_owned(read(tid, "timers"));
     // The kernel gives CPU-time clocks negative IDs.
     timers.contains("ClockID: -")
         || [libc::SIGVTALRM, libc::SIGPROF, libc::SIGXCPU]
@@ -105,7 +105,7 @@ pub fn may_await_cpu_timer(tid: Pid) -> bool {
 }
 
 pub fn disposition(tid: Pid, signal: i32) -> Disposition {
-    let status = String::from_utf8_lossy(&read(tid, "status")).into_owned();
+    let status = String::from_utf8_lossy_owned(read(tid, "status"));
     let is_in = |field| has_signal(&status, field, signal);
     match signal {
         _ if is_in("SigCgt:") => Disposition::Caught,
@@ -143,7 +143,7 @@ pub fn is_channel(pid: Pid, descriptor: i32) -> bool {
 /// The file that is the process's standard input and the offset in it, unless that is no regular file.
 pub(super) fn input_file(pid: Pid) -> Option<(PathBuf, u64)> {
     let path = std::fs::read_link(format!("/proc/{pid}/fd/0")).ok().filter(|path| path.is_file())?;
-    let details = String::from_utf8_lossy(&read(pid, "fdinfo/0")).into_owned();
+    let details = String::from_utf8_lossy_owned(read(pid, "fdinfo/0"));
     Some((path, details.lines().next()?.strip_prefix("pos:")?.trim().parse().ok()?))
 }
 

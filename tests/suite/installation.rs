@@ -29,7 +29,7 @@ fn no_module_imports_from_a_later_group() {
     let root = std::fs::read_to_string(format!("{ROOT}/src/lib.rs")).unwrap();
     let groups: Vec<Vec<&str>> = root
         .split("\n\n")
-        .map(|group| group.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect())
+        .map(|group| group.lines().filter_map(|line| line.strip_circumfix("mod ", ';')).collect())
         .collect();
     let rank = |name: &str| groups.iter().position(|group| group.contains(&name));
     let found =

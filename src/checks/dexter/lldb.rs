@@ -35,7 +35,7 @@ struct TreeMaker<'t, 'a> {
 impl<'a> TreeMaker<'_, 'a> {
     fn tree(&mut self, name: String, object: Result<Object<'a>, Failure>) -> ValueTree {
         self.room = self.room.saturating_sub(1);
-        let type_name = object.as_ref().map(|object| object.ty.spelled(Spelling::Named)).unwrap_or_default();
+        let type_name = object.as_ref().map_or_default(|object| object.ty.spelled(Spelling::Named));
         let printed = printed(self.frame, || text_of(self.frame, object.clone()?));
         let mut tree = ValueTree { name, type_name, printed, children: Vec::new() };
         let (Ok(object), Printed::Text(_)) = (object, &tree.printed) else { return tree };

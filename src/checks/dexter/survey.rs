@@ -28,7 +28,7 @@ impl Visitor for Survey<'_> {
             let demangled = routine.linkage_name.as_ref().map(|name| addr2line::demangle_auto(name.into(), None));
             frames.push(StopFrame {
                 function: demangled.map_or_else(|| routine.name.clone(), Into::into),
-                file: level.point.line.map(|at| at.file.name.clone()).unwrap_or_default(),
+                file: level.point.line.map_or_default(|at| at.file.name.clone()),
                 line: stop.line(depth),
                 column: level.point.column().unwrap_or(0),
             });

@@ -91,7 +91,7 @@ pub fn check_calls<'a>(function: &'a Function<'a>, linter: &mut Linter<'a>) {
         for expression in values.chain([&details.target]).flatten() {
             let Some(fault) = flaws(linter, expression, None).fault else { continue };
             linter.collector.meet(MALFORMED_LOCATION, Key::Declaration(function.id()), || {
-                let place = site.address().map(|address| Place::at(function.point_at(address))).unwrap_or_default();
+                let place = site.address().map_or_default(|address| Place::at(function.point_at(address)));
                 let message = format!("a call site's expression is malformed: {fault}");
                 Finding::new(MALFORMED_LOCATION, message, place).with(Evidence::of_location(expression))
             });

@@ -28,7 +28,7 @@ pub struct Known {
 pub type Visitor<'v, 'a> = &'v mut dyn FnMut(&'a Op<'a>, &[Number], &[Known]);
 
 struct Walk<'w, 'a> {
-    known: SmallVec<[Known; 6]>,
+    known: SmallVec<Known, 6>,
     result: Known,
     /// Whether each branch that the program decides is taken.
     choices: &'w mut Vec<bool>,

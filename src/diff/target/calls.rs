@@ -53,7 +53,7 @@ pub struct Match {
     /// then be ruled out unless this edge turns out to be exact.
     pub anchor: Option<EdgeId>,
     /// The reference's values of the arguments that confirmed it.
-    pub arguments: SmallVec<[(LeafId, u64); 4]>,
+    pub arguments: SmallVec<(LeafId, u64), 4>,
 }
 
 /// A call that a function is making.

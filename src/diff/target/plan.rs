@@ -70,10 +70,10 @@ pub struct Probe<'a> {
     /// The registers that it is computed from, if it depends on nothing else.
     registers: Option<Vec<Reg>>,
     pub is_constant: bool,
-    pub tracks: SmallVec<[TrackId; 1]>,
+    pub tracks: SmallVec<TrackId, 1>,
     pub line: Option<LineId>,
     /// For a salvaged expression, the tracks of the variables that are in its registers.
-    pub operands: SmallVec<[TrackId; 2]>,
+    pub operands: SmallVec<TrackId, 2>,
 }
 
 #[derive(Clone, Copy)]

@@ -53,7 +53,7 @@ pub struct Pointer {
     address: u64,
     area: Area,
     /// What it may be in the reference's terms. One past an object's end is also the start of the next.
-    translations: SmallVec<[u64; 4]>,
+    translations: SmallVec<u64, 4>,
     language: Language,
 }
 
@@ -72,7 +72,7 @@ pub struct Pointers<'r, 'a> {
     record: &'r Record<'r>,
     pub own: AddressSpace<'a>,
     /// Where the reference keeps each variable.
-    homes: FxHashMap<Key, SmallVec<[InFrame; 1]>>,
+    homes: FxHashMap<Key, SmallVec<InFrame, 1>>,
     /// How many blocks each thread has got in each routine.
     allocations: FxHashMap<(u32, Caller), usize>,
     /// The ends of the blocks outside the heap that were the same in both runs, by their starts.
@@ -82,7 +82,7 @@ pub struct Pointers<'r, 'a> {
 
 impl<'r, 'a> Pointers<'r, 'a> {
     pub fn new(record: &'r Record<'r>) -> Self {
-        let mut homes: FxHashMap<Key, SmallVec<_>> = FxHashMap::default();
+        let mut homes: FxHashMap<Key, SmallVec<InFrame, 1>> = FxHashMap::default();
         for (layout, objects) in record.frame_objects.iter() {
             for object in objects {
                 homes.entry(object.key).or_default().push(InFrame { layout, offset: object.offset as i32 });

@@ -49,7 +49,7 @@ pub enum Way {
 }
 
 /// The leaves that an evaluation has given.
-type Leaves = SmallVec<[(TrackId, u128); 1]>;
+type Leaves = SmallVec<(TrackId, u128), 1>;
 
 /// The last evaluation of an expression for one variable, at any of the stops that have it.
 pub struct Memo {

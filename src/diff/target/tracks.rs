@@ -266,7 +266,7 @@ impl<'r, 'a> Judge<'r, 'a> {
     /// Whether a salvaged value and its operands ever have at one time the values that they show. `value` stands in for
     /// the one that it shows, if it is given.
     pub(super) fn holds_with_operands(&self, probe: &Probe<'a>, value: Option<u64>, reach: Reach) -> bool {
-        let mut claims = smallvec::SmallVec::<[Claim<'_>; 3]>::new();
+        let mut claims = smallvec::SmallVec::<Claim<'_>, 3>::new();
         for (index, &id) in probe.tracks.iter().chain(&probe.operands).enumerate() {
             let track = &self.planner.tracks[id];
             let Ok(Course { history, span, cursor, matched: Some(matched), edge: Some(_), .. }) = &track.course else {

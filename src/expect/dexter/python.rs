@@ -142,7 +142,7 @@ impl Parser<'_> {
             return items(scanner, "}", pair).map(|()| Literal::Map(all));
         } else if let Some(function) = ["ref", "address"].into_iter().find(|name| scanner.eat(name)) {
             let mut arguments = scanner.nested(|scanner| self.arguments(scanner))?;
-            let name = arguments.plain.first().map(Literal::text).unwrap_or_default();
+            let name = arguments.plain.first().map_or_default(Literal::text);
             let offset = arguments.plain.get(1).cloned().or(arguments.take("offset"));
             let offset = offset.map_or(Ok(0), |offset| offset.number());
             let line =

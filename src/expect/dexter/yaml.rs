@@ -32,7 +32,7 @@ impl Yaml {
             let line = lines_before + span.start.line() as u32;
             let node = |tag: Option<std::borrow::Cow<'_, saphyr_parser::Tag>>, body| Self {
                 line,
-                tag: tag.map(|tag| tag.suffix.clone()).unwrap_or_default(),
+                tag: tag.map_or_default(|tag| tag.suffix.clone()),
                 body,
             };
             let finished = match event {
