@@ -53,15 +53,13 @@ pub(super) fn project_at(path: &Path) -> Option<PathBuf> {
     if folder.join(MANIFEST).is_file() { Some(folder) } else { None }
 }
 
-/// Assertions and overflow checks change what a program does, so they are off in every build.
+/// Debug assertions and overflow checks stay as the project has them, since its tests may count on their panics.
 fn environment(root: &Path, level: &str) -> Vec<(&'static str, OsString)> {
     let settings = [
         ("CARGO_PROFILE_TEST_OPT_LEVEL", level),
         ("CARGO_PROFILE_TEST_DEBUG", "2"),
         ("CARGO_PROFILE_TEST_STRIP", "none"),
         ("CARGO_PROFILE_TEST_SPLIT_DEBUGINFO", "off"),
-        ("CARGO_PROFILE_TEST_DEBUG_ASSERTIONS", "false"),
-        ("CARGO_PROFILE_TEST_OVERFLOW_CHECKS", "false"),
         ("CARGO_INCREMENTAL", "0"),
         // The tests then take the same turns in every run.
         ("RUST_TEST_THREADS", "1"),

@@ -82,6 +82,16 @@ fn a_cargo_project_needs_one_command() {
 }
 
 #[test]
+fn a_cargo_test_can_count_on_a_debug_assertion() {
+    let scratch = Scratch::new();
+    let library = "#[test]\n#[should_panic]\nfn refuses() {\n    let size = std::hint::black_box(0);\n    debug_assert!(size > 0);\n}\n";
+    scratch
+        .write("Cargo.toml", "[package]\nname = \"sizes\"\nedition = \"2024\"\n[lib]\npath = \"lib.rs\"\n")
+        .write("lib.rs", library);
+    scratch.shell(&recipe("cargo-project")).says("1 of 1 test judged").says("the command exited with status 0");
+}
+
+#[test]
 fn reports_validate_against_their_schemas() {
     let scratch = Scratch::new();
     scratch
