@@ -250,7 +250,9 @@ impl Report {
         } else if let Some(path) = &self.build_without_variables {
             Some(Unjudged::NoVariables(path.clone()))
         } else {
-            (self.counts.checked + self.counts.stops == 0).then(|| reason.clone())
+            // Right lines and frames are enough only where no value was left to be judged.
+            let lines_suffice = self.counts.stops > 0 && !self.gaps.may_hide_wrong_values();
+            (self.counts.checked == 0 && !lines_suffice).then(|| reason.clone())
         }
     }
 

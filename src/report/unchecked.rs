@@ -37,6 +37,11 @@ impl Unchecked {
         Self::OverBudget,
     ];
 
+    /// Whether the program gives the variable one true value, so that the reading may be wrong.
+    fn has_true_value(self) -> bool {
+        !matches!(self, Self::Unset | Self::Unrepeatable)
+    }
+
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Unset => "the variable may have no value yet on that line",
@@ -77,6 +82,10 @@ pub struct Gaps {
 impl Gaps {
     /// This many of the least checked variables are named.
     pub const MAX_NAMED: usize = 20;
+
+    pub fn may_hide_wrong_values(&self) -> bool {
+        self.by_reason.iter().any(|(reason, _)| reason.has_true_value())
+    }
 
     pub fn absorb(&mut self, other: Self) {
         for (reason, count) in other.by_reason {
