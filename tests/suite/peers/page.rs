@@ -19,9 +19,11 @@ fn in_browser(scratch: &Scratch, command: &str, width: u32, actions: &str) -> St
         "{HELPERS} (async () => {{ {actions} }})().catch(String).then(it => document.title = `RESULT${{JSON.stringify(it)}}`)"
     );
     scratch.write("page.html", format!("{page}<script>{script}</script>"));
+    // Chromium's sandbox does not work for root.
+    let sandbox = if scratch.shell("id -u").stdout.trim() == "0" { "--no-sandbox" } else { "" };
     let browser = format!(
-        "chromium --headless --no-sandbox --user-data-dir=profile --window-size={width},900 \
-         --virtual-time-budget=20000 --dump-dom page.html"
+        "chromium --headless {sandbox} --no-first-run --disable-background-networking --disable-component-update \
+         --user-data-dir=profile --window-size={width},900 --virtual-time-budget=20000 --dump-dom page.html"
     );
     let dump = scratch.shell(&browser).exits(0).stdout;
     dump.split("<title>RESULT").nth(1).unwrap().split("</title>").next().unwrap().into()

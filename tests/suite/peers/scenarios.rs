@@ -35,7 +35,7 @@ fn play(topic: &str, name: &str) {
     let source = std::fs::read_to_string(fixture(&format!("scenarios/{topic}/{name}"))).unwrap();
     let here = source.lines().position(|line| line.ends_with("HERE")).map_or(0, |index| index + 1);
     let scratch = Scratch::new();
-    scratch.write(name, &source).shell(&format!("cp $F/scenarios/{topic}/*.h ."));
+    scratch.write(name, &source).shell(&format!("find $F/scenarios/{topic} -name '*.h' -exec cp -t . {{}} +")).exits(0);
     let (mut run, mut assertions) = (None, 0);
     for line in source.replace("%at", &format!("{name}:{here}")).lines() {
         if let Some((_, script)) = line.split_once("SHELL: ") {
