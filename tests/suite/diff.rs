@@ -149,7 +149,7 @@ fn past_the_budget_variables_go_unchecked() {
 #[test]
 fn lost_variables_come_worst_first_and_a_baseline_leaves_the_new_ones() {
     let scratch = Scratch::new();
-    let source = "extern int rand(void);\nint main(void) {\n int early = rand();\n rand();\n volatile int kept = 3; srand(kept);\n int late = rand();\n rand();\n return 0;\n}\n";
+    let source = "extern int rand(void);\nint seed = 3;\nint main(void) {\n int early = rand();\n rand();\n volatile int kept = 3; srand(kept + seed);\n int late = rand();\n rand();\n return 0;\n}\n";
     scratch.write("lost.c", source);
     let lost = |options: &str| -> Vec<String> {
         let run = scratch.json(&format!("lost.c diff --cc 'cc -O2 -fno-var-tracking' {options}")).exits(0);
