@@ -32,11 +32,13 @@ fn no_module_imports_from_a_later_group() {
         .map(|group| group.lines().filter_map(|line| line.strip_circumfix("mod ", ';')).collect())
         .collect();
     let rank = |name: &str| groups.iter().position(|group| group.contains(&name));
-    let found =
-        Scratch::new().shell(&format!("cd {ROOT}/src; grep -roE --exclude lib.rs 'crate::[a-z_]+' .")).exits(0).stdout;
+    let search = format!("cd {ROOT}/src; grep -roE --exclude lib.rs 'crate::([a-z0-9_]+|[{{][^}}]+)' .");
+    let found = Scratch::new().shell(&search).exits(0).stdout;
     for line in found.lines() {
-        let (own, used) = (line[2..].split(['/', '.']).next().unwrap(), line.rsplit(':').next().unwrap());
-        assert!(rank(used) <= rank(own), "{line}");
+        let own = line[2..].split(['/', '.']).next().unwrap();
+        for used in line.rsplit([':', '{']).next().unwrap().split(", ") {
+            assert!(rank(used) <= rank(own), "{line}");
+        }
     }
     assert!(found.lines().count() > 500);
 }
