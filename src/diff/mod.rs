@@ -287,7 +287,7 @@ fn add_notes(report: &mut Report, recording: &Recording<'_>, budget: usize) {
     if !recording.repeats_output {
         notes.push("the builds' output was not compared, since it differs between two runs of the reference".into());
     }
-    if report.gaps.by_reason.iter().any(|(reason, _)| *reason == Unchecked::OverBudget) {
+    if report.gaps.has(Unchecked::OverBudget) {
         notes.push(format!("the values of the busiest functions did not fit into {} MB, so those were judged only at first; raise --memory", budget >> 20));
     }
     report.findings.extend(notes.into_iter().map(|note| Finding::new(rules::UNCHECKED, note, Place::default())));

@@ -28,6 +28,12 @@ pub struct SourceText {
     pub text: String,
 }
 
+impl SourceText {
+    pub(super) fn read(path: &Path) -> Result<Self, files::Error> {
+        Ok(Self { name: file_name(path), text: String::from_utf8_lossy_owned(files::read(path)?) })
+    }
+}
+
 /// How a finding came about.
 pub(super) struct Reproduction<'r> {
     pub workspace: &'r Workspace<'r>,
@@ -69,13 +75,10 @@ impl Dossier {
         let built = target.compiler().map(|_| &*target.path);
         let mut paths: Vec<&Path> = built.into_iter().chain(finding.place.file.as_deref().map(Path::new)).collect();
         paths.dedup_by_key(|path| path.file_name());
-        let read = |path: &Path| {
-            Some(SourceText { name: file_name(path), text: String::from_utf8_lossy_owned(files::read(path).ok()?) })
-        };
         let opinions = debuggers::ask(&target.program, settings.arguments, &finding, settings.limits());
         settings.require_going()?;
         Ok(Self {
-            sources: paths.into_iter().filter_map(read).collect(),
+            sources: paths.into_iter().filter_map(|path| SourceText::read(path).ok()).collect(),
             commands: reproduction.commands(),
             compiler_version: version.or_else(|| producer_at(target, &finding)).unwrap_or_default(),
             culprit,

@@ -100,7 +100,7 @@ impl Bench<'_, '_> {
             report.shortfalls.iter().any(|shortfall| matches!(shortfall, Shortfall::Cutoff(_) | Shortfall::Damage(_)));
         let has_parted = !report.shortfalls.is_empty()
             || report.program_exit() != Some(tracee::Exit::Code(0))
-            || report.gaps.by_reason.iter().any(|(reason, _)| *reason == Unchecked::BuildsDiffer);
+            || report.gaps.has(Unchecked::BuildsDiffer);
         if is_cut_off || !has_parted {
             for finding in std::mem::take(&mut report.findings) {
                 let call = finding.place.input_number.and_then(|number| calls.get(number.checked_sub(1)? as usize));

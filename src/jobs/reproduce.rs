@@ -6,7 +6,6 @@ use super::explore::{self, Effort, Reproducer};
 use super::var::Selection;
 use super::{Named, Settings};
 use crate::error::Error;
-use crate::files;
 use crate::query::Region;
 use crate::report::{Finding, Report, Rule, Shortfall};
 
@@ -69,9 +68,8 @@ pub fn bisect(
         if let Some(program) = dossier.sources.first_mut() {
             program.text.clone_from(&reproducer.text);
         }
-        let name = source.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         dossier.sources.truncate(1);
-        dossier.sources.push(SourceText { name, text: String::from_utf8_lossy_owned(files::read(&source.path)?) });
+        dossier.sources.push(SourceText::read(&source.path)?);
     }
     Ok(bisected)
 }

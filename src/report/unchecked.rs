@@ -83,6 +83,10 @@ impl Gaps {
     /// This many of the least checked variables are named.
     pub const MAX_NAMED: usize = 20;
 
+    pub fn has(&self, reason: Unchecked) -> bool {
+        self.by_reason.iter().any(|(known, _)| *known == reason)
+    }
+
     pub fn may_hide_wrong_values(&self) -> bool {
         self.by_reason.iter().any(|(reason, _)| reason.has_true_value())
     }

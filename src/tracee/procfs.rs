@@ -31,6 +31,10 @@ fn read(pid: Pid, name: &str) -> Vec<u8> {
     bytes
 }
 
+fn read_text(pid: Pid, name: &str) -> String {
+    String::from_utf8_lossy_owned(read(pid, name))
+}
+
 /// The mappings come in order of address.
 pub fn mappings(tid: Pid) -> Vec<Mapping> {
     let parse = |line: &[u8]| {
@@ -83,20 +87,20 @@ fn has_signal(status: &str, field: &str, signal: i32) -> bool {
 
 /// Whether a signal is pending that the thread does not block.
 pub fn has_deliverable_signal(tid: Pid) -> bool {
-    let status = String::from_utf8_lossy_owned(read(tid, "status"));
+    let status = read_text(tid, "status");
     (signal_set(&status, "SigPnd:") | signal_set(&status, "ShdPnd:")) & !signal_set(&status, "SigBlk:") != 0
 }
 
 /// Whether no `SIGCONT` is waiting for a process.
 pub fn awaits_continuation(pid: Pid) -> bool {
-    let status = String::from_utf8_lossy_owned(read(pid, "status"));
+    let status = read_text(pid, "status");
     !["ShdPnd:", "SigPnd:"].iter().any(|field| has_signal(&status, field, libc::SIGCONT))
 }
 
 /// Whether the process handles a signal of a CPU-time timer or limit, or has a POSIX timer on a CPU-time clock.
 pub fn may_await_cpu_timer(tid: Pid) -> bool {
-    let status = String::from_utf8_lossy_owned(read(tid, "status"));
-    let timers = String::from_utf8_lossy_owned(read(tid, "timers"));
+    let status = read_text(tid, "status");
+    let timers = read_text(tid, "timers");
     // The kernel gives CPU-time clocks negative IDs.
     timers.contains("ClockID: -")
         || [libc::SIGVTALRM, libc::SIGPROF, libc::SIGXCPU]
@@ -105,7 +109,7 @@ pub fn may_await_cpu_timer(tid: Pid) -> bool {
 }
 
 pub fn disposition(tid: Pid, signal: i32) -> Disposition {
-    let status = String::from_utf8_lossy_owned(read(tid, "status"));
+    let status = read_text(tid, "status");
     let is_in = |field| has_signal(&status, field, signal);
     match signal {
         _ if is_in("SigCgt:") => Disposition::Caught,
@@ -119,7 +123,7 @@ pub fn disposition(tid: Pid, signal: i32) -> Disposition {
 
 /// Where the heap that `brk` grows begins.
 pub fn heap_start(pid: Pid) -> Option<u64> {
-    String::from_utf8_lossy(&read(pid, "stat")).rsplit_once(") ")?.1.split(' ').nth(44)?.parse().ok()
+    read_text(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(44)?.parse().ok()
 }
 
 /// The process's arguments or its environment, from `cmdline` or `environ`.
@@ -143,7 +147,7 @@ pub fn is_channel(pid: Pid, descriptor: i32) -> bool {
 /// The file that is the process's standard input and the offset in it, unless that is no regular file.
 pub(super) fn input_file(pid: Pid) -> Option<(PathBuf, u64)> {
     let path = std::fs::read_link(format!("/proc/{pid}/fd/0")).ok().filter(|path| path.is_file())?;
-    let details = String::from_utf8_lossy_owned(read(pid, "fdinfo/0"));
+    let details = read_text(pid, "fdinfo/0");
     Some((path, details.lines().next()?.strip_prefix("pos:")?.trim().parse().ok()?))
 }
 
