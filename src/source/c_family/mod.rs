@@ -179,6 +179,15 @@ fn initializer<'t>(statement: Node<'t>, declarator: Node<'t>) -> Option<Node<'t>
     }
 }
 
+/// Whether what was parsed as a function may be a statement of another: a loop that a macro opens, or an `else if` that a
+/// directive has parted from its `if`. Within a block, only a class holds definitions.
+fn may_be_statement(source: &Source, node: Node<'_>) -> bool {
+    let holder = ancestors(node).find(|outer| matches!(outer.kind(), "compound_statement" | "field_declaration_list"));
+    let is_in_block = holder.is_some_and(|holder| holder.kind() == "compound_statement");
+    let is_else = node.child_by_field_name("type").is_some_and(|word| source.text(word) == "else");
+    node.kind() == "function_definition" && (is_in_block || is_else)
+}
+
 impl<'f> Function<'f> {
     fn around<'k>(inner: Node<'f>, passage: &Passage<'f>, known: &'k mut Functions<'f>) -> Result<&'k Self, Objection> {
         let node = ancestors(inner).find(|node| FUNCTIONS.contains(&node.kind())).ok_or("it is not in a function")?;
@@ -187,7 +196,8 @@ impl<'f> Function<'f> {
 
     /// Refuses a function whose text may not be what was compiled.
     fn read(passage: &Passage<'f>, node: Node<'f>) -> Result<Self, Objection> {
-        if node.child_by_field_name("body").is_none_or(|body| body.has_error()) {
+        let is_broken = node.child_by_field_name("body").is_none_or(|body| body.has_error());
+        if is_broken || may_be_statement(passage.source, node) {
             return refuse("its function could not be parsed");
         }
         let mut function = Self {

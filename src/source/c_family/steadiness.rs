@@ -180,11 +180,16 @@ impl<'f> Function<'f> {
             outer.kind() == "call_expression"
                 && outer.child(0).is_some_and(|callee| self.macros.defines(self.source.text(callee)))
         };
+        // A macro that opens a loop is parsed as a type if an assignment follows it.
+        let is_after_loop_macro = |outer: Node<'f>| {
+            let word = outer.child_by_field_name("type");
+            word.is_some_and(|word| self.macros.may_expand_to(self.source.text(word), &["for", "while"]))
+        };
         let repeats =
             |outer: Node<'f>| LOOPS.contains(&outer.kind()) && outer.child_by_field_name("initializer") != Some(node);
         let is_in_loop = ancestors(node)
             .take_while(|outer| !FUNCTIONS.contains(&outer.kind()))
-            .any(|outer| repeats(outer) || is_macro_call(outer));
+            .any(|outer| repeats(outer) || is_macro_call(outer) || is_after_loop_macro(outer));
         let is_after_label = self
             .entrances
             .iter()
